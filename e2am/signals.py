@@ -1,0 +1,33 @@
+"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+
+import signal
+import threading
+import time
+from types import FrameType
+
+# A terminal and a launcher may both pass on the same key press.
+_SAME_REQUEST_SEC = 2.0
+
+
+class StopRequest:
+    """Inside the block, `number` holds the signal received. A second Ctrl-C stops at once."""
+
+    def __init__(self) -> None:
+        self.number: int | None = None
+        self._first_at = 0.0
+
+    def __enter__(self) -> "StopRequest":
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        self._previous = {number: signal.signal(number, self._handle) for number in numbers}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if self.number is None:
+            self.number, self._first_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._first_at > _SAME_REQUEST_SEC:
+            raise KeyboardInterrupt
