@@ -1,0 +1,216 @@
+"""The meter: every component's energy on one clock."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol
+
+from e2am.energy import carbon, host, nvml
+from e2am.energy.process import ProcessTree
+from e2am.energy.usage import JOULES_PER_KWH, Usage
+
+log = logging.getLogger(__name__)
+
+POWER_INTERVAL_SEC = 0.1
+# Finding a process's children means scanning every process, so the host is read seldom.
+HOST_INTERVAL_SEC = 2.0
+_SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
+
+
+@dataclass
+class EnergySettings:
+    scope: Literal["all", "gpu", "host"] = "all"
+    country: str | None = None
+    region: str | None = None
+    carbon_intensity_g_per_kwh: float | None = None
+    pue: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.scope not in _SCOPES:
+            raise ValueError(f"scope should be one of {', '.join(_SCOPES)}")
+        if not 1 <= self.pue < math.inf:
+            raise ValueError(f"pue should be 1 or more, not {self.pue}")
+        if not 0 <= self.intensity() < math.inf:
+            raise ValueError("carbon_intensity_g_per_kwh should be 0 or more")
+
+    def intensity(self) -> float:
+        if self.carbon_intensity_g_per_kwh is not None:
+            return self.carbon_intensity_g_per_kwh
+        return carbon.intensity_g_per_kwh(self.country, self.region)
+
+
+class Source(Protocol):
+    source: str
+
+    def joules(self) -> float: ...
+
+
+class _Part:
+    """One component. After any failure it stays unread, since a sum with a hole is wrong."""
+
+    def __init__(self, name: str, make: Callable[[], Source], warnings: list[str]) -> None:
+        self.name, self._warnings = name, warnings
+        self.joules: float | None = 0.0
+        self.reader: Source | None = None
+        try:
+            self.reader = make()
+        except Exception as error:
+            self._fail(error)
+
+    def sample(self) -> None:
+        try:
+            if self.reader:
+                self.joules = self.reader.joules()
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.reader = self.joules = None
+        self._warnings.append(f"{self.name.upper()} energy cannot be read ({error})")
+        log.warning("%s, so it and any total that needs it stay empty.", self._warnings[-1])
+
+
+def _open_gpu(uuid: str | None) -> nvml.Gpu:
+    if uuid is None:
+        raise OSError("this GPU has no NVML; energy.scope=host counts CPU and RAM alone")
+    return nvml.Gpu(uuid)
+
+
+class Meter:
+    """Meters the `with` block, and any named windows inside it.
+
+    `gpus` holds the NVML UUID of each GPU in use, or None for one that NVML does not serve.
+    `sync` waits for queued GPU work before each reading.
+    """
+
+    def __init__(
+        self,
+        settings: EnergySettings | None = None,
+        gpus: Sequence[str | None] = (),
+        sync: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.settings = settings or EnergySettings()
+        self.warnings: list[str] = []
+        self.windows: dict[str, Usage] = {}
+        self._sync = sync
+        self._tree = ProcessTree()
+        makers: list[tuple[str, Callable[[], Source]]] = [
+            *(("gpu", partial(_open_gpu, uuid)) for uuid in gpus),
+            ("cpu", host.Cpu),
+            ("ram", partial(host.Ram, self._tree)),
+        ]
+        self._parts = [_Part(name, make, self.warnings) for name, make in makers]
+        self._gpus = [part.reader for part in self._parts if isinstance(part.reader, nvml.Gpu)]
+        if self.settings.scope == "gpu" and not gpus:
+            self.warnings.append("energy.scope=gpu, but no GPU is in use")
+            log.warning("%s, so the total stays empty.", self.warnings[-1])
+        self._lock = threading.Lock()
+        self._stopped = threading.Event()
+        self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
+        self._origin: Usage | None = None
+        self._final: Usage | None = None
+
+    def __enter__(self) -> "Meter":
+        if self._origin is not None:
+            raise RuntimeError("a Meter is used once; make a new one for each block")
+        self._tree.reset_peak()
+        self._sync()
+        self._origin = self._sample(host=True)
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._sampler.join()
+        self._final = self.read()
+
+    def read(self) -> Usage:
+        """Usage since the block began; after the block, its total."""
+        if self._origin is None:
+            raise RuntimeError("enter the meter first: `with Meter() as meter:`")
+        if self._final is None:
+            self._sync()
+        return self._final or self._sample(host=True) - self._origin
+
+    def glance(self) -> Usage:
+        """A cheap reading for display: no GPU sync, and the host's part up to two seconds old."""
+        return self._sample(host=False) - (self._origin or Usage())
+
+    @contextmanager
+    def window(self, name: str) -> Iterator[None]:
+        """Add the block's usage to `windows[name]`. Windows may repeat and nest."""
+        start = self.read()
+        try:
+            yield
+        finally:
+            self.windows[name] = self.windows.get(name, Usage()) + (self.read() - start)
+
+    @property
+    def source(self) -> str:
+        """How each part of the total is read, such as `gpu:nvml_counter+cpu:estimated`."""
+        names = [
+            f"{part.name}:{part.reader.source if part.reader else 'unavailable'}"
+            for part in self._counted()
+        ]
+        return "+".join(dict.fromkeys(names)) or "gpu:unavailable"
+
+    @property
+    def resident_mb(self) -> float:
+        return self._tree.resident_mb
+
+    @property
+    def peak_ram_mb(self) -> float:
+        return self._tree.peak_resident_mb
+
+    @property
+    def peak_vram_nvml_mb(self) -> float | None:
+        return max((gpu.peak_memory_mb for gpu in self._gpus if gpu.peak_memory_mb), default=None)
+
+    @property
+    def other_gpu_processes(self) -> int | None:
+        return max((gpu.other_processes for gpu in self._gpus), default=None)
+
+    def co2_kg(self, usage: Usage) -> float | None:
+        if usage.energy_j is None:
+            return None
+        return usage.energy_j / JOULES_PER_KWH * self.settings.intensity() / 1000
+
+    def _counted(self) -> list[_Part]:
+        return [part for part in self._parts if part.name in _SCOPES[self.settings.scope]]
+
+    def _keep_sampling(self) -> None:
+        sampled = any(gpu.sampled for gpu in self._gpus)
+        last_host = time.perf_counter()
+        while not self._stopped.wait(POWER_INTERVAL_SEC if sampled else HOST_INTERVAL_SEC):
+            due = time.perf_counter() - last_host >= HOST_INTERVAL_SEC
+            if due:
+                last_host = time.perf_counter()
+            self._sample(host=due)
+
+    def _sample(self, host: bool) -> Usage:
+        with self._lock:
+            if host:
+                self._tree.sample()
+                for gpu in self._gpus:
+                    gpu.watch()
+            for part in self._parts:
+                if host or part.name == "gpu":
+                    part.sample()
+            total = _sum(self._counted())
+            return Usage(
+                time.perf_counter(),
+                self._tree.cpu_time_sec,
+                self._tree.machine_cpu_time_sec - self._tree.cpu_time_sec,
+                None if total is None else total * self.settings.pue,
+                *(_sum([p for p in self._parts if p.name == name]) for name in _SCOPES["all"]),
+            )
+
+
+def _sum(parts: list[_Part]) -> float | None:
+    known = [part.joules for part in parts if part.joules is not None]
+    return sum(known) if parts and len(known) == len(parts) else None

@@ -1,0 +1,54 @@
+"""One NVIDIA GPU's energy, from NVML."""
+
+import time
+from contextlib import suppress
+
+import pynvml
+
+
+class Gpu:
+    """The card's energy counter, or else its sampled power. Raises if it gives neither.
+
+    The card is found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
+    """
+
+    def __init__(self, uuid: str) -> None:
+        pynvml.nvmlInit()
+        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        self._joules = 0.0
+        self.peak_memory_mb: float | None = None
+        self.other_processes = 0
+        try:
+            self._millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
+            self.sampled = False
+        except pynvml.NVMLError:
+            self._watts, self._at = self._power(), time.perf_counter()
+            self.sampled = True
+        self.source = "nvml_sampled" if self.sampled else "nvml_counter"
+
+    def _power(self) -> float:
+        return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
+
+    def joules(self) -> float:
+        """Energy since the meter was made."""
+        if self.sampled:
+            watts, now = self._power(), time.perf_counter()
+            self._joules += (watts + self._watts) / 2 * (now - self._at)
+            self._watts, self._at = watts, now
+        else:
+            millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
+            if millijoules < self._millijoules:
+                raise OSError("the energy counter went backwards")
+            self._joules += (millijoules - self._millijoules) / 1000
+            self._millijoules = millijoules
+        return self._joules
+
+    def watch(self) -> None:
+        """Note the card's memory and other users. Not every card or container tells."""
+        with suppress(pynvml.NVMLError):
+            used = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used / 2**20
+            self.peak_memory_mb = max(used, self.peak_memory_mb or 0)
+        with suppress(pynvml.NVMLError):
+            # Counted, not matched by PID: a container sees the host's PIDs here.
+            users = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+            self.other_processes = max(self.other_processes, users - 1)

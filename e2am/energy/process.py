@@ -1,0 +1,46 @@
+"""CPU time and memory of this process and its children, and CPU time of everything else."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self.cpu_time_sec = self.machine_cpu_time_sec = 0.0
+        self.resident_mb = self.peak_resident_mb = 0.0
+        self._kernel_keeps_peak = False
+        self.sample()
+
+    def reset_peak(self) -> None:
+        """Forget earlier work in this process. Linux then keeps an exact peak between samples."""
+        self.peak_resident_mb = 0.0
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+            self._kernel_keeps_peak = True
+
+    def sample(self) -> None:
+        own = self._process.cpu_times()
+        cpu_time = time.process_time() + own.children_user + own.children_system
+        resident = self._process.memory_info().rss
+        for child in self._process.children(recursive=True):
+            with suppress(psutil.Error):
+                cpu_time += sum(child.cpu_times()[:4])
+                # Only its own pages: a forked worker shares most of its parent's.
+                resident += child.memory_full_info().uss
+        self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
+        self.resident_mb = resident / 2**20
+        self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, self._kernel_peak())
+        machine = psutil.cpu_times()
+        busy = ("user", "nice", "system", "steal")
+        self.machine_cpu_time_sec = sum(getattr(machine, kind, 0.0) for kind in busy)
+
+    def _kernel_peak(self) -> float:
+        if not self._kernel_keeps_peak:
+            return 0.0
+        found = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
+        return int(found[1]) / 1024 if found else 0.0

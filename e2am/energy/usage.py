@@ -1,0 +1,34 @@
+"""What a stretch of work used."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+JOULES_PER_KWH = 3.6e6
+
+
+@dataclass(frozen=True)
+class Usage:
+    """None means that the figure could not be read, and it spreads through sums."""
+
+    time_sec: float = 0.0
+    cpu_time_sec: float = 0.0
+    other_cpu_time_sec: float = 0.0
+    energy_j: float | None = 0.0
+    gpu_energy_j: float | None = 0.0
+    cpu_energy_j: float | None = 0.0
+    ram_energy_j: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return self._combine(other, operator.add)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self._combine(other, operator.sub)
+
+    def __mul__(self, factor: float) -> "Usage":
+        return self._combine(self, lambda value, _: value * factor)
+
+    def _combine(self, other: "Usage", op: Callable) -> "Usage":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        values: list = [None if a is None or b is None else op(a, b) for a, b in pairs]
+        return Usage(*values)

@@ -1,0 +1,43 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+# The tests run side by side, a core each.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Results and caches land in the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def fake_nvml(tmp_path_factory):
+    """The environment in which the real bindings load a fake libnvidia-ml."""
+    folder = tmp_path_factory.mktemp("nvml")
+    source = Path(__file__).with_name("fake_nvml.c")
+    try:
+        command = ["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source]
+        subprocess.run(command, check=True)
+    except FileNotFoundError:
+        pytest.skip("the fake NVML library needs gcc")
+    if not Path("/proc").exists():
+        pytest.skip("the fake NVML library needs Linux")
+    return {"LD_LIBRARY_PATH": str(folder)}

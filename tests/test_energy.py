@@ -1,0 +1,130 @@
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from helpers import python
+
+from e2am.energy import EnergySettings, Meter, Usage, host
+
+BURN = "import time\nwhile time.process_time() < {}: pass"
+
+
+def burn(seconds):
+    start = time.process_time()
+    while time.process_time() - start < seconds:
+        pass
+
+
+def estimating_meter(**settings):
+    meter = Meter(EnergySettings(**settings))
+    if "cpu:estimated" not in meter.source:
+        pytest.skip("this machine has a real CPU energy counter")
+    return meter
+
+
+def test_an_estimate_charges_this_process_and_not_others():
+    with subprocess.Popen(["sh", "-c", f'"{sys.executable}" -c "{BURN.format(1)}" &']):
+        pass  # The shell has gone, so the burner is nobody's child here.
+    with estimating_meter() as meter:
+        with meter.window("idle"):
+            time.sleep(0.7)
+        with meter.window("busy"):
+            burn(0.5)
+    idle, busy = meter.windows["idle"], meter.windows["busy"]
+    assert idle.cpu_energy_j < 0.2 * busy.cpu_energy_j
+    assert idle.other_cpu_time_sec > 0.1
+    assert busy.cpu_time_sec == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_child_that_has_ended_still_counts():
+    with estimating_meter() as meter:
+        with meter.window("own"):
+            burn(0.4)
+        with meter.window("child"):
+            python("-c", BURN.format(0.4))
+    own, child = meter.windows["own"], meter.windows["child"]
+    assert child.cpu_time_sec == pytest.approx(0.4, abs=0.1)
+    assert child.cpu_energy_j == pytest.approx(own.cpu_energy_j, rel=0.3)
+
+
+def test_ram_is_charged_by_resident_share():
+    from codecarbon.external.ram import RAM
+
+    with Meter() as meter:
+        time.sleep(0.2)
+    share = psutil.Process().memory_info().rss / psutil.virtual_memory().total
+    watts = share * RAM(tracking_mode="machine").total_power().W
+    assert meter.read().ram_energy_j == pytest.approx(watts * meter.read().time_sec, rel=0.2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a peak between samples")
+def test_a_brief_peak_is_seen_and_belongs_to_its_own_meter():
+    with Meter() as first:
+        np.ones(300 * 2**20, np.uint8)
+    with Meter() as second:
+        pass
+    assert first.peak_ram_mb > second.resident_mb + 250 or first.resident_mb > 300
+    assert second.peak_ram_mb == pytest.approx(second.resident_mb, abs=20)
+
+
+def test_pue_and_intensity():
+    with Meter(EnergySettings(pue=1.5, carbon_intensity_g_per_kwh=200)) as meter:
+        burn(0.05)
+    used = meter.read()
+    assert used.energy_j == pytest.approx(1.5 * (used.cpu_energy_j + used.ram_energy_j))
+    assert meter.co2_kg(Usage(energy_j=3.6e6)) == pytest.approx(0.2)
+    assert used.gpu_energy_j is None
+    assert meter.read() == used
+
+
+def test_intensity_by_place():
+    assert EnergySettings().intensity() == 475
+    assert (
+        EnergySettings(country="fra").intensity() < 100 < EnergySettings(country="POL").intensity()
+    )
+    usa = EnergySettings(country="USA").intensity()
+    assert EnergySettings(country="USA", region="Washington").intensity() < usa
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"country": "Germany"}, "three-letter"),
+        ({"country": "USA", "region": "Atlantis"}, "Atlantis"),
+        ({"country": "DEU", "region": "Bayern"}, "Bayern"),
+        ({"region": "Ohio"}, "country"),
+        ({"pue": 0.5}, "pue"),
+        ({"carbon_intensity_g_per_kwh": -1}, "0 or more"),
+    ],
+)
+def test_no_silent_guess_at_settings(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        EnergySettings(**settings)
+
+
+def test_rapl_counter_with_a_wrap(tmp_path):
+    from codecarbon.external.hardware import CPU
+
+    package = tmp_path / "intel-rapl" / "intel-rapl:0"
+    package.mkdir(parents=True)
+    (package / "name").write_text("package-0")
+    (package / "max_energy_range_uj").write_text("100000000")
+    (package / "energy_uj").write_text("90000000")
+    cpu = host.Cpu(CPU(".", "intel_rapl", "test", 100, rapl_dir=str(tmp_path)))
+    (package / "energy_uj").write_text("95000000")
+    assert cpu.joules() == pytest.approx(5, rel=1e-3)
+    (package / "energy_uj").write_text("10000000")
+    assert cpu.joules() == pytest.approx(20, rel=1e-3)
+    assert cpu.source == "rapl"
+
+
+def test_a_broken_meter_warns_and_leaves_gaps(monkeypatch):
+    with Meter() as meter:
+        monkeypatch.setattr(host.Ram, "joules", lambda _: 1 / 0)
+    assert meter.read().energy_j is meter.read().ram_energy_j is None
+    assert meter.read().cpu_energy_j is not None
+    assert "ram:unavailable" in meter.source
+    assert "division by zero" in meter.warnings[0]
