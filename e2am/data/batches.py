@@ -1,0 +1,76 @@
+"""Ordered, augmented and normalised batches, made on the device."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from e2am.data.dataset import Dataset
+from e2am.data.feeds import DecodingFeed, Feed
+from e2am.data.source import DataSettings
+
+Batch = tuple[Tensor, Tensor]
+
+
+def crop_and_flip(pixels: Tensor, offsets: Tensor, flips: Tensor, padding: int) -> Tensor:
+    """Each image shifted within a black border by its (row, column) offset, and maybe mirrored."""
+    batch, size = pixels.shape[:2]
+    padded = F.pad(pixels, (0, 0, padding, padding, padding, padding))
+    steps = torch.arange(size, device=pixels.device)
+    rows = offsets[:, :1] + steps
+    columns = offsets[:, 1:] + torch.where(flips[:, None], size - 1 - steps, steps)
+    images = torch.arange(batch, device=pixels.device)
+    return padded[images[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+class Batches:
+    """An epoch's order and augmentation depend on the seed and the epoch alone.
+
+    So every variant and batch size sees the same images, and a run can resume mid-epoch.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: DataSettings,
+        seed: int,
+        device: torch.device,
+        workers: int = 0,
+        normalisation: tuple[Sequence[float], Sequence[float]] | None = None,
+        memory_format: torch.memory_format = torch.contiguous_format,
+    ) -> None:
+        self.dataset, self.settings, self.seed, self.device = dataset, settings, seed, device
+        self.feed: Feed = DecodingFeed(dataset, device, workers)
+        self._labels = torch.from_numpy(dataset.labels)
+        mean, std = normalisation or (settings.mean, settings.std)
+        self._mean = 255 * torch.tensor(mean, device=device)
+        self._std = 255 * torch.tensor(std, device=device)
+        self._memory_format = memory_format
+
+    def training(self, epoch: int, batch_size: int, skip_images: int = 0) -> Iterator[Batch]:
+        count, padding = len(self.dataset.train), self.settings.crop_padding
+        random = np.random.RandomState([self.seed >> 32, self.seed & 0xFFFFFFFF, epoch])
+        order = random.permutation(count)
+        offsets = random.randint(2 * padding + 1, size=(count, 2))
+        flips = (random.random(count) < 0.5) & self.settings.flip
+        order_left, *draws = (
+            torch.from_numpy(draw[skip_images:]) for draw in (order, offsets, flips)
+        )
+        # One copy an epoch, since a copy from unpinned memory makes the host wait.
+        columns = [t.to(self.device).split(batch_size) for t in (self._labels[order_left], *draws)]
+        feed = self.feed(order_left, batch_size)
+        for pixels, labels, offset, flip in zip(feed, *columns, strict=True):
+            yield self._normalise(crop_and_flip(pixels, offset, flip, padding)), labels
+
+    def plain(self, span: range, batch_size: int) -> Iterator[Batch]:
+        """The images of one split, in order, without augmentation."""
+        order = torch.arange(span.start, span.stop)
+        all_labels = self._labels[order].to(self.device).split(batch_size)
+        for pixels, labels in zip(self.feed(order, batch_size), all_labels, strict=True):
+            yield self._normalise(pixels), labels
+
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        images = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
+        return images.contiguous(memory_format=self._memory_format)

@@ -1,0 +1,125 @@
+"""The images that a run uses: split, subset and numbered in one sequence."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from e2am.data import decode, digits, standard
+from e2am.data.source import DataSettings, Images, Part, Source
+from e2am.errors import UserError, first_line, unknown
+
+log = logging.getLogger(__name__)
+
+READERS: dict[str, Callable[[DataSettings], Source]] = {
+    **dict.fromkeys(standard.STANDARDS, standard.read),
+    "digits": digits.read,
+}
+# Of a data set that comes without a test split.
+TEST_FRACTION = 0.2
+
+
+@dataclass
+class Dataset:
+    """Training images come first, then validation, then test."""
+
+    name: str
+    classes: list[str]
+    fingerprint: str
+    image_size: int
+    images: list[Images]
+    rows: np.ndarray
+    labels: np.ndarray
+    train: range
+    val: range
+    test: range
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """Decodes one image from its source."""
+        images = self.images[bisect_right((self.val.start, self.test.start), index)]
+        row = int(self.rows[index])
+        try:
+            with images.open(row) as image:
+                return decode.to_array(image, self.image_size)
+        except MemoryError:
+            raise
+        except Exception as error:  # Pillow's decoders raise nearly every type.
+            raise UserError(f"cannot read {images.describe(row)} ({first_line(error)}).") from None
+
+    def check(self) -> None:
+        """Decode everything once, so that a bad image stops the run before it starts."""
+        for index in range(len(self)):
+            self[index]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "fingerprint": self.fingerprint,
+            "classes": len(self.classes),
+            "train_images": len(self.train),
+            "val_images": len(self.val),
+            "test_images": len(self.test),
+        }
+
+
+def stratified_order(labels: np.ndarray) -> np.ndarray:
+    """A shuffle in which every prefix has the classes in proportion. No seed changes it."""
+    # RandomState's stream is frozen for good; Generator's may change between NumPy releases.
+    shuffled = np.random.RandomState(0).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    counts = np.bincount(labels)
+    rank = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return by_class[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
+
+
+def _split(source: Source, settings: DataSettings) -> dict[str, tuple[Part, np.ndarray]]:
+    rest = stratified_order(source.train.labels)
+    chosen = {}
+    for name, fraction in (("test", TEST_FRACTION), ("val", settings.val_fraction)):
+        part = getattr(source, name)
+        if part is None:
+            held = max(1, round(fraction * len(rest)))
+            chosen[name], rest = (source.train, rest[:held]), rest[held:]
+        else:
+            chosen[name] = part, stratified_order(part.labels)
+    # Ordered afresh, because only the prefixes of an order are in proportion.
+    rest = rest[stratified_order(source.train.labels[rest])]
+    return {"train": (source.train, rest), "val": chosen["val"], "test": chosen["test"]}
+
+
+def open_dataset(settings: DataSettings) -> Dataset:
+    if settings.name not in READERS:
+        raise unknown("data set", settings.name, READERS)
+    try:
+        source = READERS[settings.name](settings)
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename} ({error.strerror}).") from None
+    val_limit = settings.val_limit
+    if val_limit is None and settings.train_limit is not None:
+        # Validating on thousands of images would swamp a short run's cost.
+        val_limit = max(settings.train_limit // 5, 100)
+    limits = {"train": settings.train_limit, "val": val_limit, "test": settings.test_limit}
+    images, rows, labels, spans, start = [], [], [], {}, 0
+    for name, (part, order) in _split(source, settings).items():
+        kept = np.sort(order[: limits[name]])
+        if not len(kept):
+            raise UserError(f"{source.name} has too few images: none is left for {name}.")
+        images.append(part.images)
+        rows.append(kept)
+        labels.append(part.labels[kept])
+        spans[name] = range(start, start := start + len(kept))
+    return Dataset(
+        source.name,
+        source.classes,
+        source.fingerprint,
+        settings.image_size,
+        images,
+        np.concatenate(rows),
+        np.concatenate(labels),
+        **spans,
+    )

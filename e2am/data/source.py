@@ -1,0 +1,90 @@
+"""What a reader takes and what it gives."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Protocol
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from e2am.errors import UserError
+from e2am.settings import Count, Positive, Settings, Whole
+
+
+@dataclass
+class DataSettings(Settings):
+    name: str
+    root: str | None
+    image_size: Annotated[Count, Field(le=4096)]
+    val_fraction: Annotated[Positive, Field(lt=1)]
+    train_limit: Count | None
+    val_limit: Count | None
+    test_limit: Count | None
+    crop_padding: Whole
+    flip: bool
+    mean: tuple[float, float, float]
+    std: tuple[Positive, Positive, Positive]
+    workers: Annotated[Whole, Field(le=256)] | None
+
+    def __post_init__(self) -> None:
+        if self.crop_padding >= self.image_size:
+            raise ValueError("crop_padding should be less than image_size")
+
+    def existing_root(self) -> Path:
+        path = Path(self.root or "").expanduser()
+        if not self.root or not path.exists():
+            raise UserError(f"data.root={self.root} does not exist.")
+        return path
+
+
+class Images(Protocol):
+    """Images as their source stores them."""
+
+    def open(self, index: int) -> Image.Image: ...
+
+    def describe(self, index: int) -> str:
+        """Where a user would find this image."""
+
+
+@dataclass
+class Pixels:
+    """Images stored without compression, as (images, height, width[, 3]) uint8."""
+
+    array: np.ndarray
+
+    def open(self, index: int) -> Image.Image:
+        return Image.fromarray(self.array[index])
+
+    def describe(self, index: int) -> str:
+        return f"image {index}"
+
+
+@dataclass
+class Part:
+    images: Images
+    labels: np.ndarray
+
+
+@dataclass
+class Source:
+    """A data set as it was found. Missing splits are later held out of `train`."""
+
+    name: str
+    classes: list[str]
+    fingerprint: str
+    train: Part
+    test: Part | None = None
+    val: Part | None = None
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    """A fingerprint of the contents alone, so that moving the files changes nothing."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()[:16]

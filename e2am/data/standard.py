@@ -1,0 +1,89 @@
+"""The standard data sets: where each comes from, and the check that a copy really is it."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from e2am.data import cifar_batches, hub, parquet
+from e2am.data.source import DataSettings, Source
+from e2am.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Standard:
+    repo_id: str
+    files: dict[str, str]
+    classes: int
+    first_class: str
+    side: int
+    train_images: int
+    test_images: int
+
+
+STANDARDS = {
+    "cifar10": Standard(
+        "uoft-cs/cifar10",
+        {split: f"plain_text/{split}-00000-of-00001.parquet" for split in ("train", "test")},
+        classes=10,
+        first_class="airplane",
+        side=32,
+        train_images=50_000,
+        test_images=10_000,
+    ),
+}
+
+
+def read(settings: DataSettings) -> Source:
+    name, standard = settings.name, STANDARDS[settings.name]
+    if settings.root is None:
+        source = parquet.read(name, hub.download(standard.repo_id, standard.files))
+    else:
+        source = _read_copy(name, settings.existing_root())
+    _check_identity(source, standard, settings.root or standard.repo_id)
+    return source
+
+
+def _read_copy(name: str, root: Path) -> Source:
+    if splits := parquet.find(root):
+        return parquet.read(name, splits)
+    if blobs := cifar_batches.find(root, cifar_batches.LAYOUTS[name]):
+        return cifar_batches.read(name, blobs, root)
+    raise UserError(
+        f"found no {name} in {root}. data.root= takes the Hub's parquet files, or the official "
+        "python or binary batches, unpacked or as .tar.gz."
+    )
+
+
+def _check_identity(source: Source, standard: Standard, where: str) -> None:
+    """Refuse another data set or a cut copy. Rename one that only has the same shape."""
+
+    def refuse(reason: str) -> UserError:
+        return UserError(f"{where} is not all of {source.name}: {reason}.")
+
+    if source.test is None:
+        raise refuse("it has no test split")
+    if len(source.classes) != standard.classes:
+        raise refuse(f"it has {len(source.classes)} classes, not {standard.classes}")
+    if source.classes[0].lower() not in ("0", standard.first_class):
+        raise refuse(f"its first class is '{source.classes[0]}', not '{standard.first_class}'")
+    try:
+        width, height = source.train.images.open(0).size
+    except (OSError, IndexError, ValueError):
+        raise refuse("its first image cannot be read") from None
+    if (width, height) != (standard.side, standard.side):
+        raise refuse(f"its images are {width}×{height}, not {standard.side}×{standard.side}")
+    train, test = len(source.train.labels), len(source.test.labels)
+    counts = f"{train:,} training and {test:,} test images"
+    if (train == standard.train_images) != (test == standard.test_images):
+        raise refuse(f"one split is truncated, leaving {counts}")
+    per_class = np.bincount(source.train.labels, minlength=standard.classes)
+    if (per_class != standard.train_images // standard.classes).any():
+        log.warning(
+            "%s (%s) is not the official %s, so its rows say %s_unofficial.",
+            *(where, counts, source.name, source.name),
+        )
+        source.name += "_unofficial"
