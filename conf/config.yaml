@@ -1,0 +1,85 @@
+# Every setting and its default. docs/configuration.md explains how to change them.
+defaults:
+  - _self_
+  - data: cifar10
+  - model: convnextv2_tiny
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+  - override hydra/launcher: fresh_process
+
+seed: 0
+device: auto              # auto, cpu, cuda, cuda:N or mps
+engine: auto              # auto, fast or stock
+results_dir: results
+repeat: false             # true runs a finished configuration once more
+
+model:
+  pretrained: false
+  args: {}                # further arguments for the model, as in +model.args.drop_path_rate=0.1
+
+data:
+  root: null              # a copy that you already have; without one, a download
+  image_size: 32
+  val_fraction: 0.1       # held out of the training images
+  train_limit: null       # stratified subsets, the same for every seed and variant
+  val_limit: null         # with a train_limit: a fifth of it, and at least 100
+  test_limit: null
+  crop_padding: 4
+  flip: true
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  workers: null           # loader processes; null is up to 4 with CUDA, else none
+
+train:
+  epochs: 50
+  batch_size: 128
+  lr: 2.0e-4
+  weight_decay: 0.05      # AdamW's, on matrices and kernels only
+  threads: null           # CPU threads; null is torch's choice
+  checkpoint_every_sec: 600   # 0 saves after every epoch
+  keep_weights: true      # keep the best weights of a finished run
+
+energy:
+  scope: all              # what the total counts: all, gpu, or host (CPU and RAM)
+  country: null           # three-letter ISO code; null is the world's average
+  region: null
+  carbon_intensity_g_per_kwh: null   # overrides country and region
+  pue: 1.0
+
+# `enabled: null` means on if the variant lists the technique, and otherwise off.
+techniques:
+  cache:
+    enabled: null
+    place: auto           # auto, device, ram or disk
+    max_memory_mb: null   # a larger cache goes to disk; null is half of the free RAM
+  amp:
+    enabled: null
+    dtype: auto           # auto, bfloat16 or float16
+  grad_accum:
+    enabled: null
+    steps: 2
+  adaptive_lr:
+    enabled: null
+    schedule: cosine      # cosine or plateau
+    warmup_fraction: 0.05 # of all updates
+    plateau_patience: 3   # epochs without a new best validation accuracy
+    plateau_factor: 0.3
+  l1:
+    enabled: null
+    mode: proximal        # proximal or penalty
+    strength: 2.0e-5
+  eag:
+    enabled: null
+    window: 5             # epochs that the gradient is fitted to
+    patience: 3           # epochs in a row that it must be low
+    min_epochs: 10
+    fraction: 0.05        # low means under this share of the run's average gradient
+    min_points_per_wh: null   # if set, low also means under this
+    cooldown_epochs: 2
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    subdir: ""            # runs keep their files under results_dir/runs

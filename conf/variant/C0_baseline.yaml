@@ -1,0 +1,3 @@
+name: C0_baseline
+group: cumulative_ablation
+techniques: []

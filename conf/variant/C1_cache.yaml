@@ -1,0 +1,3 @@
+name: C1_cache
+group: cumulative_ablation
+techniques: [cache]

@@ -1,0 +1,3 @@
+name: C2_cache_amp
+group: cumulative_ablation
+techniques: [cache, amp]

@@ -1,0 +1,3 @@
+name: C3_cache_amp_gradaccum
+group: cumulative_ablation
+techniques: [cache, amp, grad_accum]

@@ -1,0 +1,3 @@
+name: C6_full_e2am
+group: cumulative_ablation
+techniques: [cache, amp, grad_accum, adaptive_lr, l1, eag]

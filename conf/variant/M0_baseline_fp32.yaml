@@ -1,0 +1,3 @@
+name: M0_baseline_fp32
+group: individual_methods
+techniques: []

@@ -1,0 +1,3 @@
+name: M1_cache_only
+group: individual_methods
+techniques: [cache]

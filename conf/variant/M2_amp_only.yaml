@@ -1,0 +1,3 @@
+name: M2_amp_only
+group: individual_methods
+techniques: [amp]

@@ -1,0 +1,3 @@
+name: M4_l1_sparsity_only
+group: individual_methods
+techniques: [l1]

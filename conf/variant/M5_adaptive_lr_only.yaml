@@ -1,0 +1,3 @@
+name: M5_adaptive_lr_only
+group: individual_methods
+techniques: [adaptive_lr]

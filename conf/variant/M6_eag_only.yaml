@@ -1,0 +1,3 @@
+name: M6_eag_only
+group: individual_methods
+techniques: [eag]

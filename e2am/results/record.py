@@ -1,0 +1,136 @@
+"""The schema of run.json. docs/results.md describes it."""
+
+import json
+import re
+import uuid
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+FORMAT_VERSION = 1
+# Other work above both of these marks a run as disturbed: in cores, and as a share of all cores.
+BUSY_CORES, BUSY_SHARE = 0.25, 0.1
+
+
+class _Part(BaseModel):
+    # A later release may add fields without a new format version, and they must survive here.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, protected_namespaces=())
+
+
+class Totals(_Part):
+    """The run's figures. `table.COLUMNS` gives their meanings."""
+
+    best_accuracy: float | None = None
+    final_accuracy: float | None = None
+    final_f1_score: float | None = None
+    best_val_accuracy: float | None = None
+    best_epoch: int | None = None
+    epochs_run: int | None = None
+    total_energy_j: float | None = None
+    total_energy_kwh: float | None = None
+    total_time_sec: float | None = None
+    total_co2_kg: float | None = None
+    gpu_energy_j: float | None = None
+    cpu_energy_j: float | None = None
+    ram_energy_j: float | None = None
+    train_energy_j: float | None = None
+    train_time_sec: float | None = None
+    cpu_time_sec: float | None = None
+    peak_vram_mb: float | None = None
+    peak_vram_nvml_mb: float | None = None
+    peak_ram_mb: float | None = None
+    other_load_cores: float | None = None
+    other_gpu_processes: int | None = None
+    num_parameters: int | None = None
+    nonzero_parameters: int | None = None
+    flops_or_macs: int | None = None
+    model_size_mb: float | None = None
+
+
+class Energy(_Part):
+    source: str = ""
+    carbon_intensity_g_per_kwh: float | None = None
+    pue: float = 1.0
+    warnings: list[str] = []
+
+
+class Evidence(_Part):
+    """Whether a technique did anything. Its own figures are further fields."""
+
+    acted: bool
+
+
+class Interruption(_Part):
+    """Costs that an unbroken run would not have had. They are no part of the totals."""
+
+    resumed_from_epoch: int
+    lost: dict[str, float | None]
+    restart: dict[str, float | None]
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def new_run_id(variant_name: str, seed: int | None) -> str:
+    """Readable, safe as a folder name, and unique across machines."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", variant_name)[:48]
+    stamp = datetime.now(timezone.utc).strftime("%Y%m%d-%H%M%S")
+    return f"{stamp}-{name}-s{seed}-{uuid.uuid4().hex[:10]}"
+
+
+class Record(_Part):
+    format_version: int = FORMAT_VERSION
+    run_id: str = Field(pattern=r"^\w[\w.-]*$")
+    config_key: str = ""
+    status: Literal["running", "interrupted", "failed", "diverged", "completed"] = "running"
+    error: str | None = None
+    started_at: str = Field(default_factory=now)
+    finished_at: str | None = None
+    model_name: str
+    dataset_name: str
+    method_group: str
+    variant_name: str
+    seed: int | None = None
+    engine: str | None = None
+    engine_revision: int | None = None
+    precision: str | None = None
+    config: dict[str, Any] = {}
+    overrides: list[str] = []
+    data: dict[str, Any] = {}
+    hardware: dict[str, Any] = {}
+    versions: dict[str, str] = {}
+    energy: Energy = Energy()
+    totals: Totals = Totals()
+    phases: dict[str, dict[str, float | None]] = {}
+    techniques: dict[str, Evidence] = {}
+    interruptions: list[Interruption] = []
+
+    @property
+    def finished(self) -> bool:
+        """Running it again would add nothing: a divergence repeats as surely as a result."""
+        return self.status in ("completed", "diverged")
+
+    @property
+    def disturbed(self) -> bool:
+        limit = max(BUSY_CORES, BUSY_SHARE * self.hardware.get("cpu_count", 0))
+        return (self.totals.other_load_cores or 0) > limit or bool(self.totals.other_gpu_processes)
+
+
+def parse(text: str | bytes) -> Record:
+    """Raises ValueError, with a short reason, for a damaged record or a newer format."""
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError("it is damaged (not JSON)") from None
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("it is damaged (no format_version)")
+    if version > FORMAT_VERSION:
+        raise ValueError(f"it has format {version}, from a newer e2am; upgrade to read it")
+    try:
+        return Record.model_validate(values)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ValueError(f"it is damaged (at {where})") from None

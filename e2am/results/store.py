@@ -1,0 +1,140 @@
+"""A results folder: runs/RUN_ID/ is the truth, and results.csv is rebuilt from it."""
+
+import csv
+import logging
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from e2am.errors import UserError
+from e2am.results import files, table
+from e2am.results.record import Record, parse
+
+log = logging.getLogger(__name__)
+
+Epoch = dict[str, Any]
+
+
+class Run(NamedTuple):
+    record: Record
+    epochs: list[Epoch]
+
+
+class Store:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser()
+        self.table_path = self.root / "results.csv"
+        self.skipped: dict[Path, str] = {}
+
+    def folder(self, record: Record) -> Path:
+        return self.root / "runs" / record.run_id
+
+    def check_writable(self) -> None:
+        try:
+            for folder in (self.root, self.root / "runs", self.root / ".locks"):
+                folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+                    probe.write(b"e2am")
+        except OSError as error:
+            raise UserError(
+                f"cannot write to the results folder {self.root} ({error.strerror}). "
+                "Choose another with results_dir=."
+            ) from None
+        if self.table_path.exists() and not self._table_is_ours():
+            raise UserError(
+                f"{self.table_path} is not e2am's table, and would be overwritten. "
+                "Move it, or choose another results_dir=."
+            )
+
+    def _table_is_ours(self) -> bool:
+        if not self.table_path.is_file():
+            return False
+        with self.table_path.open("rb") as file:
+            header = file.readline(4096)
+        return not header or (b"variant_name" in header and b"run_id" in header)
+
+    def records(self) -> list[Record]:
+        """Every readable record, oldest first. Each other one is named once, and left alone."""
+        found: dict[str, Record] = {}
+        for path in sorted(self.root.glob("runs/*/run.json")):
+            try:
+                record = parse(path.read_bytes())
+                if record.run_id != path.parent.name:
+                    raise ValueError(f"its folder should be named {record.run_id}")
+                found[record.run_id] = record
+            except (OSError, ValueError) as error:
+                self._skip(path, error)
+        return sorted(found.values(), key=lambda record: record.started_at)
+
+    def _skip(self, path: Path, error: Exception) -> None:
+        if path not in self.skipped:
+            self.skipped[path] = str(getattr(error, "strerror", None) or error)
+            log.warning("skipped %s: %s.", path, self.skipped[path])
+
+    def save(self, record: Record) -> None:
+        self.folder(record).mkdir(parents=True, exist_ok=True)
+        files.write_text(self.folder(record) / "run.json", record.model_dump_json(indent=1) + "\n")
+
+    def save_epochs(self, record: Record, epochs: list[Epoch]) -> None:
+        columns = dict.fromkeys(column for epoch in epochs for column in epoch)
+        files.write_csv(self.folder(record) / "epochs.csv", columns, epochs)
+
+    def epochs(self, record: Record) -> list[Epoch]:
+        """The run's curve, as numbers. Empty if it has none, or if the file is damaged."""
+        path = self.folder(record) / "epochs.csv"
+        try:
+            with path.open(encoding="utf-8-sig", newline="") as file:
+                rows = list(csv.DictReader(file))
+            return [{key: _number(value) for key, value in row.items()} for row in rows]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, TypeError, csv.Error):
+            self._skip(path, ValueError("it is damaged"))
+            return []
+
+    def rebuild_table(self) -> None:
+        with FileLock(self.root / ".locks" / "table.lock"):
+            rows = [table.row(record) for record in self.records() if record.status == "completed"]
+            files.write_csv(self.table_path, table.COLUMNS, rows)
+
+    @contextmanager
+    def claim(self, config_key: str) -> Iterator[list[Record]]:
+        """Yields the key's earlier runs, and keeps other processes off the key meanwhile."""
+        lock = FileLock(self.root / ".locks" / f"{config_key}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.info("Another process is running this configuration. Waiting for it.")
+            lock.acquire()
+        try:
+            yield [record for record in self.records() if record.config_key == config_key]
+        finally:
+            lock.release()
+
+
+def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
+    """The runs of several folders, each once, and the files that had to be skipped, with why."""
+    runs: dict[str, Run] = {}
+    skipped = {}
+    for store in map(Store, roots):
+        if not store.root.is_dir():
+            raise UserError(f"{store.root} is not a results folder. `e2am train` makes one.")
+        for record in store.records():
+            if record.finished or record.run_id not in runs:
+                runs[record.run_id] = Run(record, store.epochs(record))
+        skipped |= store.skipped
+    if not any(run.record.finished for run in runs.values()):
+        inside = [str(path.parent) for root in roots for path in sorted(Path(root).glob("*/runs"))]
+        hint = f" These folders inside it have runs: {', '.join(inside)}." if inside else ""
+        raise UserError(f"no finished run in {', '.join(map(str, roots))}.{hint}")
+    return list(runs.values()), skipped
+
+
+def _number(text: str) -> float | None:
+    value = math.nan if text == "" else float(text)
+    return value if math.isfinite(value) else None

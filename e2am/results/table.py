@@ -1,0 +1,83 @@
+"""The ablation table: a row for each completed run."""
+
+from typing import Any
+
+from e2am.results.record import Record
+
+# Name: (type, meaning). The first 16 are the published table's, in its order.
+COLUMNS: dict[str, tuple[type, str]] = {
+    "model_name": (str, "The model"),
+    "dataset_name": (str, "The data set"),
+    "method_group": (str, "The variant's group, or custom"),
+    "variant_name": (str, "The named combination of techniques"),
+    "best_accuracy": (float, "Test accuracy (0 to 1) of the epoch that was best on validation"),
+    "final_accuracy": (float, "Test accuracy of the last weights"),
+    "final_f1_score": (float, "Macro F1 of the last weights on the test set"),
+    "total_energy_j": (float, "Energy of the whole window, within the scope, times PUE"),
+    "total_energy_kwh": (float, "The same in kWh"),
+    "total_time_sec": (float, "Wall time of the window"),
+    "total_co2_kg": (float, "Total energy times carbon intensity; always an estimate"),
+    "peak_vram_mb": (float, "This run's peak in torch's GPU allocator, in MiB"),
+    "num_parameters": (int, "Parameters of the model"),
+    "nonzero_parameters": (int, "Those not exactly zero in the last weights"),
+    "flops_or_macs": (int, "Forward multiply-accumulates for one image, of the stock model"),
+    "model_size_mb": (float, "Parameters and buffers, in MiB"),
+    "run_id": (str, "Unique name of the run and its folder"),
+    "seed": (int, "Seed of the start weights, order and augmentation"),
+    "epochs_run": (int, "Epochs trained"),
+    "device": (str, "cpu, cuda or mps"),
+    "engine": (str, "fast or stock"),
+    "precision": (str, "The dtype really used for matrix products"),
+    "gpu_energy_j": (float, "GPU energy, before PUE"),
+    "cpu_energy_j": (float, "CPU energy, before PUE"),
+    "ram_energy_j": (float, "RAM energy, before PUE"),
+    "energy_source": (str, "How each part of the total was read; says estimated if any part was"),
+    "carbon_intensity_g_per_kwh": (float, "Grams of CO2-equivalent for a kWh"),
+    "train_energy_j": (float, "Energy of the training steps alone"),
+    "cpu_time_sec": (float, "CPU time of the process and its children in the window"),
+    "peak_ram_mb": (float, "Peak resident memory of the process and its children, in MiB"),
+    "inactive_techniques": (str, "Switched on, but did nothing; joined by +"),
+    "resumed_from_epoch": (int, "Epochs that were complete at the last resume"),
+    "active_techniques": (str, "Switched on, and acted; joined by +"),
+    "peak_vram_nvml_mb": (float, "Peak memory of the whole card as NVML sees it, in MiB"),
+    "train_time_sec": (float, "Wall time of the training steps alone"),
+    "best_val_accuracy": (float, "Validation accuracy of the best epoch"),
+    "best_epoch": (int, "The epoch that was best on validation, from 1"),
+    "epochs": (int, "Epochs allowed"),
+    "batch_size": (int, "Images a batch"),
+    "lr": (float, "Peak learning rate"),
+    "train_images": (int, "Images trained on"),
+    "hardware": (str, "The processor, with its thread count if it is a CPU"),
+    "pue": (float, "Power usage effectiveness applied to the total"),
+    "other_load_cores": (float, "Mean cores that other work kept busy during the run"),
+    "warnings": (str, "A broken meter or a busy machine"),
+    "config_key": (str, "Hash of all that affects the result or its cost"),
+}
+
+
+def hardware_name(record: Record) -> str | None:
+    hardware = record.hardware
+    if hardware.get("gpu") or not hardware.get("threads"):
+        return hardware.get("gpu") or hardware.get("cpu")
+    threads = hardware["threads"]
+    return f"{hardware.get('cpu')}, {threads} thread{'s' * (threads != 1)}"
+
+
+def row(record: Record) -> dict[str, Any]:
+    train = record.config.get("train", {})
+    resumes = [interruption.resumed_from_epoch for interruption in record.interruptions]
+    values = {
+        **vars(record),
+        **vars(record.totals),
+        **vars(record.energy),
+        **{key: train.get(key) for key in ("epochs", "batch_size", "lr")},
+        "device": record.hardware.get("device"),
+        "hardware": hardware_name(record),
+        "train_images": record.data.get("train_images"),
+        "energy_source": record.energy.source,
+        "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),
+        "inactive_techniques": "+".join(n for n, e in record.techniques.items() if not e.acted),
+        "resumed_from_epoch": resumes[-1] if resumes else None,
+        "warnings": "; ".join(record.energy.warnings + ["other load"] * record.disturbed),
+    }
+    return {name: None if values[name] == "" else values[name] for name in COLUMNS}

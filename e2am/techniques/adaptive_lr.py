@@ -1,0 +1,44 @@
+"""Warm-up, then a learning rate that falls."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from e2am.settings import Count, Fraction, Positive
+from e2am.techniques.base import Technique
+from e2am.training.state import Training
+
+
+@dataclass
+class AdaptiveLr(Technique):
+    schedule: Literal["cosine", "plateau"]
+    warmup_fraction: Fraction
+    plateau_patience: Count
+    plateau_factor: Annotated[Positive, Field(lt=1)]
+
+    def start(self, training: Training) -> None:
+        self.state.update(changed=False, level=1.0, stale_epochs=0)
+
+    def lr_factor(self, training: Training) -> float:
+        done, total = training.progress.updates, training.settings.epochs * training.epoch_updates
+        warmup = round(self.warmup_fraction * total)
+        if done < warmup:
+            factor = (done + 1) / (warmup + 1)
+        elif self.schedule == "cosine":
+            factor = (1 + math.cos(math.pi * (done - warmup) / (total - warmup))) / 2
+        else:
+            factor = self.state["level"]
+        self.state["changed"] |= factor != 1
+        return factor
+
+    def end_epoch(self, training: Training) -> None:
+        improved = training.progress.best_epoch == len(training.progress.epochs)
+        self.state["stale_epochs"] = 0 if improved else self.state["stale_epochs"] + 1
+        if self.state["stale_epochs"] >= self.plateau_patience:
+            self.state.update(level=self.state["level"] * self.plateau_factor, stale_epochs=0)
+
+    def evidence(self, training: Training) -> dict[str, Any]:
+        rates = [epoch["lr"] for epoch in training.progress.epochs]
+        return {"acted": self.state["changed"], "lr_by_epoch": rates}

@@ -1,0 +1,73 @@
+"""Automatic mixed precision, where the hardware has a 16-bit type."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from e2am.errors import UserError
+from e2am.techniques.base import Technique
+from e2am.training.state import Training
+
+
+def native_dtype(device: torch.device) -> str | None:
+    """Torch accepts emulated types in silence, and they can be twelve times slower."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bfloat16" if major >= 8 else "float16" if major == 7 else None
+    if device.type == "mps":
+        return "float16"
+    cpu = torch.cpu.get_capabilities()
+    in_hardware = any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
+    # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.
+    usable = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return "bfloat16" if in_hardware and usable else None
+
+
+@dataclass
+class Amp(Technique):
+    dtype: Literal["auto", "bfloat16", "float16"]
+
+    def unavailable(self, device: torch.device) -> str | None:
+        if self.dtype == "auto" and native_dtype(device) is None:
+            return "this hardware has no fast 16-bit type, so training stays in float32"
+        return None
+
+    def start(self, training: Training) -> None:
+        self._device_type = training.device.type
+        chosen = native_dtype(training.device) if self.dtype == "auto" else self.dtype
+        training.precision = str(chosen)
+        self._dtype = getattr(torch, training.precision)
+        with self.forward_context():
+            if not torch.is_autocast_enabled(self._device_type):
+                raise UserError(f"techniques.amp.dtype={chosen} is not supported on this device.")
+        self._scaler: torch.amp.GradScaler | None = None
+        self.state["skipped_steps"] = 0
+
+    def forward_context(self) -> AbstractContextManager:
+        return torch.autocast(self._device_type, self._dtype)
+
+    def adjust_loss(self, loss: torch.Tensor) -> torch.Tensor:
+        if self._dtype != torch.float16:
+            return loss
+        if self._scaler is None:  # Made late, so that it can take a resumed run's scale.
+            self._scaler = torch.amp.GradScaler(self._device_type)
+            self._scaler.load_state_dict(self.state.setdefault("scaler", self._scaler.state_dict()))
+        return self._scaler.scale(loss)
+
+    def accept_gradients(self, training: Training) -> bool:
+        if self._scaler is None:
+            return True
+        for optimizer in training.optimizers:
+            self._scaler.unscale_(optimizer)
+        self._scaler.update()
+        # This waits for the device: the schedule and the other techniques must know of a skip.
+        before, self.state["scaler"] = self.state["scaler"], self._scaler.state_dict()
+        overflowed = self.state["scaler"]["scale"] < before["scale"]
+        self.state["skipped_steps"] += overflowed
+        return not overflowed
+
+    def evidence(self, training: Training) -> dict[str, Any]:
+        skipped = self.state["skipped_steps"]
+        return {"acted": True, "dtype": training.precision, "skipped_steps": skipped}

@@ -1,0 +1,66 @@
+"""L1 sparsity on matrices and kernels."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from e2am.settings import Positive
+from e2am.techniques.base import Technique
+from e2am.training.state import Training
+
+
+def shrink(weight: Tensor, mean_square: Tensor, step: float, eps: float) -> None:
+    """Move each weight toward zero, and not past it, by step / (√mean_square + eps).
+
+    A weight that never had a gradient is left alone: zeroing it would only flatter the count.
+    """
+    root = mean_square.sqrt()
+    reach = root.sign().div_(root.add_(eps)).mul_(step)
+    weight.sub_(torch.clamp(weight, torch.neg(reach, out=root), reach, out=reach))
+
+
+def _weights(training: Training) -> Iterator[tuple[Tensor, Tensor, dict[str, Any]]]:
+    """Each weight that Adam has updated, with its mean squared gradient and its group."""
+    for optimizer in training.optimizers:
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.ndim > 1 and "exp_avg_sq" in optimizer.state.get(weight, ()):
+                    yield weight, optimizer.state[weight]["exp_avg_sq"], group
+
+
+@dataclass
+class L1(Technique):
+    mode: Literal["proximal", "penalty"]
+    strength: Positive
+
+    @torch.no_grad()
+    def before_update(self, training: Training) -> None:
+        if self.mode == "penalty":
+            # The gradient of strength · Σ|w|, added here so that it counts once an update.
+            for weight in training.model.parameters():
+                if weight.ndim > 1 and weight.grad is not None:
+                    weight.grad.add_(weight.sign(), alpha=self.strength)
+
+    @torch.no_grad()
+    def after_update(self, training: Training) -> None:
+        if self.mode == "proximal":
+            for weight, mean_square, group in _weights(training):
+                unbias = math.sqrt(1 - group["betas"][1] ** training.progress.updates)
+                step = group["lr"] * self.strength * unbias
+                shrink(weight, mean_square, step, group["eps"] * unbias)
+
+    def evidence(self, training: Training) -> dict[str, Any]:
+        zeros = live = 0
+        for weight, mean_square, _ in _weights(training):
+            live += int(torch.count_nonzero(mean_square))
+            zeros += int(torch.count_nonzero((weight == 0) & (mean_square > 0)))
+        return {
+            "acted": zeros > 0 if self.mode == "proximal" else live > 0,
+            "zeros": zeros,
+            "weights_with_gradient": live,
+            "sparsity": zeros / live if live else None,
+        }

@@ -1,0 +1,109 @@
+"""Choosing, describing, preparing and metering the device."""
+
+import ctypes
+import platform
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+
+from e2am.energy import EnergySettings, Meter
+from e2am.errors import UserError
+
+
+def choose(setting: str) -> torch.device:
+    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    gpus *= torch.cuda.is_available()
+    if setting == "auto":
+        setting = "cuda" if gpus else "mps" if has_mps else "cpu"
+    if cuda := re.fullmatch(r"cuda(?::(\d+))?", setting):
+        index = int(cuda[1] or 0)
+        if index >= gpus:
+            raise UserError(
+                f"device={setting}, but torch sees {gpus or 'no'} CUDA GPU{'s' * (gpus > 1)}. "
+                "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
+            )
+        return torch.device("cuda", index)
+    if setting not in ("cpu", "mps"):
+        raise UserError(f"device={setting}: should be auto, cpu, cuda, cuda:N or mps.")
+    if setting == "mps" and not has_mps:
+        raise UserError("device=mps, but torch sees no Apple GPU. Use device=cpu.")
+    return torch.device(setting)
+
+
+def describe(device: torch.device, threads: int | None = None) -> dict[str, Any]:
+    """What the cost depends on, and nothing that names the machine or its user."""
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    gpu = {"cpu": None, "mps": f"{cpu} GPU"}
+    return {
+        "device": device.type,
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else gpu[device.type],
+        "cpu": cpu,
+        "cpu_features": torch.backends.cpu.get_cpu_capability(),
+        "cpu_count": psutil.cpu_count(),
+        "threads": threads or torch.get_num_threads(),
+        "ram_gib": round(psutil.virtual_memory().total / 2**30),
+        "system": platform.system(),
+    }
+
+
+def meter_for(device: torch.device, settings: EnergySettings) -> Meter:
+    if device.type == "cuda":
+        uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+        sync = partial(torch.cuda.synchronize, device)
+        return Meter(settings, [None if torch.version.hip else uuid], sync)
+    if device.type == "mps":
+        return Meter(settings, [None], torch.mps.synchronize)
+    return Meter(settings)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's tensors to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+
+
+@contextmanager
+def prepared(device: torch.device, threads: int | None) -> Iterator[None]:
+    """Repeatable kernels, a true float32, the thread count, and a memory peak of its own."""
+    with ExitStack() as stack:
+        if threads:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        if device.type == "cpu":
+            keep_freed_memory()
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            # By default, convolutions on newer cards round float32 to TF32's 10 bits.
+            exact = {"benchmark": False, "deterministic": True, "allow_tf32": False}
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, **exact))
+            torch.cuda.init()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(device)
+        yield
+
+
+def peak_vram_mb(device: torch.device) -> float | None:
+    """Torch keeps no peak for MPS."""
+    return torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    signs = "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+
+
+def out_of_memory(batch_size: int, detail: str = "") -> UserError:
+    return UserError(
+        f"out of memory{detail}. Lower train.batch_size (now {batch_size}; "
+        "techniques.grad_accum keeps the effective batch) or data.image_size, "
+        "or set techniques.cache.place=disk."
+    )
