@@ -67,7 +67,7 @@ techniques:
   l1:
     enabled: null
     mode: proximal        # proximal or penalty
-    strength: 2.0e-5
+    strength: 4.0e-5
   eag:
     enabled: null
     window: 5             # epochs that the gradient is fitted to

@@ -1,5 +1,6 @@
 """A run's whole configuration, typed and checked. The defaults are in conf/config.yaml."""
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -50,7 +51,7 @@ class Config(Settings):
 
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, so that it can be shared as it is."""
-        values = asdict(self)
+        values = json.loads(json.dumps(asdict(self)))
         del values["results_dir"], values["repeat"], values["data"]["root"]
         return values
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms import functional as vision
 
-from e2am.data import open_dataset, scratch, standard
+from e2am.data import digits, open_dataset, scratch, standard
 from e2am.data.batches import Batches, crop_and_flip
 from e2am.data.dataset import stratified_order
 from e2am.errors import UserError
@@ -211,6 +211,14 @@ def test_every_prefix_is_stratified(labels, limit):
     taken = labels[order[:limit]]
     due = np.bincount(labels, minlength=5) * len(taken) / len(labels)
     assert np.abs(np.bincount(taken, minlength=5) - due).max() <= 2
+
+
+def test_the_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    found, expected = digits.read(config().data).train, load_digits()
+    assert np.array_equal(found.labels, expected.target)
+    assert np.array_equal(np.round(found.images.array / 255 * 16), expected.images)
 
 
 def test_splits_are_disjoint_and_ignore_the_seed():

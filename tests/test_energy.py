@@ -50,6 +50,15 @@ def test_a_child_that_has_ended_still_counts():
     assert child.cpu_energy_j == pytest.approx(own.cpu_energy_j, rel=0.3)
 
 
+def test_the_estimate_agrees_with_codecarbons_own():
+    theirs = host.CpuCounter(host._detect_cpu())
+    with estimating_meter() as meter:
+        before = theirs.joules()
+        burn(0.5)
+        expected = theirs.joules() - before
+    assert meter.read().cpu_energy_j == pytest.approx(expected, rel=0.15)
+
+
 def test_ram_is_charged_by_resident_share():
     from codecarbon.external.ram import RAM
 
@@ -113,7 +122,7 @@ def test_rapl_counter_with_a_wrap(tmp_path):
     (package / "name").write_text("package-0")
     (package / "max_energy_range_uj").write_text("100000000")
     (package / "energy_uj").write_text("90000000")
-    cpu = host.Cpu(CPU(".", "intel_rapl", "test", 100, rapl_dir=str(tmp_path)))
+    cpu = host.CpuCounter(CPU(".", "intel_rapl", "test", 100, rapl_dir=str(tmp_path)))
     (package / "energy_uj").write_text("95000000")
     assert cpu.joules() == pytest.approx(5, rel=1e-3)
     (package / "energy_uj").write_text("10000000")

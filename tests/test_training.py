@@ -2,10 +2,13 @@ import csv
 import errno
 import math
 
+import numpy as np
 import pytest
 import timm
 import torch
 from helpers import ROOT, config, on, one_epoch, rows, same_weights, train, training, weights
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -13,6 +16,7 @@ from e2am.errors import Diverged, UserError
 from e2am.launch import compose
 from e2am.results.store import Store
 from e2am.training import run as runs
+from e2am.training.evaluation import macro_f1
 
 with (ROOT / "results" / "reference" / "published.csv").open() as file:
     PUBLISHED = list(csv.DictReader(file))
@@ -83,7 +87,13 @@ def test_best_is_chosen_on_validation_and_scored_on_test(monkeypatch):
     assert totals.best_epoch == 2
     assert totals.best_accuracy == accuracy_score(labels, guesses(weights(record)))
     assert totals.final_accuracy == accuracy_score(labels, guesses(last)) != totals.best_accuracy
-    assert totals.final_f1_score == f1_score(labels, guesses(last), average="macro")
+    assert totals.final_f1_score == pytest.approx(f1_score(labels, guesses(last), average="macro"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1))
+def test_macro_f1_is_scikit_learns(pairs):
+    truth, guessed = np.array(pairs).T
+    assert macro_f1(truth, guessed) == pytest.approx(f1_score(truth, guessed, average="macro"))
 
 
 def test_a_seed_repeats_and_another_differs():

@@ -5,6 +5,7 @@ errors, reads every GPU, and serves stale figures to readings under 50 ms apart.
 """
 
 import logging
+import threading
 import time
 from typing import Any
 
@@ -13,7 +14,7 @@ import psutil
 from e2am.energy.process import ProcessTree
 from e2am.energy.usage import JOULES_PER_KWH
 
-_MEASURED = {"intel_rapl": "rapl", "windows_emi": "emi", "intel_power_gadget": "power_gadget"}
+_COUNTERS = {"intel_rapl": "rapl", "windows_emi": "emi", "intel_power_gadget": "power_gadget"}
 
 
 def silence_codecarbon() -> None:
@@ -24,6 +25,7 @@ def _detect_cpu() -> Any:
     silence_codecarbon()
     from codecarbon import OfflineEmissionsTracker
     from codecarbon.core.resource_tracker import ResourceTracker
+    from codecarbon.core.util import count_physical_cpus
 
     # Each argument shuts out a .codecarbon.config file or a CODECARBON_* variable.
     tracker = OfflineEmissionsTracker(
@@ -43,24 +45,26 @@ def _detect_cpu() -> Any:
         log_level="critical",
     )
     tracker._hardware = []
-    tracker._conf["cpu_physical_count"] = _sockets()
+    tracker._conf["cpu_physical_count"] = count_physical_cpus()
     ResourceTracker(tracker).set_CPU_tracking()
     return tracker._hardware[0]
 
 
-def _sockets() -> int:
-    from codecarbon.core.util import count_physical_cpus
+def detect_in_background() -> None:
+    """Naming the CPU takes CodeCarbon a second, mostly asleep, and it remembers the answer."""
+    silence_codecarbon()
+    from codecarbon.core.util import detect_cpu_model
 
-    return count_physical_cpus()
+    threading.Thread(target=detect_cpu_model, daemon=True).start()
 
 
-class Cpu:
-    """The package's counter where it can be read; else this process tree's share of a TDP."""
+class CpuCounter:
+    """The whole package's energy, from one of CodeCarbon's hardware meters."""
 
-    def __init__(self, hardware: Any = None) -> None:
-        self._hardware = hardware or _detect_cpu()
-        self.source = _MEASURED.get(getattr(self._hardware, "_mode", ""), "estimated")
-        self._hardware.start()
+    def __init__(self, hardware: Any) -> None:
+        self._hardware = hardware
+        self.source = _COUNTERS.get(getattr(hardware, "_mode", ""), "estimated")
+        hardware.start()
         self._joules, self._at = 0.0, time.perf_counter()
 
     def joules(self) -> float:
@@ -69,6 +73,24 @@ class Cpu:
         self._joules += energy.kWh * JOULES_PER_KWH
         self._at = now
         return self._joules
+
+
+class CpuEstimate:
+    """CodeCarbon's process mode, but on CPU time that includes children which have ended."""
+
+    source = "estimated"
+
+    def __init__(self, hardware: Any, tree: ProcessTree) -> None:
+        self._watts_per_core, self._tree = hardware._tdp / hardware._cpu_count, tree
+
+    def joules(self) -> float:
+        return self._watts_per_core * self._tree.cpu_time_sec
+
+
+def open_cpu(tree: ProcessTree) -> CpuCounter | CpuEstimate:
+    hardware = _detect_cpu()
+    guessing = getattr(hardware, "_mode", None) == "cpu_load"
+    return CpuEstimate(hardware, tree) if guessing else CpuCounter(hardware)
 
 
 class Ram:

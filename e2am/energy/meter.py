@@ -101,7 +101,7 @@ class Meter:
         self._tree = ProcessTree()
         makers: list[tuple[str, Callable[[], Source]]] = [
             *(("gpu", partial(_open_gpu, uuid)) for uuid in gpus),
-            ("cpu", host.Cpu),
+            ("cpu", partial(host.open_cpu, self._tree)),
             ("ram", partial(host.Ram, self._tree)),
         ]
         self._parts = [_Part(name, make, self.warnings) for name, make in makers]

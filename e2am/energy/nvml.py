@@ -44,11 +44,11 @@ class Gpu:
         return self._joules
 
     def watch(self) -> None:
-        """Note the card's memory and other users. Not every card or container tells."""
-        with suppress(pynvml.NVMLError):
+        """Note the card's memory and other users. Not every card, driver or container tells."""
+        with suppress(Exception):
             used = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used / 2**20
             self.peak_memory_mb = max(used, self.peak_memory_mb or 0)
-        with suppress(pynvml.NVMLError):
+        with suppress(Exception):
             # Counted, not matched by PID: a container sees the host's PIDs here.
             users = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
             self.other_processes = max(self.other_processes, users - 1)

@@ -120,7 +120,7 @@ class Store:
 def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
     """The runs of several folders, each once, and the files that had to be skipped, with why."""
     runs: dict[str, Run] = {}
-    skipped = {}
+    skipped: dict[Path, str] = {}
     for store in map(Store, roots):
         if not store.root.is_dir():
             raise UserError(f"{store.root} is not a results folder. `e2am train` makes one.")

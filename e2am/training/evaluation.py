@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import f1_score
 
 from e2am.training.state import Training
 
@@ -28,5 +28,12 @@ def evaluate(training: Training, span: range) -> Scores:
             guesses.append(logits.argmax(1))
     truth = training.batches.dataset.labels[span.start : span.stop]
     guessed = torch.cat(guesses).cpu().numpy()
-    f1 = f1_score(truth, guessed, average="macro", zero_division=0)
-    return Scores(loss.item() / len(span), float((truth == guessed).mean()), float(f1))
+    accuracy = float((truth == guessed).mean())
+    return Scores(loss.item() / len(span), accuracy, macro_f1(truth, guessed))
+
+
+def macro_f1(truth: np.ndarray, guessed: np.ndarray) -> float:
+    """As scikit-learn's, whose import would add over a second to every job."""
+    sizes = np.bincount(np.concatenate([truth, guessed]))
+    hits = np.bincount(truth[truth == guessed], minlength=len(sizes))
+    return float((2 * hits[sizes > 0] / sizes[sizes > 0]).mean())
