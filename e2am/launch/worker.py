@@ -1,0 +1,88 @@
+"""What a sweep's child process does: look over all the jobs, or run one."""
+
+import gc
+import importlib
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from e2am import console
+from e2am.errors import UserError
+
+
+@cache
+def load_trainer() -> None:
+    """Import torch and the rest with the collector off, which saves seconds at start and exit."""
+    from e2am.energy import host
+
+    gc.disable()
+    host.detect_in_background()
+    importlib.import_module("e2am.training.run")
+    gc.freeze()
+    gc.enable()
+
+
+def train(config: dict[str, Any], overrides: list[str]) -> None:
+    """Run one job and print its summary."""
+    load_trainer()
+    from e2am.config import parse
+    from e2am.results.store import Store
+    from e2am.training import display
+    from e2am.training.run import run
+
+    checked = parse(config)
+    print(display.summary(run(checked, overrides), Store(checked.results_dir)), flush=True)
+
+
+def survey(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each job, why it cannot run or which run makes it needless, so it needs no process."""
+    load_trainer()
+    from e2am.config import parse
+    from e2am.results.store import Store
+    from e2am.training.job import Preparer
+    from e2am.training.run import finished_run
+
+    prepare = Preparer(reuse_models=True)
+    stored = {root: Store(root).records() for root in {str(c["results_dir"]) for c in configs}}
+    logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
+    answers: list[dict[str, Any]] = []
+    for values in configs:
+        try:
+            config = parse(values)
+            key = prepare(config).record.config_key
+            earlier = [r for r in stored[config.results_dir] if r.config_key == key]
+            done = finished_run(earlier, config.repeat)
+            answers.append({"finished": done.run_id, "error": done.error} if done else {})
+        except UserError as error:
+            answers.append({"error": str(error)})
+    return answers
+
+
+def _stop_with_parent() -> None:
+    """The parent holds our input open for as long as it lives."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    task = json.loads(sys.stdin.readline())
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    if "survey" in task:
+        Path(task["answer"]).write_text(json.dumps(survey(task["survey"])))
+        return
+    try:
+        train(task["config"], task["overrides"])
+    except Exception as error:
+        Path(task["answer"]).write_text(json.dumps(str(error)))
+        raise
+
+
+if __name__ == "__main__":
+    sys.exit(console.guarded(main))

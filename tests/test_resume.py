@@ -1,0 +1,142 @@
+"""Skipping and resuming, in one process. test_sweeps.py kills real ones."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import config, on, rows, same_weights, train, weights
+
+from e2am import techniques
+from e2am.errors import Interrupted, UserError
+from e2am.results import files
+from e2am.results.store import Store
+from e2am.training import checkpoint
+from e2am.training import run as runs
+from e2am.training.job import Preparer
+
+RANDOM = ["+model.args.drop_path_rate=0.1", "train.epochs=3"]
+
+
+def cut(monkeypatch, after_updates, overrides, number=signal.SIGTERM):
+    real, count = runs.train_epoch, iter(range(1, 10**6))
+
+    def steps(state):
+        for _ in real(state):
+            if next(count) == after_updates:
+                signal.raise_signal(number)
+            yield
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="same command") as stop:
+        patch.setattr(runs, "train_epoch", steps)
+        train(*overrides)
+    assert stop.value.exit_code == 128 + number
+
+
+def curve(record, root):
+    keys = ("epoch", "train_loss", "val_loss", "val_accuracy", "lr")
+    return [[epoch[key] for key in keys] for epoch in Store(root).epochs(record)]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *(on(name) for name in techniques.names()),
+        ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
+        [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
+    ],
+    ids=" ".join,
+)
+def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
+    overrides = [*overrides, *RANDOM]
+    whole = train(*overrides, "results_dir=whole")
+    cut(monkeypatch, 2, overrides)
+    cut(monkeypatch, 3, overrides, signal.SIGINT)
+    assert rows() == []
+    resumed = train(*overrides)
+    assert same_weights(weights(whole, "whole"), weights(resumed))
+    assert curve(whole, "whole") == curve(resumed, "results")
+    assert whole.techniques == resumed.techniques
+    assert (len(resumed.interruptions), len(Store("results").records())) == (2, 1)
+
+
+def test_energy_carries_over_and_the_restart_stays_out(monkeypatch):
+    cut(monkeypatch, 8, RANDOM)
+    (before,) = Store("results").records()
+    record = train(*RANDOM)
+    (interruption,) = record.interruptions
+    assert (before.status, rows()[0]["resumed_from_epoch"]) == ("interrupted", "1")
+    assert record.phases["prepare"] == before.phases["prepare"]
+    assert record.totals.train_energy_j > before.totals.train_energy_j > 0
+    assert interruption.restart["time_sec"] > 0
+    assert sum(p["time_sec"] for p in record.phases.values()) == pytest.approx(
+        record.totals.total_time_sec
+    )
+    epochs = Store("results").epochs(record)
+    assert sum(e["energy_j"] for e in epochs) == pytest.approx(record.totals.train_energy_j)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_the_lost_work_is_recorded(monkeypatch):
+    settings = ["train.epochs=4", "train.checkpoint_every_sec=0"]
+    whole, real, count = train(*settings, "seed=1"), os.fsync, iter([False, True])
+    table = Path("results/results.csv").read_bytes()
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 10**5 and next(count):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        train(*settings)
+    assert Path("results/results.csv").read_bytes() == table
+    assert not list(Path("results").rglob(f"*{files.PARTIAL_SUFFIX}"))
+    failed = next(r for r in Store("results").records() if r.run_id != whole.run_id)
+    second_epoch = Store("results").epochs(failed)[1]["train_time_sec"]
+    (interruption,) = train(*settings).interruptions
+    assert interruption.resumed_from_epoch == 1
+    assert interruption.lost["time_sec"] > second_epoch
+
+
+@pytest.mark.parametrize("damage", ["truncated", "flipped", "code"])
+def test_a_bad_checkpoint_starts_the_run_again(monkeypatch, caplog, damage, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    cut(monkeypatch, 8, RANDOM)
+    (path,) = Path("results").rglob(checkpoint.RESUME_FILE)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 500] = b"\x55" * 500
+    path.write_bytes(data[:5000] if damage == "truncated" else data)
+    if damage == "code":
+        torch.save(Payload(), path)
+    record = train(*RANDOM)
+    assert "starts again" in caplog.text and not (tmp_path / "ran").exists()
+    assert same_weights(weights(record), weights(train(*RANDOM, "repeat=true")))
+
+
+def test_a_finished_run_is_skipped_and_may_keep_no_weights(caplog):
+    caplog.set_level("INFO", "e2am")
+    first, second = (train("train.keep_weights=false") for _ in range(2))
+    assert first == second and len(rows()) == 1 and "Skipped" in caplog.text
+    assert {p.name for p in Store("results").folder(first).iterdir()} == {
+        "run.json",
+        "epochs.csv",
+        "train.log",
+    }
+
+
+def test_the_key_covers_what_matters_and_nothing_else():
+    prepare = Preparer(reuse_models=True)
+
+    def key(*overrides):
+        return prepare(config(*overrides)).record.config_key
+
+    for same in ("results_dir=elsewhere", "repeat=true", "engine=fast", "techniques.l1.strength=1"):
+        assert key(same) == key()
+    others = ["seed=1", "train.lr=1", "engine=stock", "train.threads=3", "energy.pue=2", *on("l1")]
+    others += ["data.test_limit=41", "+variant=M0_baseline_fp32", "+variant=C0_baseline"]
+    assert len({key(), *map(key, others)}) == len(others) + 1
