@@ -1,0 +1,128 @@
+"""Studies for the terminal, Markdown, LaTeX and HTML. In each, users' text stays text."""
+
+import base64
+import re
+import sys
+from pathlib import Path
+
+from e2am.analysis import tables
+from e2am.analysis.study import Study
+from e2am.analysis.tables import Table
+
+_LATEX = {
+    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # After a row's closing \\, these would be read as its arguments.
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def one_line(text: str) -> str:
+    """Without line breaks or the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+
+
+def markdown_text(text: str) -> str:
+    # An underscore between letters or digits is never emphasis, so names stay readable.
+    text = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex_text(text: str) -> str:
+    text = "".join(_LATEX.get(symbol, symbol) for symbol in one_line(text))
+    return re.sub(r"(?<![\w.=-])-(?=\d)", "$-$", text)
+
+
+def print_table(table: Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for column, is_text in zip(table.columns, table.is_text, strict=True):
+        grid.add_column(column, justify="left" if is_text else "right", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*(Text(one_line(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 400)
+    console.print(Text(one_line(table.title), style="bold"), grid, "", sep="\n")
+
+
+def print_studies(studies: list[Study], notes: list[str]) -> None:
+    for study in studies:
+        print(f"== {one_line(study.title)} ==\n")
+        for table in tables.of(study):
+            print_table(table)
+        print("".join(f"- {one_line(note)}\n" for note in study.notes))
+    for note in notes:
+        print(one_line(note))
+
+
+def markdown_table(table: Table) -> str:
+    rule = [":--" if is_text else "--:" for is_text in table.is_text]
+    header, *rows = (list(map(markdown_text, row)) for row in (table.columns, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def markdown_study(study: Study, plots: dict[str, str], level: int = 2) -> str:
+    """`plots` maps each plot's link to its caption."""
+    blocks = [f"{'#' * level} {markdown_text(study.title)}"]
+    blocks.append("\n".join(f"- {markdown_text(note)}" for note in study.notes))
+    for table in tables.of(study):
+        blocks += [f"**{markdown_text(table.title)}**", markdown_table(table)]
+    blocks += [f"![{caption}]({link})" for link, caption in plots.items()]
+    blocks.append("\n".join(f"- {k}: {markdown_text(v)}" for k, v in study.conditions.items()))
+    return "\n\n".join(filter(None, blocks))
+
+
+def markdown(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -> str:
+    sections = [
+        markdown_study(study, {path.name: caption for path, caption in found.items()})
+        for study, found in zip(studies, plots, strict=True)
+    ]
+    blocks = ["# Energy report", *sections, "## Method", *map(markdown_text, notes)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex(studies: list[Study], notes: list[str]) -> str:
+    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
+    for study in studies:
+        for table in tables.of(study):
+            header, *rows = (
+                " & ".join(map(latex_text, row)) + r" \\" for row in (table.columns, *table.rows)
+            )
+            caption = f"{table.title}. {study.title}." + " Energy is estimated." * study.estimated
+            alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
+            lines += [
+                r"\begin{table}[htbp]\centering",
+                rf"\caption{{{latex_text(caption)}}}",
+                r"\begin{adjustbox}{max width=\linewidth}",
+                rf"\begin{{tabular}}{{{alignment}}}",
+                *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+                r"\end{tabular}\end{adjustbox}\end{table}",
+            ]
+        lines += [latex_text(note) + r"\par" for note in study.notes]
+    return "\n".join([*lines, *(latex_text(note) + r"\par" for note in notes), ""])
+
+
+def html(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    sections = [
+        {
+            "study": study,
+            "tables": tables.of(study),
+            "plots": {c: base64.b64encode(path.read_bytes()).decode() for path, c in found.items()},
+        }
+        for study, found in zip(studies, plots, strict=True)
+    ]
+    return template.render(sections=sections, notes=notes)

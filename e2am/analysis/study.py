@@ -1,0 +1,256 @@
+"""What a cohort's runs show. `report --json` prints these dataclasses."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from e2am import units
+from e2am.analysis import comparison, stats
+from e2am.analysis.cohorts import CUMULATIVE, Arm, Cohort
+from e2am.analysis.comparison import Comparison, Measure, by_seed, total
+from e2am.results.table import hardware_name
+
+FIGURES = (
+    "best_accuracy",
+    "total_energy_j",
+    "total_time_sec",
+    "total_co2_kg",
+    "peak_vram_mb",
+    "peak_ram_mb",
+    "epochs_run",
+)
+
+
+@dataclass
+class Variant:
+    name: str
+    group: str
+    runs: int
+    seeds: int
+    diverged: int
+    inactive_techniques: list[str]
+    figures: dict[str, stats.Spread | None]
+    # Mean (joules, validation accuracy) by epoch, while every run lasts.
+    curve: list[tuple[float, float]]
+    is_baseline: bool = False
+    energy_to_target_j: stats.Spread | None = None
+    vs_baseline: Comparison | None = None
+    vs_previous: Comparison | None = None
+
+
+@dataclass
+class Study:
+    title: str
+    conditions: dict[str, str]
+    variants: list[Variant]
+    estimated: bool
+    noise_floor: float | None
+    twins: list[tuple[str, str]]
+    target_accuracy: float | None = None
+    cheapest: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def _mean_curve(arm: Arm) -> list[tuple[float, float]]:
+    curve = []
+    for epochs in zip(*(run.epochs for run in arm.runs), strict=False):
+        points = [(e.get("cumulative_energy_j"), e.get("val_accuracy")) for e in epochs]
+        if all(None not in point for point in points):
+            joules, accuracy = (sum(values) / len(points) for values in zip(*points, strict=True))
+            curve.append((joules, accuracy))
+    return curve
+
+
+def _describe(arm: Arm) -> Variant:
+    records = [run.record for run in arm.runs]
+    acted = {name for r in records for name, evidence in r.techniques.items() if evidence.acted}
+    return Variant(
+        arm.name,
+        arm.group,
+        len(records),
+        len({record.seed for record in records}),
+        arm.diverged,
+        sorted(arm.techniques - acted) if records else [],
+        {name: stats.spread(list(by_seed(arm, total(name)).values())) for name in FIGURES},
+        _mean_curve(arm),
+    )
+
+
+def _baselines(arms: list[Arm], named: str | None) -> list[Arm]:
+    if chosen := [arm for arm in arms if named in (arm.variant, arm.name)]:
+        return chosen
+    plain = [arm for arm in arms if not arm.techniques]
+    called_so = [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
+    return called_so or plain[:1]
+
+
+class _Nearest:
+    """Finds the candidate whose settings are most like an arm's; of those, one in its group."""
+
+    def __init__(self, candidates: list[Arm]) -> None:
+        self._all = [arm for arm in candidates if arm.runs]
+        self._by_settings = defaultdict(list)
+        for arm in self._all:
+            self._by_settings[self._key(arm)].append(arm)
+
+    @staticmethod
+    def _key(arm: Arm) -> str:
+        return str(sorted(i for i in arm.settings.items() if not i[0].startswith("techniques.")))
+
+    def to(self, arm: Arm) -> Arm | None:
+        candidates = self._by_settings.get(self._key(arm), self._all)
+        return min(
+            candidates,
+            key=lambda other: (len(arm.differences(other)), other.group != arm.group),
+            default=None,
+        )
+
+
+def _compare_all(
+    arms: list[Arm], variants: list[Variant], baselines: list[Arm]
+) -> list[Comparison]:
+    steps = defaultdict(list)
+    for arm in arms:
+        if arm.group == CUMULATIVE and arm.runs:
+            steps[len(arm.techniques)].append(arm)
+    nearest_step = {size: _Nearest(candidates) for size, candidates in steps.items()}
+    nearest_baseline, names = _Nearest(baselines), {arm.name for arm in baselines}
+    made: list[Comparison] = []
+    for arm, variant in zip(arms, variants, strict=True):
+        variant.is_baseline = arm.name in names
+        baseline = None if variant.is_baseline else nearest_baseline.to(arm)
+        if baseline:
+            made.append(comparison.compare(arm, baseline))
+            variant.vs_baseline = made[-1]
+        size = max((size for size in steps if size < len(arm.techniques)), default=None)
+        if arm.group == CUMULATIVE and size is not None:
+            previous = nearest_step[size].to(arm)
+            if previous and previous is not baseline:
+                made.append(comparison.compare(arm, previous))
+            variant.vs_previous = made[-1]
+    return made
+
+
+def _energy_to(target: float) -> Measure:
+    return lambda run: next(
+        (
+            e.get("cumulative_energy_j")
+            for e in run.epochs
+            if (e.get("val_accuracy") or 0) >= target
+        ),
+        None,
+    )
+
+
+def _default_target(arms: list[Arm], baselines: list[Arm]) -> float | None:
+    """The highest whole percent that every run of a baseline (or else of some arm) reaches."""
+
+    def reached(arm: Arm) -> float:
+        peaks = (max((e.get("val_accuracy") or 0 for e in r.epochs), default=0) for r in arm.runs)
+        return min(peaks, default=0)
+
+    best = max(map(reached, baselines), default=0) or max(map(reached, arms))
+    return math.floor(100 * best + 1e-9) / 100 or None
+
+
+def _rank(study: Study, arms: list[Arm], target: float) -> None:
+    measure, ranked = _energy_to(target), []
+    for arm, variant in zip(arms, study.variants, strict=True):
+        if not arm.diverged and all(measure(run) is not None for run in arm.runs):
+            variant.energy_to_target_j = stats.spread(list(by_seed(arm, measure).values()))
+        if variant.energy_to_target_j:
+            ranked.append((variant.energy_to_target_j.mean, arm))
+    ranked.sort(key=lambda entry: entry[0])
+    goal = f"{100 * target:g}% validation accuracy"
+    if not ranked:
+        study.notes.append(f"No variant has an energy reading at {goal} in all of its runs.")
+        return
+    (joules, best), *others = ranked
+    study.cheapest = best.name
+    note = f"Cheapest to reach {goal}: {best.name}, for {units.joules(joules)}."
+    if others:
+        lead = stats.ratio(comparison.log_ratios(best, others[0][1], measure))
+        if lead is None or lead.high is None or lead.high >= 0:
+            note += f" Its lead over {others[0][1].name} could be chance."
+    study.notes.append(note)
+
+
+def _caveats(study: Study, arms: list[Arm]) -> list[str]:
+    notes = []
+    if study.noise_floor is not None:
+        twins = "; ".join(" and ".join(pair) for pair in study.twins[:3])
+        notes.append(
+            f"Noise floor: twin runs differ in energy by {study.noise_floor:.1%} ({twins})."
+        )
+    spreads = [
+        s.sd for v in study.variants if (s := v.figures["best_accuracy"]) and s.sd is not None
+    ]
+    if spreads:
+        points = 100 * stats.root_mean_square(spreads)
+        notes.append(f"Accuracy varies by {points:.2f} points (SD) from seed to seed.")
+    if study.estimated:
+        notes.append(
+            "Energy is estimated, in part or whole. "
+            "An estimate is little more than time multiplied by a guess at power."
+        )
+    if len(arms) > 1 and all(variant.seeds < 2 for variant in study.variants):
+        notes.append("One seed gives no verdict. Add seed=0,1,2 to the command.")
+    if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
+        notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
+    counts = {
+        "Other work kept the machine busy during": [
+            (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
+        ],
+        "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
+    }
+    for text, found in counts.items():
+        if names := [f"{arm.name} ({n} run{'s' * (n > 1)})" for arm, n in found if n]:
+            notes.append(f"{text}: {', '.join(names)}.")
+    return notes
+
+
+def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = None) -> Study:
+    arms, record = cohort.arms, cohort.first
+    variants = [_describe(arm) for arm in arms]
+    title = f"{record.model_name} on {record.dataset_name}"
+    if "train.epochs" in arms[0].settings:
+        title += f", {cohort.conditions['budget']}"
+    study = Study(
+        f"{title} ({hardware_name(record)})",
+        cohort.conditions,
+        variants,
+        "estimated" in record.energy.source,
+        *comparison.noise_floor(arms),
+    )
+    baselines = _baselines(arms, baseline)
+    comparison.judge(_compare_all(arms, variants, baselines), study.noise_floor)
+    study.target_accuracy = target or _default_target(arms, baselines)
+    if study.target_accuracy:
+        _rank(study, arms, study.target_accuracy)
+    study.notes += _caveats(study, arms)
+    return study
+
+
+def analyse_all(
+    cohorts: list[Cohort], target: float | None = None, baseline: str | None = None
+) -> list[Study]:
+    studies = [analyse(cohort, target, baseline) for cohort in cohorts]
+    for number, study in enumerate(studies, 1):
+        if len(studies) > 1:
+            study.title = f"Set {number}: {study.title}"
+        first = studies[0].conditions
+        if reasons := [
+            _contrast(k, v, first[k]) for k, v in study.conditions.items() if v != first[k]
+        ]:
+            study.notes.insert(
+                0, f"Not compared with set 1, which differs in {'; '.join(reasons)}."
+            )
+    return studies
+
+
+def _contrast(name: str, here: str, there: str) -> str:
+    """Only the parts that differ."""
+    ours, theirs = (text.replace(" (", ", ").rstrip(")").split(", ") for text in (here, there))
+    only_here = ", ".join(part for part in ours if part not in theirs) or "the default"
+    only_there = ", ".join(part for part in theirs if part not in ours) or "the default"
+    return f"{name} ({only_there} there, {only_here} here)"
