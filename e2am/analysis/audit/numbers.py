@@ -1,0 +1,77 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5 and 77.8 % and 163 ± 2 kJ."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_EMPTY = {
+    "",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "?",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "none",
+    "<na>",
+}
+_NUMBER = re.compile(
+    r"(?P<digits>[+-]?[.,]?\d[\d.,]*)(?:e(?P<exponent>[+-]?\d{1,3}))?"
+    r"%?(?:(?:±|\+/?-)[\d.,]+)?(?P<unit>%|[a-z]*)"
+)
+
+
+class Number(NamedTuple):
+    value: float
+    # Half of the last written digit: how far rounding alone can have moved it.
+    rounding: float
+    unit: str
+
+
+def is_empty(cell: str) -> bool:
+    return cell.lower() in _EMPTY
+
+
+def _match(cell: str) -> re.Match | None:
+    cell = cell.lower().replace("−", "-").removeprefix("=").strip('"')
+    return _NUMBER.fullmatch(re.sub(r"[\s'\u2019_]", "", cell))
+
+
+def _fits(digits: str, decimal: str) -> bool:
+    group, point = ("," if decimal == "." else r"\."), re.escape(decimal)
+    grouped = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}"
+    return bool(re.fullmatch(rf"[+-]?(\d*|{grouped})({point}\d*)?", digits))
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that some cell proves. 1,234 proves nothing, while 0,234 and 1,234,567 do."""
+    proven = set()
+    for match in filter(None, map(_match, cells)):
+        fitting = [mark for mark in ".," if _fits(match["digits"], mark)]
+        if len(fitting) == 1:
+            proven.add(fitting[0])
+    return proven
+
+
+def parse(cell: str, decimal: str | None) -> Number:
+    """Raises ValueError, with the reason. With no known mark, 1.234 is taken as it usually is."""
+    match = _match(cell)
+    fitting = [mark for mark in ".," if match and _fits(match["digits"], mark)]
+    if not match or not fitting:
+        raise ValueError("is not a number")
+    digits = match["digits"]
+    if len(fitting) == 2 and decimal is None and "," in digits:
+        raise ValueError("could have a decimal or a thousands comma; say which with --decimal")
+    mark = fitting[0] if len(fitting) == 1 else decimal or "."
+    whole, _, fraction = digits.replace("," if mark == "." else ".", "").partition(mark)
+    exponent = int(match["exponent"] or 0)
+    value = float(f"{whole}.{fraction}0e{exponent}")
+    if not math.isfinite(value) or value < 0:
+        raise ValueError("is not a possible amount")
+    unit = "pct" if "%" in cell else match["unit"]
+    return Number(value, float(f"5e{exponent - len(fraction) - 1}"), unit)

@@ -1,0 +1,187 @@
+"""A grid as rows in common units, and the variants that they are runs of."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from e2am.analysis.audit import columns, numbers
+from e2am.analysis.audit.grid import Grid
+from e2am.errors import UserError
+
+# How the usual techniques are spelled in names. Any other word counts as a technique of its own.
+_SPELLINGS = {
+    "cache": r"(data_)?cach(e|ed|ing)",
+    "amp": r"amp|fp16|bf16|mixed_precision",
+    "grad_accum": r"(grad(ient)?_?)?accum(ulation)?",
+    "adaptive_lr": r"adaptive_?lr",
+    "l1": r"l1(_sparsity)?|sparsity|sparse|prun(e|ed|ing)",
+    "eag": r"eag|early_?(exit|stop|stopping)",
+}
+_FILLER = {"baseline", "base", "vanilla", "fp32", "only", "plus", "with", "and", "custom", "none"}
+
+
+@dataclass
+class Amount:
+    heading: str
+    value: float
+    rounding: float
+
+
+@dataclass
+class Row:
+    texts: dict[str, str]
+    settings: dict[str, str]
+    # A role may have several columns, such as energy in J and in kWh.
+    amounts: dict[str, list[Amount]]
+    is_mean: bool
+
+    def get(self, role: str) -> float | None:
+        found = self.amounts.get(role)
+        return min(found, key=lambda amount: amount.rounding).value if found else None
+
+
+@dataclass
+class Variant:
+    name: str
+    group: str
+    techniques: frozenset[str]
+    rows: list[Row] = field(default_factory=list)
+
+    def values(self, role: str) -> list[float]:
+        return [value for row in self.rows if (value := row.get(role)) is not None]
+
+    def mean(self, role: str) -> float | None:
+        return fmean(values) if (values := self.values(role)) else None
+
+    def setting(self, heading: str) -> list[str]:
+        return sorted({row.settings[heading] for row in self.rows if heading in row.settings})
+
+
+@dataclass
+class Sheet:
+    """The rows of one model on one data set."""
+
+    model: str | None
+    dataset: str | None
+    headings: list[str]
+    empty_headings: list[str]
+    variants: list[Variant]
+
+
+def _amount(cell: str, heading: str, meaning: columns.Meaning, mark: str | None) -> Amount:
+    number = numbers.parse(cell, mark)
+    scales = columns.NUMBERS[meaning.role][1]
+    if number.unit and number.unit not in scales:
+        raise ValueError("has a unit that this column cannot have")
+    scale = scales[number.unit] if number.unit else meaning.scale or 1
+    return Amount(heading, number.value * scale, number.rounding * scale)
+
+
+def _setting(cell: str, mark: str | None) -> str:
+    """So that 0,001 and 1e-3 are one learning rate."""
+    try:
+        number = numbers.parse(cell, mark)
+    except ValueError:
+        return cell
+    return cell if number.unit else f"{number.value:.12g}"
+
+
+def _body(grid: Grid, variant_column: int, numeric: list[int]) -> list[tuple[int, list[str]]]:
+    """The rows of figures, without notes and totals."""
+    width, body = len(grid.headings), []
+    for line, cells in grid.rows:
+        filled = [cell for cell in cells if cell]
+        if len(filled) < 2 or re.fullmatch(
+            r"(?i)(grand )?totals?:?|sum|mean|average|#.*", filled[0]
+        ):
+            continue
+        if any(cells[width:]):
+            raise UserError(f"line {line} has {len(cells)} cells, but there are {width} headings")
+        cells = (cells + [""] * width)[:width]
+        if cells[variant_column]:
+            body.append((line, cells))
+        elif any(cells[column] for column in numeric):
+            raise UserError(f"line {line} has figures, but no {grid.headings[variant_column]}")
+    if not body:
+        raise UserError("it has headings but no rows")
+    return body
+
+
+def _techniques(name: str) -> frozenset[str]:
+    rest = re.sub(r"^[a-z]{0,2}\d+_(?!only|sparsity)|_s(eed)?_?\d+$", "", columns.normalise(name))
+    found = {"l1"} if columns.normalise(name).startswith("l1_") else set()
+    for technique, spelling in _SPELLINGS.items():
+        rest = re.sub(rf"(?<![^_])({spelling})(?![^_])", f" {technique} ", rest)
+    for word in rest.split():
+        found |= {word} if word in _SPELLINGS else set(filter(None, word.split("_")))
+    return frozenset(found - _FILLER)
+
+
+def _variants(rows: list[Row]) -> list[Variant]:
+    by_name: dict[tuple[str, str], Variant] = {}
+    for row in rows:
+        name, group = row.texts["variant"], row.texts.get("group", "")
+        # M3 and C3 are of two series, also where no column says so.
+        series = group or "".join(re.findall(r"^([A-Za-z]{1,2})\d+[\W_]", name))
+        by_name.setdefault((series, name), Variant(name, series, _techniques(name))).rows.append(
+            row
+        )
+    variants = list(by_name.values())
+    full = [v for v in variants if v.techniques & {"full", "all"}]
+    named = frozenset().union(
+        *(v.techniques for v in variants if not v.techniques & {"full", "all"})
+    )
+    for variant in full:
+        if not variant.techniques & {"no", "without", "minus"}:
+            variant.techniques = named or variant.techniques
+    return variants
+
+
+def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
+    meanings = {i: found for i, h in enumerate(grid.headings) if (found := columns.meaning(h))}
+    numeric = [i for i, found in meanings.items() if found.role in columns.NUMBERS]
+    naming = [i for i, found in meanings.items() if found.role == "variant"]
+    if not naming or not numeric:
+        missing = "figures, such as energy_j" if naming else "names, such as variant_name"
+        raise UserError(f"it has no column of {missing}; its headings: {', '.join(grid.headings)}")
+    variant_column = min(naming, key=lambda i: "variant" not in grid.headings[i].lower())
+    body = _body(grid, variant_column, numeric)
+    proven = {i: numbers.decimal_marks(cells[i] for _, cells in body) for i in meanings}
+    overall = set().union(*(proven[i] for i in numeric))
+    marks = {
+        i: decimal or grid.decimal or next((min(m) for m in (own, overall) if len(m) == 1), None)
+        for i, own in proven.items()
+    }
+    grouped = defaultdict(list)
+    for line, cells in body:
+        row = Row({}, {}, {}, any("±" in cells[i] for i in numeric))
+        for i, found in meanings.items():
+            heading, cell = grid.headings[i], cells[i]
+            if numbers.is_empty(cell) and i != variant_column:
+                continue
+            if found.role == "setting":
+                row.settings[heading] = _setting(cell, marks[i])
+            elif i in numeric:
+                try:
+                    amount = _amount(cell, heading, found, marks[i])
+                except ValueError as error:
+                    raise UserError(f"line {line}, {heading}: '{cell[:40]}' {error}") from None
+                row.amounts.setdefault(found.role, []).append(amount)
+            elif found.role != "variant" or i == variant_column:
+                row.texts[found.role] = cell
+        grouped[row.texts.get("model"), row.texts.get("dataset")].append((row, cells))
+    return [
+        Sheet(
+            model,
+            dataset,
+            grid.headings,
+            [
+                h
+                for i, h in enumerate(grid.headings)
+                if h and all(numbers.is_empty(c[i]) for _, c in found)
+            ],
+            _variants([row for row, _ in found]),
+        )
+        for (model, dataset), found in grouped.items()
+    ]
