@@ -148,6 +148,69 @@ def test_the_rules_know_no_particular_table():
     assert "single_run" not in found and "inconsistent_units" not in found
 
 
+@pytest.mark.parametrize(
+    ("table", "rule", "expected"),
+    [
+        (
+            "run,experiment,method,energy_j/1,x,baseline,9/2,x,amp,6",
+            "single_run",
+            [["baseline", "amp"]],
+        ),
+        (
+            "method,GPU energy (kWh)/M0_base,1/C0_base,1.5",
+            "twins_disagree",
+            [["M0_base", "C0_base"]],
+        ),
+        ("method,accuracy/base,0.5", "empty_column", [[]]),
+        ("method,Energy (mJ),energy_j/base,2000,2", "inconsistent_units", None),
+        ("method,energy_j/FP16,6/BF16,7/bs32_amp,3/bs64_amp,1", "twins_disagree", None),
+        (
+            "method,energy_j,params,nonzero/no pruning,1,9,9/pruning,1,9,9",
+            "technique_did_nothing",
+            [["pruning"]],
+        ),
+        (
+            "method,energy_j/cache,5/full without amp,9/full precision,7",
+            "twins_disagree",
+            [["cache", "full without amp"]],
+        ),
+        (
+            "method,energy_j/baseline,1000 ± 200/amp,990 ± 200/l1,90 ± 9",
+            "effect_within_noise",
+            [["amp"]],
+        ),
+        (
+            "method,energy_j,energy_std,runs/base,100,20,3/amp,99,20,3",
+            "effect_within_noise",
+            [["amp"]],
+        ),
+        (
+            "method,seed,energy_j/base,0,9/base,1,11/amp,2,8/amp,3,11",
+            "effect_within_noise",
+            [["amp"]],
+        ),
+        (
+            "model,method,energy_j/a,base,9/,amp,5/b,base,99/,amp,50",
+            "single_run",
+            [["base", "amp"]] * 2,
+        ),
+        (
+            "# A/method,energy_j/base,9/amp,5//# B/method,energy_j/base,99/amp,5",
+            "single_run",
+            [["base", "amp"]] * 2,
+        ),
+        ("method,energy_j/base,OOM/amp,900*", "empty_column", [["base"]]),
+        (
+            "method,energy_j/base,1e300/amp,1e-300/C0_base,1e-300",
+            "twins_disagree",
+            [["base", "C0_base"]],
+        ),
+    ],
+)
+def test_tables_of_other_shapes(table, rule, expected):
+    assert by_rule(of(table.replace("/", "\n")), 99).get(rule) == expected
+
+
 def test_a_sound_table_of_ours_has_no_faults():
     names = ["M0_baseline_fp32", "M2_amp_only", "C0_baseline"]
     simulated.save(simulated.study(np.random.default_rng(0), {"amp": 0.5}, names=names))
@@ -161,7 +224,7 @@ def test_a_sound_table_of_ours_has_no_faults():
         ("a,b\n1,2\n", "no heading row"),
         ("variant,energy_j\n", "no rows"),
         ("model,energy_j\nx,1\n", "no column of names"),
-        ("variant,energy_j\na,1\nb,lots\n", "line 3, energy_j: 'lots' is not a number"),
+        ("variant,energy_j\na,1\nb,1 or 2\n", "line 3, energy_j: '1 or 2' is not a number"),
         ("variant;energy_j\na;1,234\n", "line 2.*--decimal"),
         ("variant,energy_j\na,1,234.5\n", "line 2 has 3 cells"),
         ("variant,energy_j\n" + "a,1\n" * (grid.MAX_ROWS + 1), "more than 20,000 rows"),

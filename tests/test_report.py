@@ -50,6 +50,22 @@ def test_changes_match_scipys_paired_test():
     assert (found.accuracy.low, found.accuracy.high) == pytest.approx(tuple(interval))
 
 
+def test_welch_matches_scipy():
+    a, b = [1.0, 1.4, 0.9], [2.0, 3.5, 2.2, 2.9]
+    found = stats.welch((stats.spread(a), 3), (stats.spread(b), 4))
+    oracle = scipy.stats.ttest_ind(a, b, equal_var=False)
+    assert (found.p, found.low, found.high) == pytest.approx(
+        (oracle.pvalue, *oracle.confidence_interval())
+    )
+
+
+def test_a_sweep_over_settings_is_compared_with_its_first_row():
+    sweep = arm("custom_none", [1000, 1100, 900], train={"batch_size": 32})
+    first, second = variants(sweep + arm("custom_none", [500, 555, 449])).values()
+    found = second.vs_baseline
+    assert (found.reference, found.verdict, found.confounded_by) == (first.name, "saves", [])
+
+
 def test_holm():
     assert stats.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 
@@ -94,6 +110,7 @@ def test_studies_without_an_effect_seldom_show_a_saving():
     [
         (arm(AMP, [500, 555, 449]), "saves", None),
         (arm(AMP, [500, 555, 449], [0.7, 0.71, 0.69]), "saves but is less accurate", None),
+        (arm(AMP, [500, 555, 449], [0.1, 0.7, 0.6]), "saves", "may be less accurate"),
         (arm(AMP, [1500, 1660, 1349]), "costs", None),
         (arm(AMP, [900, 1200, 880]), "cannot tell", None),
         (arm(AMP, [500, 555, 449], inactive=["amp"]), "did not act", "amp"),

@@ -14,6 +14,9 @@ from e2am.results.store import Run
 SAVES, LESS_ACCURATE, COSTS = "saves", "saves but is less accurate", "costs"
 CANNOT_TELL, DID_NOT_ACT = "cannot tell", "did not act"
 
+# A mean loss beyond a point is remarked on, even where the seeds cannot confirm it.
+NOTABLE_ACCURACY = 0.01
+
 Measure = Callable[[Run], float | None]
 
 
@@ -65,7 +68,8 @@ def compare(arm: Arm, reference: Arm) -> Comparison:
         stats.ratio(log_ratios(arm, reference, total("total_energy_j"))),
         stats.ratio(log_ratios(arm, reference, total("total_time_sec"))),
         stats.difference([a - b for a, b in _pairs(arm, reference, total("best_accuracy"))]),
-        arm.differences(reference),
+        # Between runs of one variant, the settings are what is being compared.
+        arm.differences(reference) if arm.variant != reference.variant else [],
     )
     switched = arm.techniques ^ reference.techniques
     if arm.diverged or reference.diverged:
@@ -95,6 +99,8 @@ def judge(comparisons: list[Comparison], noise_floor: float | None) -> None:
             # Not corrected: here a correction would only help a loss of accuracy to hide.
             worse = accuracy is not None and accuracy.high is not None and accuracy.high < 0
             comparison.verdict = LESS_ACCURATE if worse else SAVES
+            if accuracy and not worse and accuracy.change < -NOTABLE_ACCURACY:
+                comparison.reason = "may be less accurate"
 
 
 def noise_floor(arms: list[Arm]) -> tuple[float | None, list[tuple[str, str]]]:

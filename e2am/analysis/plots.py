@@ -1,6 +1,7 @@
 """A study's four plots."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -173,12 +174,15 @@ def _draw_study(study: Study, stem: str, folder: Path, kinds: Sequence[str]) -> 
     return drawn
 
 
+def is_plot(file_name: str) -> bool:
+    return bool(re.fullmatch(rf"(set\d-)?({'|'.join(_PLOTS)})\.(svg|pdf|png)", file_name))
+
+
 def draw(studies: list[Study], folder: Path, kinds: Sequence[str]) -> list[dict[Path, str]]:
     """For each study, its plots' files (of the first kind) and captions. Removes old plots."""
-    for name in _PLOTS:
-        for kind in ("svg", "pdf", "png"):
-            for old in (folder / f"{name}.{kind}", *folder.glob(f"set[0-9]-{name}.{kind}")):
-                old.unlink(missing_ok=True)
+    for old in folder.iterdir():
+        if is_plot(old.name):
+            old.unlink()
     with matplotlib.rc_context(_STYLE):
         return [
             _draw_study(study, f"set{n}-" if n > 1 else "", folder, kinds) if n <= MAX_SETS else {}

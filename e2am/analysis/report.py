@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from e2am.errors import UserError, unknown
 from e2am.flags import Parser
+from e2am.paths import expand
 
 if TYPE_CHECKING:
     from e2am.analysis.study import Study
@@ -68,7 +69,7 @@ def main(argv: list[str]) -> None:
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
 
-    folder = (args.out or Path(args.folders[0]) / "report").expanduser()
+    folder = expand(args.out or Path(args.folders[0]) / "report")
     try:
         _write(studies, notes, folder, args.pdf)
         written = f"Wrote {folder / 'report.html'}, and CSV, Markdown, LaTeX and plots beside it."

@@ -33,7 +33,7 @@ def spread(values: Sequence[float]) -> Spread | None:
     return Spread(fmean(values), float(np.std(values, ddof=1)) if len(values) > 1 else None)
 
 
-def critical_t(degrees: int) -> float:
+def critical_t(degrees: float) -> float:
     return float(stdtrit(degrees, 1 - ALPHA / 2))
 
 
@@ -42,20 +42,37 @@ def difference(changes: Sequence[float]) -> Effect | None:
     found = spread(changes)
     if found is None or found.sd is None:
         return Effect(found.mean) if found else None
-    degrees, error = len(changes) - 1, found.sd / math.sqrt(len(changes))
-    p = 2 * stdtr(degrees, -abs(found.mean) / error) if error else float(found.mean == 0)
+    return _t_test(found.mean, found.sd / math.sqrt(len(changes)), len(changes) - 1)
+
+
+def welch(*samples: tuple[Spread, int]) -> Effect:
+    """The first sample's mean less the second's, when they cannot be paired."""
+    parts = [((found.sd or 0) ** 2 / count, count - 1) for found, count in samples]
+    variance = sum(part for part, _ in parts)
+    degrees = 1 / sum((part / variance) ** 2 / free for part, free in parts) if variance else 1
+    return _t_test(samples[0][0].mean - samples[1][0].mean, math.sqrt(variance), degrees)
+
+
+def _t_test(mean: float, error: float, degrees: float) -> Effect:
+    p = 2 * stdtr(degrees, -abs(mean) / error) if error else float(mean == 0)
     margin = critical_t(degrees) * error
-    return Effect(found.mean, found.mean - margin, found.mean + margin, float(p))
+    return Effect(mean, mean - margin, mean + margin, float(p))
+
+
+def from_logs(effect: Effect) -> Effect:
+    """A change in logs as a relative one: −0.25 means a quarter less."""
+
+    def relative(value: float) -> float:
+        return math.expm1(min(value, 700))  # Two wild pairs can give a bound past any float.
+
+    low, high = (bound and relative(bound) for bound in (effect.low, effect.high))
+    return Effect(relative(effect.change), low, high, effect.p)
 
 
 def ratio(log_ratios: Sequence[float]) -> Effect | None:
-    """The same for costs, whose noise grows with their size. −0.25 means a quarter less."""
+    """The paired change for costs, whose noise grows with their size."""
     effect = difference(log_ratios)
-    if effect is None:
-        return None
-    # Two wildly different pairs can give a bound past the largest float.
-    low, high = (b and math.expm1(min(b, 700)) for b in (effect.low, effect.high))
-    return Effect(math.expm1(effect.change), low, high, effect.p)
+    return effect and from_logs(effect)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

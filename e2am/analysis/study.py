@@ -77,11 +77,15 @@ def _describe(arm: Arm) -> Variant:
 
 
 def _baselines(arms: list[Arm], named: str | None) -> list[Arm]:
-    if chosen := [arm for arm in arms if named in (arm.variant, arm.name)]:
-        return chosen
     plain = [arm for arm in arms if not arm.techniques]
-    called_so = [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
-    return called_so or plain[:1]
+    chosen = (
+        [arm for arm in arms if named in (arm.variant, arm.name)]
+        or [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
+        or plain[:1]
+    )
+    if len({arm.variant for arm in arms}) == 1 and len(chosen) != 1:
+        return arms[:1]  # A sweep over settings: the others are set against the first.
+    return chosen
 
 
 class _Nearest:
@@ -170,8 +174,11 @@ def _rank(study: Study, arms: list[Arm], target: float) -> None:
     note = f"Cheapest to reach {goal}: {best.name}, for {units.joules(joules)}."
     if others:
         lead = stats.ratio(comparison.log_ratios(best, others[0][1], measure))
-        if lead is None or lead.high is None or lead.high >= 0:
+        clear = lead and lead.p is not None and lead.p * len(others) < stats.ALPHA
+        if not (lead and clear and -lead.change > (study.noise_floor or 0)):
             note += f" Its lead over {others[0][1].name} could be chance."
+    if idle := next(v for v in study.variants if v.name == best.name).inactive_techniques:
+        note += f" In it, {', '.join(idle)} did not act."
     study.notes.append(note)
 
 

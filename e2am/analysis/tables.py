@@ -92,17 +92,17 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
-def _changes(title: str, found: list[tuple[str, Comparison]], against: str | None) -> Table:
+def _changes(title: str, found: list[tuple[str, Comparison]], role: str) -> Table:
     references = {comparison.reference for _, comparison in found}
-    against = against or (references.pop() if len(references) == 1 else None)
+    several = len(references) > 1
     columns = ["Variant", "Energy %", "Time %", "Accuracy, points", "Verdict"]
     rows = [
         [name, _effect(c.energy, 1), _effect(c.time, 1), _effect(c.accuracy, 2), verdict(c)]
-        + [c.reference] * (against is None)
+        + [c.reference] * several
         for name, c in found
     ]
-    title = f"{title}: change against {against or 'the baseline'}"
-    return Table(title, columns + ["Against"] * (against is None), rows)
+    title = f"{title}: change against {role}" + ("" if several else f", {references.pop()}")
+    return Table(title, columns + ["Against"] * several, rows)
 
 
 def of(study: Study) -> list[Table]:
@@ -112,7 +112,7 @@ def of(study: Study) -> list[Table]:
         title = _GROUP_TITLES.get(group, group)
         tables.append(_figures(title, variants, study.target_accuracy))
         if found := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
-            tables.append(_changes(title, found, None))
+            tables.append(_changes(title, found, "the baseline"))
         if found := [(v.name, v.vs_previous) for v in variants if v.vs_previous]:
             tables.append(_changes(title, found, "the previous step"))
     return tables

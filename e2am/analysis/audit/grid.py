@@ -6,11 +6,11 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from e2am.analysis.audit.columns import meaning
+from e2am.analysis.audit.columns import meaning, meanings
 from e2am.errors import UserError, first_line
+from e2am.paths import expand
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 20 * 2**20, 20_000, 500
 # A title or a card's text may stand above the headings.
@@ -27,6 +27,8 @@ class Grid:
     rows: list[Line]
     # The decimal mark, where the format fixes it.
     decimal: str | None = None
+    # In a file of several tables, each one's title by the line that it starts at.
+    titles: dict[int, str] = field(default_factory=dict)
 
 
 def _clean(cell: str) -> str:
@@ -41,9 +43,8 @@ def _heading(cell: str) -> str:
 def _score(cells: list[str]) -> int:
     if len(cells) > MAX_COLUMNS:
         return 0
-    return len(
-        {found.role for cell in cells if len(cell) < 200 and (found := meaning(_heading(cell)))}
-    )
+    headings = [_heading(cell) for cell in cells if len(cell) < 200]
+    return len({found.role for found in meanings(headings).values()})
 
 
 def _split(text: str, separator: str) -> Iterator[Line]:
@@ -70,14 +71,19 @@ def _separated(text: str) -> Grid | None:
         return None
     lines = (line for line in _split(text, separator) if line[0] >= heading_line)
     headings = [_heading(cell) for cell in next(lines)[1]]
-    rows = []
+    above = (line.strip("#*,;\t ") for line in reversed(top.split("\n")[: heading_line - 1]))
+    rows: list[Line] = []
+    titles = {heading_line: next(filter(None, above), "first table")}
     for number, cells in lines:
-        is_rule = all(re.fullmatch(r"[-:=+ ]*", cell) for cell in cells)
-        if not is_rule and [_heading(cell) for cell in cells] != headings:
+        if [_heading(cell) for cell in cells] == headings:
+            # Repeated headings start another table only if a title comes before them.
+            if rows and not any(rows[-1][1][1:]):
+                titles[number] = rows.pop()[1][0].strip("#* ")
+        elif not all(re.fullmatch(r"[-:=+ ]*", cell) for cell in cells):
             rows.append((number, cells))
         if len(rows) > MAX_ROWS:
             raise UserError(f"it has more than {MAX_ROWS:,} rows")
-    return Grid(headings, rows)
+    return Grid(headings, rows, titles=titles if len(titles) > 1 else {})
 
 
 def _pasted(text: str) -> Grid | None:
@@ -146,7 +152,7 @@ def _parquet(data: bytes) -> Grid:
 def read(name: str) -> Grid:
     """`-` is standard input. Errors do not name the file: the caller does."""
     try:
-        with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
+        with sys.stdin.buffer if name == "-" else expand(name).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(str(error.strerror).lower()) from None

@@ -22,7 +22,7 @@ _EMPTY = {
 }
 _NUMBER = re.compile(
     r"(?P<digits>[+-]?[.,]?\d[\d.,]*)(?:e(?P<exponent>[+-]?\d{1,3}))?"
-    r"%?(?:(?:±|\+/?-)[\d.,]+)?(?P<unit>%|[a-z]*)"
+    r"%?(?:(?:±|\+/?-)(?P<spread>[\d.,]+))?(?P<unit>%|[a-z]*)"
 )
 
 
@@ -31,6 +31,7 @@ class Number(NamedTuple):
     # Half of the last written digit: how far rounding alone can have moved it.
     rounding: float
     unit: str
+    spread: float | None = None
 
 
 def is_empty(cell: str) -> bool:
@@ -38,7 +39,7 @@ def is_empty(cell: str) -> bool:
 
 
 def _match(cell: str) -> re.Match | None:
-    cell = cell.lower().replace("−", "-").removeprefix("=").strip('"')
+    cell = cell.lower().replace("−", "-").removeprefix("=").strip('"').rstrip("*†‡")
     return _NUMBER.fullmatch(re.sub(r"[\s'\u2019_]", "", cell))
 
 
@@ -74,4 +75,5 @@ def parse(cell: str, decimal: str | None) -> Number:
     if not math.isfinite(value) or value < 0:
         raise ValueError("is not a possible amount")
     unit = "pct" if "%" in cell else match["unit"]
-    return Number(value, float(f"5e{exponent - len(fraction) - 1}"), unit)
+    spread = parse(match["spread"], mark).value if match["spread"] else None
+    return Number(value, float(f"5e{exponent - len(fraction) - 1}"), unit, spread)

@@ -12,7 +12,7 @@ from e2am.errors import UserError
 # How the usual techniques are spelled in names. Any other word counts as a technique of its own.
 _SPELLINGS = {
     "cache": r"(data_)?cach(e|ed|ing)",
-    "amp": r"amp|fp16|bf16|mixed_precision",
+    "amp": r"amp|mixed_precision",
     "grad_accum": r"(grad(ient)?_?)?accum(ulation)?",
     "adaptive_lr": r"adaptive_?lr",
     "l1": r"l1(_sparsity)?|sparsity|sparse|prun(e|ed|ing)",
@@ -20,12 +20,16 @@ _SPELLINGS = {
 }
 _FILLER = {"baseline", "base", "vanilla", "fp32", "only", "plus", "with", "and", "custom", "none"}
 
+_NEGATIONS = {"no", "without", "minus"}
+_EVERYTHING = {"full", "all"}
+
 
 @dataclass
 class Amount:
     heading: str
     value: float
     rounding: float
+    spread: float | None
 
 
 @dataclass
@@ -34,7 +38,8 @@ class Row:
     settings: dict[str, str]
     # A role may have several columns, such as energy in J and in kWh.
     amounts: dict[str, list[Amount]]
-    is_mean: bool
+    # Cells of figures that hold a remark instead, such as OOM.
+    unread: list[str] = field(default_factory=list)
 
     def get(self, role: str) -> float | None:
         found = self.amounts.get(role)
@@ -53,6 +58,11 @@ class Variant:
 
     def mean(self, role: str) -> float | None:
         return fmean(values) if (values := self.values(role)) else None
+
+    def energy_spread(self) -> float | None:
+        """The SD that a single row of means states."""
+        energy = self.rows[0].amounts.get("energy")
+        return self.rows[0].get("energy_sd") or (energy[0].spread if energy else None)
 
     def setting(self, heading: str) -> list[str]:
         return sorted({row.settings[heading] for row in self.rows if heading in row.settings})
@@ -75,7 +85,8 @@ def _amount(cell: str, heading: str, meaning: columns.Meaning, mark: str | None)
     if number.unit and number.unit not in scales:
         raise ValueError("has a unit that this column cannot have")
     scale = scales[number.unit] if number.unit else meaning.scale or 1
-    return Amount(heading, number.value * scale, number.rounding * scale)
+    spread = number.spread and number.spread * scale
+    return Amount(heading, number.value * scale, number.rounding * scale, spread)
 
 
 def _setting(cell: str, mark: str | None) -> str:
@@ -109,13 +120,18 @@ def _body(grid: Grid, variant_column: int, numeric: list[int]) -> list[tuple[int
 
 
 def _techniques(name: str) -> frozenset[str]:
-    rest = re.sub(r"^[a-z]{0,2}\d+_(?!only|sparsity)|_s(eed)?_?\d+$", "", columns.normalise(name))
-    found = {"l1"} if columns.normalise(name).startswith("l1_") else set()
+    """One that the name says is absent comes with a leading minus sign."""
+    rest = columns.normalise(re.sub(r"(?i)w/o| - ?", " without ", name))
+    rest = re.sub(r"^(?!l1_)[a-z]\d{1,2}_|_s(eed)?_?\d+$|full_precision", "", rest)
     for technique, spelling in _SPELLINGS.items():
         rest = re.sub(rf"(?<![^_])({spelling})(?![^_])", f" {technique} ", rest)
-    for word in rest.split():
-        found |= {word} if word in _SPELLINGS else set(filter(None, word.split("_")))
-    return frozenset(found - _FILLER)
+    found, sign = set(), ""
+    for part in rest.split():
+        for word in [part] if part in _SPELLINGS else filter(None, part.split("_")):
+            if word not in _FILLER | _NEGATIONS:
+                found.add(sign + word)
+            sign = "-" if word in _NEGATIONS else ""
+    return frozenset(found)
 
 
 def _variants(rows: list[Row]) -> list[Variant]:
@@ -123,29 +139,33 @@ def _variants(rows: list[Row]) -> list[Variant]:
     for row in rows:
         name, group = row.texts["variant"], row.texts.get("group", "")
         # M3 and C3 are of two series, also where no column says so.
-        series = group or "".join(re.findall(r"^([A-Za-z]{1,2})\d+[\W_]", name))
+        series = group or "".join(re.findall(r"^([A-Za-z])\d+[\W_]", name))
         by_name.setdefault((series, name), Variant(name, series, _techniques(name))).rows.append(
             row
         )
     variants = list(by_name.values())
-    full = [v for v in variants if v.techniques & {"full", "all"}]
-    named = frozenset().union(
-        *(v.techniques for v in variants if not v.techniques & {"full", "all"})
-    )
-    for variant in full:
-        if not variant.techniques & {"no", "without", "minus"}:
-            variant.techniques = named or variant.techniques
+    plain = (v.techniques for v in variants if not v.techniques & _EVERYTHING)
+    absent = {word[1:] for v in variants for word in v.techniques if word[0] == "-"}
+    named = absent | {word for words in plain for word in words if word[0] != "-"}
+    for variant in variants:
+        words = (named if variant.techniques & _EVERYTHING else None) or variant.techniques
+        variant.techniques = frozenset(
+            word for word in words if word[0] != "-" and f"-{word}" not in variant.techniques
+        )
     return variants
 
 
 def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
-    meanings = {i: found for i, h in enumerate(grid.headings) if (found := columns.meaning(h))}
+    meanings = columns.meanings(grid.headings)
     numeric = [i for i, found in meanings.items() if found.role in columns.NUMBERS]
     naming = [i for i, found in meanings.items() if found.role == "variant"]
     if not naming or not numeric:
         missing = "figures, such as energy_j" if naming else "names, such as variant_name"
         raise UserError(f"it has no column of {missing}; its headings: {', '.join(grid.headings)}")
-    variant_column = min(naming, key=lambda i: "variant" not in grid.headings[i].lower())
+    variant_column = min(
+        naming,
+        key=lambda i: columns.NAMING.index(columns.normalise(grid.headings[i]).partition("_")[0]),
+    )
     body = _body(grid, variant_column, numeric)
     proven = {i: numbers.decimal_marks(cells[i] for _, cells in body) for i in meanings}
     overall = set().union(*(proven[i] for i in numeric))
@@ -154,14 +174,24 @@ def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
         for i, own in proven.items()
     }
     grouped = defaultdict(list)
+    above = [""] * len(grid.headings)
     for line, cells in body:
-        row = Row({}, {}, {}, any("±" in cells[i] for i in numeric))
+        for i, found in meanings.items():
+            if found.role in (
+                "model",
+                "dataset",
+                "group",
+            ):  # Merged cells are empty after the first.
+                cells[i] = above[i] = cells[i] or above[i]
+        row = Row({}, {}, {})
         for i, found in meanings.items():
             heading, cell = grid.headings[i], cells[i]
             if numbers.is_empty(cell) and i != variant_column:
                 continue
             if found.role == "setting":
                 row.settings[heading] = _setting(cell, marks[i])
+            elif i in numeric and not re.search(r"\d", cell):
+                row.unread.append(f"{heading} is '{cell[:40]}'")
             elif i in numeric:
                 try:
                     amount = _amount(cell, heading, found, marks[i])
@@ -170,7 +200,8 @@ def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
                 row.amounts.setdefault(found.role, []).append(amount)
             elif found.role != "variant" or i == variant_column:
                 row.texts[found.role] = cell
-        grouped[row.texts.get("model"), row.texts.get("dataset")].append((row, cells))
+        title = next((t for start, t in reversed(grid.titles.items()) if start < line), None)
+        grouped[row.texts.get("model"), row.texts.get("dataset") or title].append((row, cells))
     return [
         Sheet(
             model,

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations, pairwise
-from statistics import median
+from statistics import fmean, median
 
 from e2am.analysis import stats
-from e2am.analysis.audit.columns import normalise
+from e2am.analysis.audit.columns import meanings, normalise
 from e2am.analysis.audit.rows import Sheet, Variant
 
 Found = Iterator[tuple[list[Variant], str]]
@@ -17,6 +17,8 @@ Found = Iterator[tuple[list[Variant], str]]
 TWIN_ENERGY_GAP, TWIN_MEMORY_GAP = 0.01, 0.10
 # The dirtiest grids emit about 1.3 kg/kWh, and no training draws under 0.1 W or over 10 MW.
 MAX_KG_PER_KWH, WATTS = 2.0, (0.1, 1e7)
+# Behind a mean ± SD, in a table that does not say.
+ASSUMED_RUNS = 3
 # Columns that are empty when all is well.
 _REMARKS = r"inactive_techniques|active_techniques|resumed_from_epoch|warnings?|notes?|errors?"
 
@@ -49,20 +51,38 @@ def _steps(sheet: Sheet) -> Iterator[tuple[Variant, Variant]]:
 
 def _gap(a: Variant, b: Variant, role: str) -> float | None:
     ours, theirs = a.mean(role), b.mean(role)
-    return math.log(ours / theirs) if ours and theirs else None
+    if not ours or not theirs:
+        return None
+    return max(-600, min(math.log(ours) - math.log(theirs), 600))  # exp() overflows past 709.
 
 
-def _paired(a: Variant, b: Variant) -> stats.Effect | None:
-    """The change in energy by seed, if at least two seeds have both."""
+def _log_energies(variant: Variant) -> dict[str, float]:
+    """By seed. Without seeds, no row pairs with another variant's."""
+    found = defaultdict(list)
+    for number, row in enumerate(variant.rows):
+        if joules := row.get("energy"):
+            found[row.texts.get("seed", f"{variant.name} {number}")].append(math.log(joules))
+    return {seed: fmean(repeats) for seed, repeats in found.items()}
 
-    def by_seed(variant: Variant) -> dict[str, float]:
-        seeds = (row.texts.get("seed", f"row {n}") for n, row in enumerate(variant.rows))
-        found = zip(seeds, (row.get("energy") for row in variant.rows), strict=True)
-        return {seed: math.log(joules) for seed, joules in found if joules}
 
-    ours, theirs = by_seed(a), by_seed(b)
+def _sample(variant: Variant) -> tuple[stats.Spread, int] | None:
+    """Log energy's mean and SD, and the number of runs behind them."""
+    logs = list(_log_energies(variant).values())
+    if len(logs) == 1 and (sd := variant.energy_spread()):
+        runs = int(variant.mean("runs") or ASSUMED_RUNS)
+        return (stats.Spread(logs[0], sd / math.exp(logs[0])), runs) if runs > 1 else None
+    found = stats.spread(logs)
+    return (found, len(logs)) if found and len(logs) > 1 else None
+
+
+def _tested(a: Variant, b: Variant) -> stats.Effect | None:
+    """The change in energy: paired by seed if possible, else by Welch. None without repeats."""
+    ours, theirs = _log_energies(a), _log_energies(b)
     changes = [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
-    return stats.ratio(changes) if len(changes) > 1 else None
+    if len(changes) > 1:
+        return stats.ratio(changes)
+    first, second = _sample(a), _sample(b)
+    return stats.from_logs(stats.welch(first, second)) if first and second else None
 
 
 def inconsistent_units(sheet: Sheet) -> Found:
@@ -97,7 +117,7 @@ def inconsistent_units(sheet: Sheet) -> Found:
 
 def twins_disagree(sheet: Sheet) -> Found:
     for a, b in _twins(sheet):
-        gap, effect = _gap(a, b, "energy"), _paired(a, b)
+        gap, effect = _gap(a, b, "energy"), _tested(a, b)
         explained = effect is not None and (effect.p or 0) >= stats.ALPHA
         if gap is not None and abs(gap) > TWIN_ENERGY_GAP and not explained:
             share = -math.expm1(-abs(gap))
@@ -125,7 +145,7 @@ def effect_within_noise(sheet: Sheet) -> Found:
         if (gap := _gap(variant, reference, "energy")) is None:
             continue
         change = f"its {math.expm1(gap):+.1%} in energy against {reference.name}"
-        if effect := _paired(variant, reference):
+        if effect := _tested(variant, reference):
             if (effect.p or 0) >= stats.ALPHA:
                 yield (
                     [variant],
@@ -172,7 +192,7 @@ def confounded_settings(sheet: Sheet) -> Found:
             yield [variant], f"against {reference.name}, it also changes {', '.join(changes)}"
         growth = _gap(variant, reference, "memory") or 0
         if (
-            variant.techniques - reference.techniques == {"amp"}
+            variant.techniques - reference.techniques in ({"amp"}, {"fp16"}, {"bf16"})
             and growth > 0.05
             and not states_batch
         ):
@@ -203,7 +223,7 @@ def stack_costs_more(sheet: Sheet) -> Found:
             other
             for other in _subsets(sheet, full)
             if (_gap(full, other, "energy") or 0) > 0.05
-            and not ((effect := _paired(full, other)) and (effect.p or 0) >= stats.ALPHA)
+            and not ((effect := _tested(full, other)) and (effect.p or 0) >= stats.ALPHA)
         ]
         if cheaper := sorted(cheaper, key=lambda variant: variant.mean("energy") or 0)[:2]:
             names = " and ".join(variant.name for variant in cheaper)
@@ -216,7 +236,7 @@ def stack_costs_more(sheet: Sheet) -> Found:
 def single_run(sheet: Sheet) -> Found:
     if any(re.search(r"(^|_)(sd|std|stdev|sem|ci)(_|$)", normalise(h)) for h in sheet.headings):
         return
-    once = [v for v in sheet.variants if len(v.rows) == 1 and not v.rows[0].is_mean]
+    once = [v for v in sheet.variants if len(v.rows) == 1 and v.energy_spread() is None]
     if once := [variant for variant in once if (variant.mean("runs") or 1) == 1]:
         yield once, "one run a variant, so nothing shows how much a repeat would differ"
 
@@ -225,6 +245,11 @@ def empty_column(sheet: Sheet) -> Found:
     for heading in sheet.empty_headings:
         if not re.fullmatch(_REMARKS, normalise(heading)):
             yield [], f"{heading} is empty"
+    if not any(meaning.role == "energy" for meaning in meanings(sheet.headings).values()):
+        yield [], "no heading was recognised as energy, such as energy_j, so energy went unchecked"
+    for variant in sheet.variants:
+        if unread := [remark for row in variant.rows for remark in row.unread]:
+            yield [variant], f"{unread[0]}, which is taken as not measured"
     for role in ("energy", "time", "co2", "memory"):
         if zeros := [variant for variant in sheet.variants if 0 in variant.values(role)]:
             yield zeros, f"{role} is 0, which probably stands for not measured"
