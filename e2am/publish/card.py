@@ -1,0 +1,110 @@
+"""The dataset card."""
+
+import re
+import shlex
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from e2am.analysis import formats, tables
+from e2am.analysis.study import Study
+from e2am.results.record import Record
+from e2am.results.table import COLUMNS
+
+KEPT_MARK = "<!-- e2am rewrites the text above this line, and keeps what you add below it. -->"
+
+_CONFIGS = {
+    "runs": "A row for each completed run (the default)",
+    "summary": "A row for each variant: means, SDs, changes (as shares) with intervals, verdicts",
+    "epochs": "A row for each epoch of each run; `energy_j` is its training steps alone",
+}
+_METHOD = """\
+Each row is one run, with its own seed. In e2am's trainer, energy and time cover one window: data \
+preparation, warm-up, training, validation, checkpoints and test, without imports and downloads. \
+The best epoch is chosen on validation data that is not trained on. A row with no `engine` comes \
+from its author's own loop, whose window and accuracy are as they reported them.
+
+GPU energy is from NVML, for the card in use only. CPU and RAM energy and carbon intensity are \
+from CodeCarbon, offline. Each row's `energy_source` names the source of each part."""
+_LIMITS = """\
+- A source marked `estimated` is little more than time multiplied by a guess at power.
+- Hardware counters cover a whole card or processor, with anything else that ran there. \
+`warnings` marks runs on a busy machine.
+- CO2 is energy times an average intensity, so it is always an estimate.
+- Findings hold for the listed hardware, model, data and budget. Few seeds show only large effects.
+- Zeros in dense weights save no training energy.
+- An empty value was not measured. It is not zero."""
+
+
+def _commands(records: list[Record]) -> list[str]:
+    """One sweep for each set of overrides that was run with the same seeds."""
+    seeds: dict[tuple, set] = defaultdict(set)
+    for record in (record for record in records if record.engine):
+        typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
+        variant = typed.pop("variant", "").partition("=")[2]
+        typed.pop("seed", None)
+        root = ["data.root=YOUR_COPY"] * (record.config.get("data", {}).get("name") == "folder")
+        seeds[(*typed.values(), *root), variant].add(record.seed)
+    sweeps = defaultdict(list)
+    for (overrides, variant), found in seeds.items():
+        sweeps[overrides, ",".join(map(str, sorted(found))), bool(variant)].append(variant)
+    return [
+        shlex.join(
+            ["e2am", "train", *overrides]
+            + [f"+variant={','.join(sorted(variants))}"] * named
+            + [f"seed={seed_list}"]
+        )
+        for (overrides, seed_list, named), variants in sweeps.items()
+    ]
+
+
+def _front_matter(paths: dict[str, str], old_card: str) -> str:
+    """Ours, with whatever the owner has added, such as a licence."""
+    values: dict[str, Any] = {"tags": ["e2am", "energy", "ablation", "green-ai"]}
+    if found := re.match(r"---\r?\n(.*?)\n---", old_card, re.DOTALL):
+        with suppress(yaml.YAMLError, TypeError, ValueError):
+            values.update(yaml.safe_load(found[1]))
+    values["configs"] = [
+        {"config_name": name, "data_files": [{"split": "train", "path": path}]}
+        | ({"default": True} if name == "runs" else {})
+        for name, path in paths.items()
+    ]
+    return f"---\n{yaml.safe_dump(values, sort_keys=False, allow_unicode=True)}---"
+
+
+def write(
+    records: list[Record],
+    studies: list[Study],
+    plots: list[dict[str, str]],
+    paths: dict[str, str],
+    old_card: str,
+) -> str:
+    versions = sorted({f"{k} {v}" for record in records for k, v in record.versions.items()})
+    commands = "\n".join(f"    {formats.one_line(command)}" for command in _commands(records))
+    blocks = [
+        _front_matter(paths, old_card),
+        "# Training energy, metered with e2am",
+        "The energy, CO2, time, memory and accuracy of training runs, by variant and seed.",
+        "| Config | Holds |\n|---|---|\n" + "\n".join(f"| `{n}` | {_CONFIGS[n]} |" for n in paths),
+        "`e2am/records.jsonl` has each run's whole record, with its settings.",
+        "## Results",
+        *(formats.markdown_study(*pair, level=3) for pair in zip(studies, plots, strict=True)),
+        "## Method",
+        _METHOD,
+        tables.METHOD,
+        "## Reproduce",
+        f"With {formats.markdown_text(', '.join(versions))}:",
+        commands
+        or "These runs come from their author's own loop, so no e2am command repeats them.",
+        "## Limits",
+        _LIMITS,
+        "## Columns of `runs`",
+        "The first 16 are named as in the dataset `Shanmuk4622/E2AM_ConvNeXtV2_CIFAR10`.",
+        "| Column | Meaning |\n|---|---|\n"
+        + "\n".join(f"| `{name}` | {meaning} |" for name, (_, meaning) in COLUMNS.items()),
+        KEPT_MARK,
+    ]
+    kept = old_card.partition(f"\n{KEPT_MARK}")[2]
+    return "\n\n".join(blocks) + (kept or "\n")

@@ -1,0 +1,148 @@
+"""A dataset's files. All are rebuilt from `records.jsonl`, which is what gets merged."""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from e2am.analysis import cohorts, plots, study, tables
+from e2am.errors import UserError
+from e2am.publish import card
+from e2am.results import files, table
+from e2am.results.record import parse
+from e2am.results.store import Run
+
+RECORDS, CARD = "e2am/records.jsonl", "README.md"
+_ARROW = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+# What the Hub and file managers put in a folder that is otherwise empty.
+_HARMLESS = (".gitattributes", ".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@dataclass
+class Change:
+    """What it takes to bring a dataset up to date. No files means nothing to do."""
+
+    files: dict[str, bytes]
+    stale: list[str]
+    new_runs: int
+    total_runs: int
+
+
+def _read_records(text: bytes, where: str) -> list[Run]:
+    runs = []
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            if line.strip():
+                record = parse(line)
+                epochs = (record.model_extra or {}).pop("epochs", None)
+                runs.append(Run(record, [_numbers(epoch) for epoch in epochs]))
+        except (ValueError, TypeError, AttributeError) as error:
+            reason = error if str(error).startswith("it ") else "its epochs are damaged"
+            raise UserError(
+                f"cannot merge with {where}: line {number} of {RECORDS} would be lost, as {reason}."
+            ) from None
+    return runs
+
+
+def _numbers(epoch: dict[str, Any]) -> dict[str, float | None]:
+    return {key: None if value is None else float(value) for key, value in epoch.items()}
+
+
+def _parquet(types: dict[str, type], rows: list[dict[str, Any]]) -> bytes:
+    # With an explicit schema, a column that is empty so far keeps its type.
+    schema = pa.schema({name: _ARROW[kind] for name, kind in types.items()})
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(rows, schema), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def _curves(runs: list[Run]) -> tuple[dict[str, type], list[dict[str, Any]]]:
+    types: dict[str, type] = {"run_id": str, "variant_name": str, "seed": int, "epoch": int}
+    rows = []
+    for record, epochs in runs:
+        for number, epoch in enumerate(epochs, 1):
+            types |= {name: float for name in epoch if name not in types}
+            names = {key: getattr(record, key) for key in ("run_id", "variant_name", "seed")}
+            rows.append({**epoch, **names, "epoch": number})
+    return types, rows
+
+
+def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
+    completed = [run for run in runs if run.record.status == "completed"]
+    studies = study.analyse_all(cohorts.gather(runs))
+    configs = {
+        "runs": (
+            {name: kind for name, (kind, _) in table.COLUMNS.items()},
+            [table.row(run.record) for run in completed],
+        ),
+        "summary": tables.summary(studies),
+        "epochs": _curves(completed),
+    }
+    # The client cannot load a config without rows.
+    paths = {name: f"data/{name}.parquet" for name, (_, rows) in configs.items() if rows}
+    built = {path: _parquet(*configs[name]) for name, path in paths.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        drawn = plots.draw(studies, Path(folder), ["png"])
+        built |= {f"plots/{path.name}": path.read_bytes() for found in drawn for path in found}
+    links = [{f"plots/{path.name}": caption for path, caption in found.items()} for found in drawn]
+    built[CARD] = card.write([run.record for run in runs], studies, links, paths, old_card).encode()
+    lines = (json.dumps({**record.model_dump(), "epochs": epochs}) for record, epochs in runs)
+    # Last, so that a folder export which is cut short is done again in full.
+    built[RECORDS] = "".join(f"{line}\n" for line in lines).encode()
+    return built
+
+
+def merge(
+    runs: list[Run],
+    existing: Iterable[str],
+    read: Callable[[str], bytes],
+    where: str,
+    overwrite: bool,
+) -> Change:
+    """Add `runs` to the dataset whose files are named in `existing`, and given by `read`."""
+    existing = [name for name in existing if name not in _HARMLESS]
+    ours = RECORDS in existing
+    if existing and not ours and not overwrite:
+        raise UserError(
+            f"{where} holds files that e2am did not write, such as {existing[0]}. Choose another, "
+            "or add --overwrite to replace any that have the names of e2am's."
+        )
+    held = _read_records(read(RECORDS), where) if ours else []
+    merged = {run.record.run_id: run for run in [*runs, *held]}
+    new = len(merged) - len({run.record.run_id for run in held})
+    whole = CARD in existing and "data/runs.parquet" in existing
+    if not new and whole:
+        return Change({}, [], 0, len(merged))
+    old_card = read(CARD).decode("utf-8-sig", "replace") if ours and CARD in existing else ""
+    ordered = sorted(merged.values(), key=lambda run: (run.record.started_at, run.record.run_id))
+    built = _build(ordered, old_card)
+    stale = [
+        n for n in existing if ours and n not in built and plots.is_plot(n.removeprefix("plots/"))
+    ]
+    return Change(built, [name for name in stale if name.startswith("plots/")], new, len(merged))
+
+
+def export_folder(runs: list[Run], folder: Path, overwrite: bool, dry_run: bool) -> Change:
+    try:
+        found = (
+            path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
+        )
+        existing = sorted(name for name in found if not name.startswith(".git/"))
+        change = merge(runs, existing, lambda n: (folder / n).read_bytes(), str(folder), overwrite)
+        if change.files and not dry_run:
+            (folder / RECORDS).parent.mkdir(parents=True, exist_ok=True)
+            (folder / RECORDS).touch()  # Marks the folder as e2am's, should the rest fail.
+            for name, content in change.files.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                with files.replacing(folder / name) as path:
+                    path.write_bytes(content)
+            for name in change.stale:
+                (folder / name).unlink()
+    except OSError as error:
+        raise UserError(f"cannot write to {folder} ({error.strerror}).") from None
+    return change

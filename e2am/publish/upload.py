@@ -1,0 +1,169 @@
+"""Merging runs into a dataset on the Hub, in one commit."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import JSONDecodeError
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
+from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils._http import default_client_factory
+
+from e2am.errors import UserError, first_line
+from e2am.publish import dataset
+from e2am.results.store import Run
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SEC = 60.0
+# The wait before each further attempt.
+WAITS_SEC = (1.0, 2.0, 4.0, 8.0, 16.0)
+MAX_RETRY_AFTER_SEC = 300.0
+
+
+def _client() -> Any:
+    """The usual client, except that no request may wait for ever, as they all do by default."""
+
+    def limit(request: Any) -> None:
+        stages = ("connect", "read", "write", "pool")
+        request.extensions["timeout"] = dict.fromkeys(stages, TIMEOUT_SEC)
+
+    client = default_client_factory()
+    client.event_hooks["request"].append(limit)
+    return client
+
+
+@contextmanager
+def _with_timeouts() -> Iterator[None]:
+    hub.set_client_factory(_client)
+    try:
+        yield
+    finally:
+        hub.set_client_factory(default_client_factory)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _response(error: Exception) -> Any:
+    """The Hub's answer behind an error, which the client often wraps in another."""
+    responses = (getattr(cause, "response", None) for cause in _causes(error))
+    return next((response for response in responses if response is not None), None)
+
+
+def _status(error: Exception) -> int | None:
+    return getattr(_response(error), "status_code", None)
+
+
+def _is_passing(error: Exception) -> bool:
+    # A proxy's HTML error page surfaces as a JSONDecodeError. 409 and 412 are another's commit.
+    if (status := _status(error)) is not None:
+        return status in (408, 409, 412, 429) or status >= 500
+    return any(
+        isinstance(cause, JSONDecodeError | ConnectionError | TimeoutError)
+        or any(kind.__name__ == "TransportError" for kind in type(cause).__mro__)
+        for cause in _causes(error)
+    )
+
+
+def _explained(error: Exception, repo_id: str) -> UserError:
+    owner = repo_id.partition("/")[0]
+    reasons: dict[int | None, str] = {
+        401: "the Hub does not accept your login (401). Run `hf auth login`, or set HF_TOKEN",
+        403: f"your token may not write there (403). It needs write access to {owner}",
+    }
+    reason = reasons.get(_status(error), first_line(error).rstrip("."))
+    return UserError(f"cannot upload to {repo_id}: {reason}. The same command is safe to repeat.")
+
+
+class Upload:
+    def __init__(self, repo_id: str, public: bool, overwrite: bool, dry_run: bool) -> None:
+        try:
+            validate_repo_id(repo_id)
+            repo_id.index("/")
+        except (HFValidationError, ValueError):
+            raise UserError(f"--repo-id {repo_id}: write it as USER/NAME.") from None
+        self.repo_id, self.overwrite, self.dry_run = repo_id, overwrite, dry_run
+        self._wants_public = public
+        self.is_private: bool | None = not public
+        self._api = hub.HfApi()
+        self.url = f"{self._api.endpoint}/datasets/{repo_id}"
+
+    def __call__(self, runs: list[Run]) -> dataset.Change:
+        """Each attempt starts from what the Hub now holds, so none can lose or double a run."""
+        self._sent: dataset.Change | None = None
+        with _with_timeouts():
+            for wait in (*WAITS_SEC, None):
+                try:
+                    return self._attempt(runs)
+                except OfflineModeIsEnabled:
+                    raise UserError("cannot upload while HF_HUB_OFFLINE is set.") from None
+                except UserError:
+                    raise
+                except Exception as error:
+                    if _status(error) is None and not _is_passing(error):
+                        raise
+                    if wait is None or not _is_passing(error):
+                        raise _explained(error, self.repo_id) from None
+                    asked = getattr(_response(error), "headers", {}).get("Retry-After", "")
+                    wait = max(
+                        wait, min(float(asked), MAX_RETRY_AFTER_SEC) if asked.isdigit() else 0
+                    )
+                    cause = _status(error) or "no answer"
+                    log.info("The Hub did not take it (%s). Trying again in %.0f s.", cause, wait)
+                    time.sleep(wait)
+        raise AssertionError("the last attempt returns or raises")
+
+    def _info(self) -> Any:
+        """None if there is no such dataset, and this is a dry run."""
+        try:
+            return self._api.dataset_info(self.repo_id)
+        except Exception as error:
+            if _status(error) != 404:
+                raise
+        if self.dry_run:
+            return None
+        # Without exist_ok, which would hide a refusal. A race ends in 409, and another attempt.
+        self._api.create_repo(self.repo_id, repo_type="dataset", private=not self._wants_public)
+        return self._api.dataset_info(self.repo_id)
+
+    def _attempt(self, runs: list[Run]) -> dataset.Change:
+        info, existing = self._info(), []
+        if info is not None:
+            self.is_private = info.private
+            if info.siblings is None:
+                existing = self._api.list_repo_files(
+                    self.repo_id, repo_type="dataset", revision=info.sha
+                )
+            else:
+                existing = [sibling.rfilename for sibling in info.siblings]
+
+        def read(name: str) -> bytes:
+            with tempfile.TemporaryDirectory() as cache:
+                found = self._api.hf_hub_download(
+                    self.repo_id, name, repo_type="dataset", revision=info.sha, cache_dir=cache
+                )
+                return Path(found).read_bytes()
+
+        change = dataset.merge(runs, existing, read, self.repo_id, self.overwrite)
+        if not change.files or self.dry_run:
+            # If only the answer to an earlier attempt was lost, that attempt made the change.
+            return self._sent or change
+        self._sent = change
+        operations: list = [hub.CommitOperationAdd(*item) for item in change.files.items()]
+        self._api.create_commit(
+            self.repo_id,
+            operations + [hub.CommitOperationDelete(name) for name in change.stale],
+            repo_type="dataset",
+            commit_message=f"Add {change.new_runs} of {change.total_runs} runs",
+            parent_commit=info.sha,
+        )
+        return change
