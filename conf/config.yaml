@@ -11,7 +11,8 @@ seed: 0
 device: auto              # auto, cpu, cuda, cuda:N or mps
 engine: auto              # auto, fast or stock
 results_dir: results
-repeat: false             # true runs a finished configuration once more
+repeat: false             # true runs a finished configuration once more; N, until it has N repeats
+tensorboard: false        # true writes live curves into the run's folder
 
 model:
   pretrained: false
@@ -19,6 +20,8 @@ model:
 
 data:
   root: null              # a copy that you already have; without one, a download
+  title: null             # the dataset_name of data=folder
+  skip_unreadable: false
   image_size: 32
   val_fraction: 0.1       # held out of the training images
   train_limit: null       # stratified subsets, the same for every seed and variant

@@ -1,3 +1,21 @@
-"""Energy-aware training experiments. docs/architecture.md maps the package."""
+"""Energy-aware training experiments. The names here are the public Python interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from e2am.errors import UserError
+
+if TYPE_CHECKING:
+    from e2am.api import Meter, load_results, run
+    from e2am.techniques.base import Technique
 
 __version__ = "0.1.0"
+__all__ = ["Meter", "Technique", "UserError", "load_results", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that the commands start quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'e2am' has no attribute '{name}'")
+    module = "e2am.techniques.base" if name == "Technique" else "e2am.api"
+    return getattr(importlib.import_module(module), name)

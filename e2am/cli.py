@@ -13,6 +13,7 @@ COMMANDS = {
     "plan": ("e2am.plan", "forecast the time, energy and CO2 of a run or a study"),
     "report": ("e2am.analysis.report", "say which savings are real, with tables and plots"),
     "audit": ("e2am.analysis.audit.command", "find the faults in anyone's ablation table"),
+    "export": ("e2am.publish.export", "write or upload the runs as a Hugging Face dataset"),
 }
 
 

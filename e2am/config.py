@@ -4,11 +4,14 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from pydantic import StrictBool
+
 from e2am import techniques as registry
+from e2am import usercode
 from e2am.data import DataSettings
 from e2am.energy import EnergySettings
 from e2am.errors import UserError
-from e2am.models import ModelSettings
+from e2am.models import ModelSettings, gather_factory
 from e2am.settings import Settings, Whole, check
 from e2am.techniques.base import Technique
 from e2am.training.state import TrainSettings
@@ -27,7 +30,8 @@ class Config(Settings):
     device: str
     engine: Literal["auto", "fast", "stock"]
     results_dir: str
-    repeat: bool
+    repeat: StrictBool | Whole
+    tensorboard: bool
     model: ModelSettings
     data: DataSettings
     train: TrainSettings
@@ -52,13 +56,13 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, so that it can be shared as it is."""
         values = json.loads(json.dumps(asdict(self)))
-        del values["results_dir"], values["repeat"], values["data"]["root"]
+        del values["results_dir"], values["repeat"], values["tensorboard"], values["data"]["root"]
         return values
 
 
 def parse(values: dict[str, Any]) -> Config:
     """Check a resolved Hydra config, the settings of disabled techniques included."""
-    config = check(Config, values)
+    config = check(Config, {**values, "model": gather_factory(values.get("model"))})
     listed = (config.variant and config.variant.techniques) or []
     for name in listed:
         if name not in config.techniques:
@@ -68,5 +72,7 @@ def parse(values: dict[str, Any]) -> Config:
         if not isinstance(enabled, bool | None):
             raise UserError(f"techniques.{name}.enabled={enabled}: should be true or false.")
         entry.update(asdict(registry.build(name, entry)))
+        if "_target_" in entry:
+            entry["source_hash"] = usercode.fingerprint(entry["_target_"])
         entry["enabled"] = name in listed if enabled is None else enabled
     return config

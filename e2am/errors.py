@@ -33,7 +33,7 @@ def unknown(kind: str, name: str, options: Iterable[str]) -> UserError:
     message = f"unknown {kind} '{name}'."
     if near:
         message += f" Did you mean {' or '.join(by_folded[option] for option in near)}?"
-    elif len(by_folded) <= 30:
+    elif 0 < len(by_folded) <= 30:
         message += f" Choose from: {', '.join(by_folded.values())}."
     return UserError(message)
 

@@ -1,7 +1,7 @@
 """Typed settings: plain dataclasses, checked by pydantic."""
 
-from dataclasses import fields
-from typing import Annotated, Any, TypeVar
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -40,8 +40,14 @@ def check(kind: type[T], values: Any, prefix: str = "") -> T:
         error = errors.errors()[0]
         key = prefix + ".".join(map(str, error["loc"]))
         if error["type"] == "unexpected_keyword_argument":
-            known = [prefix + field.name for field in fields(kind)]  # type: ignore[arg-type]
-            raise unknown("setting", key, known if len(error["loc"]) == 1 else []) from None
+            section: Any = kind
+            for part in error["loc"][:-1]:
+                section = get_type_hints(section)[str(part)]
+            stem = key.removesuffix(str(error["loc"][-1]))
+            known = (
+                [stem + field.name for field in fields(section)] if is_dataclass(section) else []
+            )
+            raise unknown("setting", key, known) from None
         if error["type"] == "missing":
             raise UserError(f"{key} is not set.") from None
         reason = error["msg"].removeprefix("Value error, ")

@@ -13,10 +13,10 @@ The same command again skips what has finished, and resumes what was cut short.
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from e2am import console
+from e2am.paths import expand
 
 
 def _task(config: Any) -> None:
@@ -49,14 +49,14 @@ def _launch(argv: list[str]) -> None:
     jobs, is_sweep = compose.expand(overrides)
     requests = compose.requests(jobs)
     if set(flags) <= {"-m", "--multirun"}:
-        for root in {str(request.config["results_dir"]) for request in requests}:
+        for root in {request.config["results_dir"] for request in requests}:
             Store(root).check_writable()
         if not flags and not is_sweep:
             return worker.train(requests[0].config, requests[0].overrides)
         flags = ["--multirun"]
     if "--multirun" in flags and not any(text.startswith("hydra.sweep.dir") for text in overrides):
         # Hydra's own files; `${results_dir}` would not expand a leading ~.
-        folder = Path(str(requests[0].config["results_dir"])).expanduser() / "sweeps"
+        folder = expand(requests[0].config["results_dir"]) / "sweeps"
         overrides.append(arguments.quoted("hydra.sweep.dir", f"{folder}/${{now:%Y%m%d-%H%M%S}}"))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors then come out to be worded here.
     sys.argv[1:] = [*overrides, *flags]

@@ -2,6 +2,7 @@
 # `make demo`: the real model on real, bundled data, in a few minutes and with no network.
 defaults:
   - override /data: digits
+device: cpu   # so that it shows joules on any machine
 results_dir: results/demo
 data:
   train_limit: 512

@@ -52,6 +52,7 @@ def test_a_run_is_quiet_offline_and_deaf_to_codecarbons_settings(tmp_path):
         (["train", "+variant=C9"], "unknown variant"),
         (["train", "variant=C1_cache"], r"\+variant"),
         (["train", "-m", "+variant=glob(Z*)"], "matches nothing"),
+        (["train", "+variant=C1_cache", "variant.techniques=[l1]"], "techniques.NAME"),
         (["train", "seed=[1"], "quotes"),
         (["train", "train.lr=${nothing}"], "nothing"),
         (["train", "train.batch_size=0"], r"train\.batch_size=0"),

@@ -62,6 +62,7 @@ def test_an_unreadable_gpu_leaves_the_total_empty(read, case):
 
 def test_host_scope_needs_no_gpu_reading(read):
     found = read["apple_host"]
+    assert found["warnings"] == []
     assert found["energy_j"] == pytest.approx(found["cpu_energy_j"] + found["ram_energy_j"])
 
 
@@ -78,8 +79,8 @@ def properties(chosen):
     return types.SimpleNamespace(uuid=uuid.removeprefix("GPU-"))
 
 torch.cuda.get_device_properties, torch.cuda.synchronize = properties, lambda _: None
-real = device.meter_for
-device.meter_for = lambda _, settings: real(torch.device("cuda", 0), settings)
+real = device.metered
+device.metered = lambda _: real(torch.device("cuda", 0))
 for seed, visible in enumerate(["1", "GPU-cool", "GPU-mute"]):
     os.environ["CUDA_VISIBLE_DEVICES"] = visible
     helpers.train(f"seed={{seed}}", "energy.scope=gpu", "train.epochs=12", *helpers.on("eag"))

@@ -95,6 +95,9 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_lost_work_is_recorded(mon
     assert not list(Path("results").rglob(f"*{files.PARTIAL_SUFFIX}"))
     failed = next(r for r in Store("results").records() if r.run_id != whole.run_id)
     second_epoch = Store("results").epochs(failed)[1]["train_time_sec"]
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory"):
+        patch.setattr(checkpoint, "read", lambda _: bytearray(2**60))
+        train(*settings)  # A resume that fails as it starts must not forget the lost work.
     (interruption,) = train(*settings).interruptions
     assert interruption.resumed_from_epoch == 1
     assert interruption.lost["time_sec"] > second_epoch
@@ -127,6 +130,10 @@ def test_a_finished_run_is_skipped_and_may_keep_no_weights(caplog):
         "epochs.csv",
         "train.log",
     }
+
+
+def test_a_number_of_repeats_is_reached_once():
+    assert len({train("repeat=1", "train.epochs=1").run_id for _ in range(3)}) == 2
 
 
 def test_the_key_covers_what_matters_and_nothing_else():

@@ -125,17 +125,20 @@ def test_kills_at_random_moments_change_nothing():
     assert same_weights(weights(train(*settings)), weights(whole, "whole"))
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "sigterm", "launcher killed"])
+@pytest.mark.parametrize("how", ["ctrl-c", "sigterm to all", "launcher killed"])
 def test_stopping_a_sweep_saves_first(how):
     process = start("seed=0,1", "train.epochs=9999", "data.workers=1")
     read_until(process, "epoch 2/")
     family = psutil.Process(process.pid).children(recursive=True)
     if how == "ctrl-c":
         os.killpg(process.pid, signal.SIGINT)
+    elif how == "sigterm to all":
+        for member in [*reversed(family), process]:
+            member.terminate()
     else:
-        process.send_signal(signal.SIGTERM if how == "sigterm" else signal.SIGKILL)
+        process.kill()
     status, output = finish(process)
-    assert status == {"ctrl-c": 130, "sigterm": 143, "launcher killed": -9}[how]
+    assert status == {"ctrl-c": 130, "sigterm to all": 143, "launcher killed": -9}[how]
     assert "saved after" in output and "Traceback" not in output
     assert [record.status for record in Store("results").records()] == ["interrupted"]
     assert len(list(Path("results").rglob("resume.pt"))) == 1

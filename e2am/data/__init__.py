@@ -1,7 +1,7 @@
 """From files to batches.
 
-A reader (`cifar`, `digits`) gives a `source.Source`. `dataset` splits and subsets it, `feeds`
-deliver its pixels, and `batches` orders, augments and normalises them.
+A reader (`standard`, `digits`, `folder`) gives a `source.Source`. `dataset` splits and subsets it,
+`feeds` deliver its pixels, and `batches` orders, augments and normalises them.
 """
 
 from e2am.data.dataset import Dataset, open_dataset

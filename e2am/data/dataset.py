@@ -2,13 +2,13 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from e2am.data import decode, digits, standard
+from e2am.data import decode, digits, folder, standard
 from e2am.data.source import DataSettings, Images, Part, Source
 from e2am.errors import UserError, first_line, unknown
 
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 READERS: dict[str, Callable[[DataSettings], Source]] = {
     **dict.fromkeys(standard.STANDARDS, standard.read),
     "digits": digits.read,
+    "folder": folder.read,
 }
 # Of a data set that comes without a test split.
 TEST_FRACTION = 0.2
@@ -43,19 +44,16 @@ class Dataset:
     def __getitem__(self, index: int) -> np.ndarray:
         """Decodes one image from its source."""
         images = self.images[bisect_right((self.val.start, self.test.start), index)]
-        row = int(self.rows[index])
-        try:
-            with images.open(row) as image:
-                return decode.to_array(image, self.image_size)
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow's decoders raise nearly every type.
-            raise UserError(f"cannot read {images.describe(row)} ({first_line(error)}).") from None
+        return _decode(images, int(self.rows[index]), self.image_size)
 
     def check(self) -> None:
-        """Decode everything once, so that a bad image stops the run before it starts."""
-        for index in range(len(self)):
-            self[index]
+        """Decode everything once, so that bad images stop the run before it starts."""
+        spans = zip(self.images, (self.train, self.val, self.test), strict=True)
+        found = [_unreadable(images, self.rows[span], self.image_size) for images, span in spans]
+        if problems := [problem for split in found for problem in split.values()]:
+            raise UserError(
+                f"cannot read {_listed(problems)}. data.skip_unreadable=true skips such images."
+            )
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -65,6 +63,47 @@ class Dataset:
             "val_images": len(self.val),
             "test_images": len(self.test),
         }
+
+
+class Unreadable(UserError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"cannot read {problem}.")
+        self.problem = problem
+
+
+def _decode(images: Images, row: int, size: int) -> np.ndarray:
+    try:
+        with images.open(row) as image:
+            return decode.to_array(image, size)
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise nearly every type.
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise Unreadable(f"{images.describe(row)} ({reason})") from None
+
+
+def _unreadable(images: Images, rows: Iterable[int], size: int) -> dict[int, str]:
+    problems = {}
+    for row in map(int, rows):
+        try:
+            _decode(images, row, size)
+        except Unreadable as error:
+            problems[row] = error.problem
+    return problems
+
+
+def _listed(problems: list[str]) -> str:
+    count = f"{len(problems)} images: " * (len(problems) > 1)
+    return count + "; ".join(problems[:10]) + "; and more" * (len(problems) > 10)
+
+
+def _ordered(part: Part, settings: DataSettings) -> np.ndarray:
+    """The rows to use, in a stratified order."""
+    rows = np.arange(len(part.labels))
+    if settings.skip_unreadable and (bad := _unreadable(part.images, rows, settings.image_size)):
+        log.warning("skipping %s.", _listed(list(bad.values())))
+        rows = np.delete(rows, list(bad))
+    return rows[stratified_order(part.labels[rows])]
 
 
 def stratified_order(labels: np.ndarray) -> np.ndarray:
@@ -78,7 +117,7 @@ def stratified_order(labels: np.ndarray) -> np.ndarray:
 
 
 def _split(source: Source, settings: DataSettings) -> dict[str, tuple[Part, np.ndarray]]:
-    rest = stratified_order(source.train.labels)
+    rest = _ordered(source.train, settings)
     chosen = {}
     for name, fraction in (("test", TEST_FRACTION), ("val", settings.val_fraction)):
         part = getattr(source, name)
@@ -86,7 +125,7 @@ def _split(source: Source, settings: DataSettings) -> dict[str, tuple[Part, np.n
             held = max(1, round(fraction * len(rest)))
             chosen[name], rest = (source.train, rest[:held]), rest[held:]
         else:
-            chosen[name] = part, stratified_order(part.labels)
+            chosen[name] = part, _ordered(part, settings)
     # Ordered afresh, because only the prefixes of an order are in proportion.
     rest = rest[stratified_order(source.train.labels[rest])]
     return {"train": (source.train, rest), "val": chosen["val"], "test": chosen["test"]}

@@ -1,6 +1,8 @@
 """Ways to get a data set's pixels to the device. All give the same uint8 batches."""
 
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -22,10 +24,20 @@ def _stack(images: list[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(images))
 
 
-def _leave_process_group(_: int) -> None:
-    # Ctrl-C reaches the whole group, and the trainer needs its workers until it has saved.
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()
+def _outlive_signals(_: int) -> None:
+    """Terminals and schedulers signal every process, and the trainer needs its workers to save."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+    trainer = os.getppid()
+
+    def obey_the_trainer_alone() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != trainer:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=obey_the_trainer_alone, daemon=True).start()
 
 
 def _send(batch: Tensor, device: torch.device) -> Tensor:
@@ -46,7 +58,7 @@ class DecodingFeed:
             collate_fn=_stack,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=_leave_process_group,
+            worker_init_fn=_outlive_signals,
             pin_memory=device.type == "cuda",
             # Its own generator: drawing from the global one would change the run's dropout.
             generator=torch.Generator(),

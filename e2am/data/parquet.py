@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from e2am.data import decode
 from e2am.data.scratch import Scratch
 from e2am.data.source import Part, Source, hash_files
 from e2am.errors import UserError, first_line
@@ -37,7 +38,7 @@ class Encoded:
     files: list[tuple[str, int]]
 
     def open(self, index: int) -> Image.Image:
-        return Image.open(io.BytesIO(self.data.read(*self.offsets[index : index + 2])))
+        return decode.open_image(io.BytesIO(self.data.read(*self.offsets[index : index + 2])))
 
     def describe(self, index: int) -> str:
         for name, rows in self.files:  # noqa: B007

@@ -11,6 +11,7 @@ from PIL import Image
 from pydantic import Field
 
 from e2am.errors import UserError
+from e2am.paths import expand
 from e2am.settings import Count, Positive, Settings, Whole
 
 
@@ -18,6 +19,8 @@ from e2am.settings import Count, Positive, Settings, Whole
 class DataSettings(Settings):
     name: str
     root: str | None
+    title: str | None
+    skip_unreadable: bool
     image_size: Annotated[Count, Field(le=4096)]
     val_fraction: Annotated[Positive, Field(lt=1)]
     train_limit: Count | None
@@ -34,7 +37,7 @@ class DataSettings(Settings):
             raise ValueError("crop_padding should be less than image_size")
 
     def existing_root(self) -> Path:
-        path = Path(self.root or "").expanduser()
+        path = expand(self.root or "")
         if not self.root or not path.exists():
             raise UserError(f"data.root={self.root} does not exist.")
         return path
@@ -78,6 +81,11 @@ class Source:
     train: Part
     test: Part | None = None
     val: Part | None = None
+
+    def __post_init__(self) -> None:
+        # As with ImageNet: a lone held-out split is the one that results are quoted on.
+        if self.test is None:
+            self.test, self.val = self.val, None
 
 
 def hash_files(paths: Iterable[Path]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from e2am.data import cifar_batches, hub, parquet
+from e2am.data import cifar_batches, hub, parquet, tiny_imagenet
 from e2am.data.source import DataSettings, Source
 from e2am.errors import UserError
 
@@ -34,6 +34,27 @@ STANDARDS = {
         train_images=50_000,
         test_images=10_000,
     ),
+    "cifar100": Standard(
+        "uoft-cs/cifar100",
+        {split: f"cifar100/{split}-00000-of-00001.parquet" for split in ("train", "test")},
+        classes=100,
+        first_class="apple",
+        side=32,
+        train_images=50_000,
+        test_images=10_000,
+    ),
+    "tiny_imagenet": Standard(
+        "zh-plus/tiny-imagenet",
+        {
+            "train": "data/train-00000-of-00001-1359597a978bc4fa.parquet",
+            "test": "data/valid-00000-of-00001-70d52db3c749a935.parquet",
+        },
+        classes=200,
+        first_class="n01443537",
+        side=64,
+        train_images=100_000,
+        test_images=10_000,
+    ),
 }
 
 
@@ -50,11 +71,17 @@ def read(settings: DataSettings) -> Source:
 def _read_copy(name: str, root: Path) -> Source:
     if splits := parquet.find(root):
         return parquet.read(name, splits)
-    if blobs := cifar_batches.find(root, cifar_batches.LAYOUTS[name]):
-        return cifar_batches.read(name, blobs, root)
+    if name == "tiny_imagenet":
+        forms = "the unpacked official zip file"
+        if source := tiny_imagenet.read(root):
+            return source
+    else:
+        forms = "the official python or binary batches, unpacked or as .tar.gz"
+        if blobs := cifar_batches.find(root, cifar_batches.LAYOUTS[name]):
+            return cifar_batches.read(name, blobs, root)
     raise UserError(
-        f"found no {name} in {root}. data.root= takes the Hub's parquet files, or the official "
-        "python or binary batches, unpacked or as .tar.gz."
+        f"found no {name} in {root}. data.root= takes the Hub's parquet files, or {forms}. "
+        "For your own images, add data=folder."
     )
 
 
@@ -71,7 +98,8 @@ def _check_identity(source: Source, standard: Standard, where: str) -> None:
     if source.classes[0].lower() not in ("0", standard.first_class):
         raise refuse(f"its first class is '{source.classes[0]}', not '{standard.first_class}'")
     try:
-        width, height = source.train.images.open(0).size
+        with source.train.images.open(0) as image:
+            width, height = image.size
     except (OSError, IndexError, ValueError):
         raise refuse("its first image cannot be read") from None
     if (width, height) != (standard.side, standard.side):

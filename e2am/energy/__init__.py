@@ -5,6 +5,7 @@ time and memory) and `carbon` (intensity). Each reading is a `usage.Usage`.
 """
 
 from e2am.energy.meter import EnergySettings, Meter
+from e2am.energy.process import describe_machine
 from e2am.energy.usage import JOULES_PER_KWH, Usage
 
-__all__ = ["JOULES_PER_KWH", "EnergySettings", "Meter", "Usage"]
+__all__ = ["JOULES_PER_KWH", "EnergySettings", "Meter", "Usage", "describe_machine"]

@@ -99,8 +99,9 @@ class Meter:
         self.windows: dict[str, Usage] = {}
         self._sync = sync
         self._tree = ProcessTree()
+        scoped_gpu = "gpu" in _SCOPES[self.settings.scope]
         makers: list[tuple[str, Callable[[], Source]]] = [
-            *(("gpu", partial(_open_gpu, uuid)) for uuid in gpus),
+            *(("gpu", partial(_open_gpu, uuid)) for uuid in gpus if uuid or scoped_gpu),
             ("cpu", partial(host.open_cpu, self._tree)),
             ("ram", partial(host.Ram, self._tree)),
         ]

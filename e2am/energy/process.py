@@ -1,11 +1,24 @@
 """CPU time and memory of this process and its children, and CPU time of everything else."""
 
+import platform
 import re
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
+
+
+def describe_machine() -> dict[str, Any]:
+    from codecarbon.core.util import detect_cpu_model
+
+    return {
+        "cpu": detect_cpu_model() or platform.machine(),
+        "cpu_count": psutil.cpu_count(),
+        "ram_gib": round(psutil.virtual_memory().total / 2**30),
+        "system": platform.system(),
+    }
 
 
 class ProcessTree:

@@ -32,6 +32,8 @@ def _parses(argument: str) -> bool:
 def mend(argument: str, multirun: bool) -> str:
     """Quote a value that Hydra's grammar would reject or misread, such as a path with accents."""
     key, equals, value = argument.partition("=")
+    if key.lstrip("+") == "variant.techniques":
+        raise UserError("switch a variant's techniques with techniques.NAME.enabled=true or false.")
     already_quoted = value[:1] in ("'", '"')
     plain = already_quoted or value == "null" or "${" in value or (multirun and "," in value)
     if _parses(argument) and (key.lstrip("+") not in PATH_KEYS or plain or not value):

@@ -102,6 +102,11 @@ def request_of(config: DictConfig, overrides: list[str] | None = None) -> Reques
         overrides = list(config.hydra.overrides.task)
     keys = [str(key) for key in config if key != "hydra"]
     values: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, keys), resolve=True)
+    # The launcher needs these before the whole config is checked.
+    for key, kind in (("results_dir", str | int), ("model", dict), ("data", dict)):
+        if not isinstance(values.get(key), kind) or values[key] == "":
+            raise UserError(f"{key} should be set{' to a folder' * (key == 'results_dir')}.")
+    values["results_dir"] = str(values["results_dir"])
     return Request(values, arguments.shareable(overrides))
 
 

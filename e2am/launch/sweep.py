@@ -55,19 +55,22 @@ def _in_worker(task: dict[str, Any], stop: StopRequest) -> tuple[int, Any]:
                     worker.wait(0.1)
         if stop.number or worker.returncode in (128 + signal.SIGINT, 128 + signal.SIGTERM):
             number = stop.number or worker.returncode - 128
-            raise Interrupted("the same command continues the sweep.", number)
+            advice = "the same command continues the sweep."
+            if task.get("config", {}).get("repeat") is True:
+                advice = "repeat=true would run every job again; repeat=1 finishes a first repeat."
+            raise Interrupted(advice, number)
         return worker.returncode, json.loads(answer.read_text()) if answer.exists() else None
 
 
 def _store_failure(request: Request, error: str) -> None:
     """Keep the error of a job that left no record of its own. Once is enough."""
     config = request.config
-    store = Store(str(config["results_dir"]))
+    store = Store(config["results_dir"])
     if any(r.overrides == request.overrides and r.error == error for r in store.records()):
         return
     variant = config.get("variant") or {}
     name = str(variant.get("name", "custom"))
-    seed = config["seed"] if isinstance(config["seed"], int) else None
+    seed = config["seed"] if isinstance(config.get("seed"), int) else None
     record = Record(
         run_id=new_run_id(name, seed),
         status="failed",
@@ -106,7 +109,7 @@ def _run_job(request: Request, stop: StopRequest) -> str | None:
 
 def run_all(requests: list[Request]) -> None:
     requests = fair_order(requests)
-    stores = [Store(root) for root in {str(r.config["results_dir"]) for r in requests}]
+    stores = [Store(root) for root in {r.config["results_dir"] for r in requests}]
     for store in stores:
         store.check_writable()
     failed, skipped = [], 0

@@ -49,7 +49,7 @@ def survey(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     from e2am.training.run import finished_run
 
     prepare = Preparer(reuse_models=True)
-    stored = {root: Store(root).records() for root in {str(c["results_dir"]) for c in configs}}
+    stored = {root: Store(root).records() for root in {c["results_dir"] for c in configs}}
     logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
     answers: list[dict[str, Any]] = []
     for values in configs:

@@ -1,11 +1,13 @@
 """A model from its settings."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
 import timm
 from torch import nn
 
+from e2am import usercode
 from e2am.errors import UserError, first_line, unknown
 from e2am.settings import Settings
 
@@ -15,17 +17,64 @@ class ModelSettings(Settings):
     name: str
     pretrained: bool
     args: dict[str, Any]
+    factory: str | None = None
+    source_hash: str | None = None
+
+
+def gather_factory(values: Any) -> Any:
+    """Hydra's `_target_` and the keys beside it, as the settings' `factory` and `args`."""
+    if not isinstance(values, dict) or "_target_" not in values:
+        return values
+    args = dict(values)
+    target, name = str(args.pop("_target_")), args.pop("name", None)
+    return {
+        # A timm name can only be left over from the default preset, and would mislabel the row.
+        "name": target if name is None or timm.is_model(str(name)) else name,
+        "pretrained": args.pop("pretrained", False),
+        "args": {**args.pop("args", {}), **args},
+        "factory": target,
+        "source_hash": usercode.fingerprint(target),
+    }
+
+
+def _from_factory(settings: ModelSettings, target: str, offered: dict[str, Any]) -> nn.Module:
+    from hydra.utils import instantiate
+
+    factory = usercode.find(target)
+    try:
+        wanted = inspect.signature(factory).parameters
+    except ValueError:  # A built-in.
+        wanted = inspect.Signature().parameters
+    if settings.pretrained and "pretrained" not in wanted:
+        raise UserError(f"model.pretrained=true, but {target} takes no `pretrained`.")
+    args = {key: value for key, value in offered.items() if key in wanted}
+    # torchvision's builders, among others, take the class count through **kwargs.
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
+        args["num_classes"] = offered["num_classes"]
+    try:
+        model = instantiate({"_target_": target, **args, **settings.args}, _convert_="all")
+    except Exception as error:
+        raise UserError(f"{target} failed: {first_line(error.__cause__ or error)}") from None
+    if not isinstance(model, nn.Module):
+        raise UserError(f"{target} should return a torch module, not a {type(model).__name__}.")
+    return model
 
 
 def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Module:
     """The stock model, on the CPU, with weights drawn from torch's global generator."""
+    if settings.factory:
+        offered = {"num_classes": num_classes, "image_size": image_size}
+        return _from_factory(
+            settings, settings.factory, offered | {"pretrained": settings.pretrained}
+        )
     name = settings.name
-    if not timm.is_model(name):
+    in_registry = ":" not in name  # Not hf-hub:... or local-dir:...
+    if in_registry and not timm.is_model(name):
         raise unknown("model", name, timm.list_models())
-    if "." in name and name not in timm.list_pretrained():
+    if in_registry and "." in name and name not in timm.list_pretrained():
         raise unknown("model", name, timm.list_pretrained())
     args = {"pretrained": settings.pretrained, "num_classes": num_classes, **settings.args}
-    config = timm.models.get_pretrained_cfg(name)
+    config = timm.models.get_pretrained_cfg(name) if in_registry else None
     if config is not None and config.fixed_input_size:
         args.setdefault("img_size", image_size)
     try:

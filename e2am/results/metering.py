@@ -36,6 +36,17 @@ def totals(meter: Meter, whole: Usage, train: Usage | None) -> dict[str, Any]:
     }
 
 
+def epoch_costs(steps: Usage | None, whole: Usage) -> dict[str, float | None]:
+    """An epoch's training steps, and the whole window up to its end."""
+    return {
+        "energy_j": steps.energy_j if steps else None,
+        "train_time_sec": steps.time_sec if steps else None,
+        "cumulative_energy_j": whole.energy_j,
+        "cumulative_time_sec": whole.time_sec,
+        "cumulative_cpu_time_sec": whole.cpu_time_sec,
+    }
+
+
 def peaks(meter: Meter) -> dict[str, Any]:
     return {
         "peak_ram_mb": meter.peak_ram_mb,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from e2am.errors import UserError
+from e2am.paths import expand
 from e2am.results import files, table
 from e2am.results.record import Record, parse
 
@@ -27,7 +28,7 @@ class Run(NamedTuple):
 
 class Store:
     def __init__(self, root: str | Path) -> None:
-        self.root = Path(root).expanduser()
+        self.root = expand(root)
         self.table_path = self.root / "results.csv"
         self.skipped: dict[Path, str] = {}
 

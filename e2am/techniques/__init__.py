@@ -4,7 +4,8 @@ import importlib
 import pkgutil
 from typing import Any
 
-from e2am.errors import unknown
+from e2am import usercode
+from e2am.errors import UserError, unknown
 from e2am.settings import check
 from e2am.techniques.base import Technique
 
@@ -20,7 +21,17 @@ def _find(name: str) -> type[Technique]:
     return next(kind for kind in Technique.__subclasses__() if kind.__module__ == module.__name__)
 
 
+def _find_users(target: str) -> type[Technique]:
+    kind = usercode.find(str(target))
+    if not (isinstance(kind, type) and issubclass(kind, Technique)):
+        raise UserError(f"{target} should be a dataclass that extends e2am.Technique.")
+    if kind.evidence is Technique.evidence:
+        raise UserError(f"{target} needs an evidence() method, to say whether it acted.")
+    return kind
+
+
 def build(name: str, entry: dict[str, Any]) -> Technique:
     """The technique of one config entry, with its settings checked."""
-    settings = {key: value for key, value in entry.items() if key != "enabled"}
-    return check(_find(name), settings, prefix=f"techniques.{name}.")
+    kind = _find_users(entry["_target_"]) if "_target_" in entry else _find(name)
+    settings = {k: v for k, v in entry.items() if k not in ("enabled", "_target_", "source_hash")}
+    return check(kind, settings, prefix=f"techniques.{name}.")

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from e2am.settings import Positive
@@ -35,7 +36,7 @@ def _weights(training: Training) -> Iterator[tuple[Tensor, Tensor, dict[str, Any
 @dataclass
 class L1(Technique):
     mode: Literal["proximal", "penalty"]
-    strength: Positive
+    strength: Annotated[Positive, Field(le=1)]
 
     @torch.no_grad()
     def before_update(self, training: Training) -> None:

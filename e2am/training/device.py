@@ -1,18 +1,18 @@
 """Choosing, describing, preparing and metering the device."""
 
 import ctypes
+import gc
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-import psutil
 import torch
 
-from e2am.energy import EnergySettings, Meter
-from e2am.errors import UserError
+from e2am.energy import describe_machine
+from e2am.errors import UserError, first_line
 
 
 def choose(setting: str) -> torch.device:
@@ -27,7 +27,7 @@ def choose(setting: str) -> torch.device:
                 f"device={setting}, but torch sees {gpus or 'no'} CUDA GPU{'s' * (gpus > 1)}. "
                 "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
             )
-        return torch.device("cuda", index)
+        return _usable(torch.device("cuda", index))
     if setting not in ("cpu", "mps"):
         raise UserError(f"device={setting}: should be auto, cpu, cuda, cuda:N or mps.")
     if setting == "mps" and not has_mps:
@@ -35,30 +35,37 @@ def choose(setting: str) -> torch.device:
     return torch.device(setting)
 
 
+def _usable(gpu: torch.device) -> torch.device:
+    """Torch also lists cards that its build has no kernels for, or that are full or taken."""
+    try:
+        torch.ones(1, device=gpu).item()
+    except RuntimeError as error:
+        raise UserError(
+            f"torch {torch.__version__} cannot run on {gpu} ({first_line(error)}). An older card "
+            "needs a torch built for an older CUDA, from pytorch.org. Or use device=cpu."
+        ) from None
+    return gpu
+
+
 def describe(device: torch.device, threads: int | None = None) -> dict[str, Any]:
     """What the cost depends on, and nothing that names the machine or its user."""
-    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    gpu = {"cpu": None, "mps": f"{cpu} GPU"}
+    machine = describe_machine()
+    gpu = {"cpu": None, "mps": f"{machine['cpu']} GPU"}
     return {
         "device": device.type,
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else gpu[device.type],
-        "cpu": cpu,
+        **machine,
         "cpu_features": torch.backends.cpu.get_cpu_capability(),
-        "cpu_count": psutil.cpu_count(),
         "threads": threads or torch.get_num_threads(),
-        "ram_gib": round(psutil.virtual_memory().total / 2**30),
-        "system": platform.system(),
     }
 
 
-def meter_for(device: torch.device, settings: EnergySettings) -> Meter:
+def metered(device: torch.device) -> tuple[list[str | None], Callable[[], None]]:
+    """A Meter's `gpus` and `sync` for this device."""
     if device.type == "cuda":
         uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
-        sync = partial(torch.cuda.synchronize, device)
-        return Meter(settings, [None if torch.version.hip else uuid], sync)
-    if device.type == "mps":
-        return Meter(settings, [None], torch.mps.synchronize)
-    return Meter(settings)
+        return [None if torch.version.hip else uuid], partial(torch.cuda.synchronize, device)
+    return ([None], torch.mps.synchronize) if device.type == "mps" else ([], lambda: None)
 
 
 def keep_freed_memory() -> None:
@@ -83,10 +90,16 @@ def prepared(device: torch.device, threads: int | None) -> Iterator[None]:
             # By default, convolutions on newer cards round float32 to TF32's 10 bits.
             exact = {"benchmark": False, "deterministic": True, "allow_tf32": False}
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, **exact))
-            torch.cuda.init()
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats(device)
+        reset_peak_vram(device)
         yield
+
+
+def reset_peak_vram(device: torch.device) -> None:
+    if device.type == "cuda":
+        gc.collect()  # An earlier run's tensors may still be held in reference cycles.
+        torch.cuda.init()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 def peak_vram_mb(device: torch.device) -> float | None:
@@ -98,6 +111,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     signs = "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    signs += "|Invalid buffer size"  # MPS
     return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
 
 

@@ -23,6 +23,7 @@ from e2am.models import engine, stats
 from e2am.results import metering
 from e2am.results.record import Evidence, Record, Totals, new_run_id
 from e2am.techniques.base import Technique
+from e2am.training import curves
 from e2am.training import device as devices
 from e2am.training.state import Training
 
@@ -50,7 +51,8 @@ class Job:
             if need > (free := psutil.virtual_memory().available):
                 detail = f": a batch needs over {need / 2**30:.0f} GiB, of {free / 2**30:.0f} free"
                 raise devices.out_of_memory(config.train.batch_size, detail)
-        self.dataset.check()
+        if not config.data.skip_unreadable:
+            self.dataset.check()
 
     def start_training(self) -> Training:
         config, device = self.config, self.device
@@ -87,6 +89,8 @@ class Preparer:
 
     def __call__(self, config: Config) -> Job:
         device = devices.choose(config.device)
+        if config.tensorboard:
+            curves.check_installed()
         if not self._dataset or self._dataset[0] != config.data:
             self._dataset = config.data, open_dataset(config.data)
         dataset = self._dataset[1]
@@ -105,7 +109,7 @@ def _assemble(
     chosen = engine.choose(config.engine, model, device.type, config.data.image_size)
     if chosen == "fast":
         engine.accelerate(model)
-    meter = devices.meter_for(device, config.energy)
+    meter = Meter(config.energy, *devices.metered(device))
     group, name = config.label()
     record = Record(
         run_id=new_run_id(name, config.seed),

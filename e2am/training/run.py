@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from dataclasses import asdict
 from typing import Any
@@ -17,6 +18,7 @@ from e2am.results.store import Store
 from e2am.signals import StopRequest
 from e2am.training import checkpoint, display
 from e2am.training import device as devices
+from e2am.training.curves import Curves
 from e2am.training.evaluation import evaluate
 from e2am.training.job import Job, Preparer
 from e2am.training.ledger import Ledger
@@ -30,9 +32,10 @@ LOOK_EVERY_SEC = 2.0
 RECORD_EVERY_SEC = 30.0
 
 
-def finished_run(earlier: list[Record], repeat: bool) -> Record | None:
+def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
     """The run that makes another with its config_key needless."""
-    return None if repeat else next((r for r in reversed(earlier) if r.finished), None)
+    finished = [record for record in earlier if record.finished]
+    return finished[-1] if repeat is not True and len(finished) > repeat else None
 
 
 def run(config: Config, overrides: list[str] | None = None) -> Record:
@@ -63,6 +66,11 @@ def run(config: Config, overrides: list[str] | None = None) -> Record:
 def _explained(error: BaseException, config: Config) -> BaseException:
     if devices.is_out_of_memory(error):
         return devices.out_of_memory(config.train.batch_size)
+    if isinstance(error, RuntimeError) and re.search("DataLoader worker|shared memory", str(error)):
+        return UserError(
+            f"a data loader process failed ({first_line(error)}). If RAM or /dev/shm ran out, "
+            "lower data.workers, or set it to 0."
+        )
     if isinstance(error, OSError) and error.errno:
         return UserError(
             f"cannot use {error.filename or config.results_dir} ({error.strerror}). "
@@ -76,7 +84,7 @@ class _Run:
         self.job, self.store, self.cut = job, store, cut
         self.record, self.ledger = job.record, Ledger(job.meter)
         if cut:
-            for field in ("run_id", "started_at", "interruptions", "totals"):
+            for field in ("run_id", "started_at", "interruptions", "totals", "phases"):
                 setattr(self.record, field, getattr(cut, field))
         self.folder = store.folder(self.record)
         self.stop = StopRequest()
@@ -86,7 +94,8 @@ class _Run:
         job, record = self.job, self.record
         if not self.cut:
             self.store.save(record)
-        with console.log_to(self.folder / "train.log"), self.stop:
+        curves = Curves(self.folder if job.config.tensorboard else None)
+        with console.log_to(self.folder / "train.log"), self.stop, curves as self.curves:
             try:
                 with devices.prepared(job.device, job.config.train.threads), job.meter:
                     self._start()
@@ -148,13 +157,9 @@ class _Run:
                 "val_loss": scores.loss,
                 "val_accuracy": scores.accuracy,
                 "lr": training.settings.lr * progress.lr_factor,
-                "energy_j": steps.energy_j,
-                "train_time_sec": steps.time_sec,
+                **metering.epoch_costs(steps, self.ledger.total),
                 "val_energy_j": validation.energy_j,
                 "val_time_sec": validation.time_sec,
-                "cumulative_energy_j": self.ledger.total.energy_j,
-                "cumulative_time_sec": self.ledger.total.time_sec,
-                "cumulative_cpu_time_sec": self.ledger.total.cpu_time_sec,
                 "ram_mb": self.job.meter.resident_mb,
             }
         )
@@ -165,6 +170,7 @@ class _Run:
         self.store.save_epochs(self.record, progress.epochs)
         self._save_record()
         self.bar.epoch_done()
+        self.curves.add(progress.epochs[-1])
         self.ledger.charge("checkpoint")
         if (
             training.settings.checkpoint_every_sec == 0
@@ -262,6 +268,7 @@ class _Run:
             values[key] = max((peak for peak in seen if peak is not None), default=None)
         self._set_totals(values)
         self.record.energy = metering.energy(meter)
-        self.record.phases = self.ledger.state_dict()["phases"]
+        # Until a resume has got going, the cut run's phases are the only record of its work.
+        self.record.phases = self.ledger.state_dict()["phases"] or self.record.phases
         self.store.save(self.record)
         self.recorded_at = time.monotonic()

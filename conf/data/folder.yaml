@@ -1,0 +1,2 @@
+name: folder
+image_size: 64

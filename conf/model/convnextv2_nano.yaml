@@ -1,0 +1,1 @@
+name: convnextv2_nano

@@ -1,0 +1,1 @@
+name: mobilevitv2_100

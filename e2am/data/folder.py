@@ -1,0 +1,124 @@
+"""The user's own images: a folder for each class, or parquet files."""
+
+import hashlib
+import logging
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from e2am.data import decode, parquet
+from e2am.data.source import DataSettings, Part, Source
+from e2am.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# With some that Pillow cannot read, so that those are named rather than passed over.
+_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif"}
+_SUFFIXES |= {"ppm", "pgm", "pbm", "pnm", "heic", "heif", "jxl"}
+_SYSTEM = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
+_SYSTEM |= {"system volume information"}
+
+Classes = dict[str, list[str]]
+
+
+@dataclass
+class Files:
+    paths: list[str]
+
+    def open(self, index: int) -> Image.Image:
+        return decode.open_image(self.paths[index])
+
+    def describe(self, index: int) -> str:
+        return self.paths[index]
+
+
+def _plain(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _entries(folder: str | Path) -> tuple[list[os.DirEntry], list[str]]:
+    """The visible folders and the images directly in `folder`, in one order on every system."""
+    with os.scandir(folder) as scan:
+        visible = [e for e in scan if e.name[0] != "." and e.name.lower() not in _SYSTEM]
+    visible.sort(key=lambda entry: _plain(entry.name))
+    images = (e for e in visible if e.name.rpartition(".")[2].lower() in _SUFFIXES)
+    return [e for e in visible if e.is_dir()], [e.path for e in images if not e.is_dir()]
+
+
+def images_under(folder: str | Path, above: tuple[str, ...] = ()) -> list[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # A link to one of its own parents.
+        return []
+    folders, images = _entries(folder)
+    return images + [path for inner in folders for path in images_under(inner.path, (*above, real))]
+
+
+def classes_in(folder: str | Path) -> Classes:
+    folders, loose = _entries(folder)
+    found = {_plain(entry.name): paths for entry in folders if (paths := images_under(entry.path))}
+    if loose:
+        log.warning("%s is in no class folder, so it is left out (%d such).", loose[0], len(loose))
+    return found
+
+
+def _find_splits(root: Path) -> dict[str, Classes]:
+    folders, loose = _entries(root)
+    splits: dict[str, str] = {}
+    for entry in folders:
+        if split := parquet.SPLIT_NAMES.get(entry.name.lower()):
+            if split in splits:
+                raise UserError(
+                    f"both {splits[split]} and {entry.path} look like the {split} split."
+                )
+            splits[split] = entry.path
+    # A class may be called "train" too, but its images would not be in further folders.
+    inner = _entries(splits["train"])[0] if "train" in splits else []
+    if any(images_under(entry.path, (os.path.realpath(splits["train"]),)) for entry in inner):
+        return {split: found for split, path in splits.items() if (found := classes_in(path))}
+    if len(splits) > 1 and "train" in splits:
+        raise UserError(f"{splits['train']} needs a folder of images for each class.")
+    filled = [entry for entry in folders if images_under(entry.path)]
+    if len(filled) == 1 and not loose and _entries(filled[0].path)[0]:
+        return _find_splits(Path(filled[0].path))  # The folder that an archive unpacks into.
+    return {"train": classes_in(root)}
+
+
+def from_classes(name: str, splits: dict[str, Classes]) -> Source:
+    names = sorted(splits["train"])
+    number = {label: index for index, label in enumerate(names)}
+    parts, digest = {}, hashlib.sha256()
+    for split, classes in sorted(splits.items()):
+        if strays := sorted(classes.keys() - number.keys()):
+            raise UserError(
+                f"{classes[strays[0]][0]} is of class '{strays[0]}', which train lacks."
+            )
+        paths = [path for label in sorted(classes) for path in classes[label]]
+        labels = [number[label] for label in sorted(classes) for _ in classes[label]]
+        parts[split] = Part(Files(paths), np.array(labels, np.int64))
+        digest.update(f"{split}{labels}".encode())
+        for path in paths:
+            try:
+                digest.update(Path(path).read_bytes())
+            except OSError:  # Named, or skipped, with the other unreadable images.
+                digest.update(b"unreadable")
+    return Source(name, names, digest.hexdigest()[:16], **parts)
+
+
+def read(settings: DataSettings) -> Source:
+    if settings.root is None:
+        raise UserError("data=folder needs data.root=, with a folder of images for each class.")
+    root, name = settings.existing_root(), settings.title or "folder"
+    splits = _find_splits(root) if root.is_dir() else {"train": {}}
+    if len(splits["train"]) > 1:
+        return from_classes(name, splits)
+    if tables := parquet.find(root):
+        return parquet.read(name, tables)
+    raise UserError(
+        f"found {len(splits['train']) or 'no'} class of images in {root}. It needs a folder of "
+        "images for each of two classes or more, which may be under train/, or parquet files."
+    )

@@ -1,0 +1,41 @@
+"""The user's own classes and functions, named in a config by Hydra's `_target_`."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from e2am.errors import UserError, first_line
+
+
+def find(target: str) -> Callable:
+    """Modules in the working directory count, as they do under `python -m`."""
+    from hydra.utils import get_object
+
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = get_object(target)
+    except (ImportError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise UserError(
+            f"cannot load _target_ {target} ({type(cause).__name__}: {first_line(cause)}). "
+            "Write it as module.name, for a module that is installed or in the working directory."
+        ) from None
+    if not callable(found):
+        raise UserError(f"_target_ {target} is not a class or a function.")
+    return found
+
+
+def fingerprint(target: str) -> str | None:
+    """Of the file that defines it, so that a run is not skipped after that file was edited."""
+    found = find(target)
+    try:
+        source = inspect.getsource(inspect.getmodule(found) or found)
+    except (OSError, TypeError):  # Defined in a notebook, which has no file.
+        try:
+            source = inspect.getsource(found)
+        except (OSError, TypeError):
+            return None
+    return hashlib.sha256(source.encode()).hexdigest()[:12]
