@@ -81,8 +81,8 @@ class TensorFeed:
             yield _send(batch, self._device) if batch.is_cpu else batch
 
 
-class MappedFeed:
-    """Decoded images in a memory-mapped file."""
+class DiskFeed:
+    """Decoded images in a file."""
 
     def __init__(self, pixels: Scratch, image_size: int, device: torch.device) -> None:
         self._pixels, self._size, self._device = pixels, image_size, device

@@ -1,17 +1,12 @@
 """Bytes that are written once and read at random, with bounded memory."""
 
-import mmap
 import os
 import tempfile
+import weakref
 from pathlib import Path
 from typing import IO, Any
 
 from e2am.errors import UserError
-
-# How much of a mapped file may be touched before its pages are handed back.
-_RELEASE_EVERY_BYTES = 16 * 2**20
-# The kernel maps a page's neighbours along with it.
-_FAULT_AROUND_BYTES = 64 * 2**10
 
 
 def _scratch_folder() -> Path:
@@ -20,16 +15,17 @@ def _scratch_folder() -> Path:
 
 
 class Scratch:
-    """In RAM up to `ram_bytes`; past that, in a memory-mapped file that vanishes with the run."""
+    """In RAM up to `ram_bytes`; past that, in a file that vanishes with the run.
+
+    The file is read, not mapped: a mapping charges the run for every page near one it touched.
+    """
 
     def __init__(self, ram_bytes: int = 128 * 2**20) -> None:
         self._ram_bytes = ram_bytes
-        self._data: bytearray | mmap.mmap = bytearray()
+        self._data = bytearray()
         self._file: IO[bytes] | None = None
-        self._touched = 0
 
     def append(self, blob: bytes) -> None:
-        assert isinstance(self._data, bytearray), "append() comes before seal()"
         self._data += blob
         if len(self._data) > self._ram_bytes:
             self._spill()
@@ -39,6 +35,7 @@ class Scratch:
             if self._file is None:
                 _scratch_folder().mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=_scratch_folder())  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
             self._file.write(self._data)
             self._file.flush()
         except OSError as error:
@@ -49,23 +46,20 @@ class Scratch:
         self._data, self._ram_bytes = bytearray(), min(self._ram_bytes, 2**20)
 
     def seal(self) -> "Scratch":
+        """Call this after the last `append`."""
         if self._file is not None:
             self._spill()
-            self._data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._file.close()
-            self._file = None
         return self
 
     def read(self, start: int, stop: int) -> bytes | bytearray:
-        blob = self._data[start:stop]
-        if isinstance(self._data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            self._touched += max(len(blob), _FAULT_AROUND_BYTES)
-            if self._touched > _RELEASE_EVERY_BYTES:
-                self._data.madvise(mmap.MADV_DONTNEED)
-                self._touched = 0
-        return blob
+        if self._file is None:
+            return self._data[start:stop]
+        if hasattr(os, "pread"):  # Forked workers share the file's position, so it is not used.
+            return os.pread(self._file.fileno(), stop - start, start)
+        self._file.seek(start)
+        return self._file.read(stop - start)
 
     def __getstate__(self) -> dict[str, Any]:
-        if isinstance(self._data, mmap.mmap):
+        if self._file is not None:
             raise UserError("this system cannot share large data with workers. Set data.workers=0.")
         return vars(self)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import psutil
 import torch
 
-from e2am.data.feeds import MappedFeed, TensorFeed
+from e2am.data.feeds import DiskFeed, TensorFeed
 from e2am.data.scratch import Scratch
 from e2am.settings import NonNegative
 from e2am.techniques.base import Technique
@@ -32,7 +32,7 @@ class Cache(Technique):
             scratch = Scratch(ram_bytes=0)
             for chunk in chunks:
                 scratch.append(chunk.cpu().numpy().tobytes())
-            batches.feed = MappedFeed(scratch.seal(), size, device)
+            batches.feed = DiskFeed(scratch.seal(), size, device)
         else:
             home = device if self._place == "device" else "cpu"
             pixels = torch.empty((count, size, size, 3), dtype=torch.uint8, device=home)

@@ -47,5 +47,5 @@ for count in (2_000, 20_000):
     cache, totals = record.techniques["cache"], record.totals
     print(
         f"{count} images: {totals.total_time_sec:.1f} s metered, {whole:.1f} s in all; "
-        f"{cache.bytes / 2**20:.0f} MiB cached on {cache.place}; peak RAM {totals.peak_ram_mb:.0f} MiB"
+        f"{cache.bytes / 2**20:.0f} MiB on {cache.place}; peak RAM {totals.peak_ram_mb:.0f} MiB"
     )
