@@ -6,7 +6,7 @@ import json
 import math
 import platform
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,15 +15,34 @@ from e2am import console, energy
 from e2am.errors import UserError
 from e2am.results import metering, store, table
 from e2am.results.record import Record, Totals, new_run_id, now
+from e2am.settings import Count, Positive, Whole, check
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@dataclass
+class _Tabled:
+    """What `save` is given that lands in typed columns."""
+
+    seed: Whole
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    lr: Positive | None = None
+
+
+def _number(name: str, value: Any) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"{name} should be a number, not {value!r}.") from None
+
+
 def _share(name: str, value: Any) -> float | None:
-    if value is not None and not 0 <= float(value) <= 1:
-        raise UserError(f"{name} should be from 0 to 1, not {float(value):g}.")
-    return None if value is None else float(value)
+    number = _number(name, value)
+    if number is not None and not 0 <= number <= 1:
+        raise UserError(f"{name} should be from 0 to 1, not {number:g}.")
+    return number
 
 
 class Meter(energy.Meter):
@@ -54,7 +73,7 @@ class Meter(energy.Meter):
         self._epochs: list[store.Epoch] = []
         self._trained = energy.Usage()
         self._peak_vram_mb: float | None = None
-        self._run_id: str | None = None
+        self._saved_as: tuple[str, str, int] | None = None
 
     def __enter__(self) -> Meter:
         if self._device:
@@ -73,7 +92,7 @@ class Meter(energy.Meter):
 
             self._peak_vram_mb = devices.peak_vram_mb(self._device)
 
-    def end_epoch(self, val_accuracy: float | None = None, **numbers: float) -> None:
+    def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
         """Add a point to the run's curve. Further numbers, such as `train_loss`, become columns."""
         whole, trained = self.read(), self.windows.get("train")
         steps, self._trained = trained and trained - self._trained, trained or self._trained
@@ -83,7 +102,7 @@ class Meter(energy.Meter):
                 "train_loss": None,
                 "val_accuracy": _share("val_accuracy", val_accuracy),
                 "lr": None,
-                **{name: float(value) for name, value in numbers.items()},
+                **{name: _number(name, value) for name, value in numbers.items()},
                 **metering.epoch_costs(steps, whole),
             }
         )
@@ -111,10 +130,15 @@ class Meter(energy.Meter):
             settings = json.loads(json.dumps(settings or {}, allow_nan=False))
         except (TypeError, ValueError) as error:
             raise UserError(f"settings should hold plain numbers and text ({error}).") from None
-        self._run_id = self._run_id or new_run_id(variant, int(seed))
+        tabled = asdict(check(_Tabled, {**settings, "seed": seed}))
+        seed = tabled.pop("seed")
+        settings |= {key: value for key, value in tabled.items() if value is not None}
+        if self._saved_as and self._saved_as[1:] != (variant, seed):
+            raise UserError("this block is already saved as another run. Use a new Meter for each.")
+        self._saved_as = self._saved_as or (new_run_id(variant, seed), variant, seed)
         losses = [epoch["train_loss"] or 0 for epoch in self._epochs]
         record = Record(
-            run_id=self._run_id,
+            run_id=self._saved_as[0],
             status="completed" if all(map(math.isfinite, losses)) else "diverged",
             started_at=self._started_at,
             finished_at=now(),
@@ -122,7 +146,7 @@ class Meter(energy.Meter):
             dataset_name=dataset,
             method_group="custom",
             variant_name=variant,
-            seed=int(seed),
+            seed=seed,
             config={"train": settings},
             hardware=self._hardware(),
             versions={"e2am": e2am.__version__, "python": platform.python_version()}

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from e2am.errors import UserError, first_line
@@ -30,7 +31,11 @@ def find(target: str) -> Callable:
 
 def fingerprint(target: str) -> str | None:
     """Of the file that defines it, so that a run is not skipped after that file was edited."""
-    found = find(target)
+    return _hash_source(find(target))
+
+
+@cache  # Once for each import: a later edit of the file is not what this process runs.
+def _hash_source(found: Callable) -> str | None:
     try:
         source = inspect.getsource(inspect.getmodule(found) or found)
     except (OSError, TypeError):  # Defined in a notebook, which has no file.

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 REPO, TOKEN = "someone/energy", "hf_" + "t" * 30
+LIMITED = {"RateLimit": '"api";r=0;t=1'}
 
 
 class Hub(ThreadingHTTPServer):
@@ -55,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         if fault == "hang":
             hub.closing.wait(30)
         elif isinstance(fault, int):
-            self.reply(b"<html>Sorry</html>", fault, Retry_After="0")
+            self.reply(b"<html>Sorry</html>", fault, **LIMITED if fault == 429 else {})
         elif self.command != "PUT" and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             self.reply({"error": "Invalid credentials"}, 401)
         elif fault != "drop":

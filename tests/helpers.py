@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import timm
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from e2am.config import parse
 from e2am.launch import compose
@@ -45,6 +46,20 @@ def small(*overrides):
 
 def on(*names):
     return [f"techniques.{name}.enabled=true" for name in names]
+
+
+PRETRAINED = [
+    "model.name=test_resnet",
+    "model.pretrained=true",
+    "+model.args.pretrained_cfg_overlay={file: weights.safetensors}",
+]
+
+
+def save_pretrained():
+    """The weights that PRETRAINED loads, in place of a download."""
+    model = timm.create_model("test_resnet")
+    save_file(model.state_dict(), "weights.safetensors")
+    return model
 
 
 def config(*overrides):

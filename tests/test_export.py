@@ -99,12 +99,17 @@ def test_nothing_private_gets_in(monkeypatch):
         "other": "/home/someone/my secretdir/w",
         "windows": "C:\\secretdir\\w",
         "token": "hunter2",
+        "wandb_key": "hunter2",
+        "weights": "clients/secretdir/w.pt",
         "note": f"see ~/secretdir on LabBox7 with {token}",
     }
     run = simulated.run("jdoe_try", 0, model_name="hf-hub:timm/resnet18.a1_in1k")
     run.record.config["model"] = {"args": private}
     run.record.overrides = [f"+model.args.{key}='{value}'" for key, value in private.items()]
-    run.record.overrides += ["hydra.sweep.dir=secretdir", "+model.args={a: /x/secretdir}"]
+    run.record.overrides += [
+        "hydra.sweep.dir=secretdir",
+        "+model.args={a:/x/secretdir,api_key:hunter2}",
+    ]
     run.record.energy.warnings = ["CPU energy cannot be read ('/secretdir/a b')"]
     simulated.save([run, simulated.run("failed", 0, status="failed", error="in secretdir")])
     export.main(["--out", "out"])
@@ -114,4 +119,8 @@ def test_nothing_private_gets_in(monkeypatch):
         for secret in ("jdoe", "labbox7", "secretdir", "hunter2", token, str(Path.cwd())):
             assert secret.encode() not in content.lower(), path
     assert "hf-hub:timm/resnet18.a1_in1k" in Path("out/README.md").read_text("utf-8")
+    monkeypatch.setattr(getpass, "getuser", lambda: "colleague")
+    before = snapshot()
+    export.main(["--out", "out"])
+    assert snapshot() == before
     assert e2am.load_results()["variant_name"].tolist() == ["jdoe_try"]

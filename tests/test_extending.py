@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, config, python, rows, small, train
+from helpers import PRETRAINED, ROOT, config, python, rows, save_pretrained, small, train
 
 import e2am
 from e2am.analysis import report
@@ -81,15 +81,8 @@ def test_presets_take_small_images(preset):
 
 
 def test_pretrained_weights_load_with_their_own_normalisation():
-    import timm
-    from safetensors.torch import save_file
-
-    source = timm.create_model("test_resnet")
-    save_file(source.state_dict(), "weights.safetensors")
-    overlay = "+model.args.pretrained_cfg_overlay={file: weights.safetensors}"
-    state = Preparer()(
-        config("model.name=test_resnet", "model.pretrained=true", overlay)
-    ).start_training()
+    source = save_pretrained()
+    state = Preparer()(config(*PRETRAINED)).start_training()
     assert torch.equal(state.model.conv1[0].weight, source.conv1[0].weight)
     images, _ = next(state.batches.plain(state.batches.dataset.test, 8))
     mean, std = (source.pretrained_cfg[key][0] for key in ("mean", "std"))
@@ -134,7 +127,13 @@ def test_saving_is_guarded():
     for accuracy in (0.5, torch.tensor(0.75)):
         meter.save("v", accuracy=accuracy, settings={"batch_size": 8}, **names)
     assert [(row["best_accuracy"], row["batch_size"]) for row in rows()] == [("0.75", "8")]
+    with pytest.raises(UserError, match="new Meter"):
+        meter.save("other", **names)
+    with pytest.raises(UserError, match="batch_size=auto"):
+        meter.save("v", settings={"batch_size": "auto"}, **names)
+    assert meter.save("v", settings={"lr": "1e-3"}, **names)["lr"] == 0.001
     with e2am.Meter("cpu") as meter:
+        meter.end_epoch(train_loss=None)
         meter.end_epoch(train_loss=float("nan"))
     meter.save("nan", **names)
     assert len(rows()) == 1

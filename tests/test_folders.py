@@ -97,6 +97,7 @@ def test_clutter_changes_nothing():
         ({"Train": 10, "valid": 2, "TEST": 3}, (20, 4, 6)),
         ({"train": 10, "test": 3}, (18, 2, 6)),
         ({"train": 10, "val": 3}, (18, 2, 6)),
+        ({"training_set": 10, "seg_test": 3, "eval": 2}, (20, 4, 6)),
         ({"train": 10}, (14, 2, 4)),
     ],
 )
@@ -104,6 +105,12 @@ def test_splits(splits, expected):
     for name, count in splits.items():
         fill(f"pets/{name}", count=count)
     assert sizes(opened()) == expected
+
+
+def test_a_class_called_train_with_folders_inside(caplog):
+    fill("pets", ["bus", "train/steam", "train/diesel"])
+    assert opened().classes == ["bus", "train"]
+    assert "the classes are the folders directly in" in caplog.text
 
 
 def test_a_split_with_fewer_classes_keeps_its_labels():
@@ -158,6 +165,7 @@ def test_parquet_with_text_labels():
     write_parquet(
         "pets/data/train-0.parquet", pixels, [["dog", "cat"][n] for n in labels], None, "image"
     )
+    write_parquet("pets/data/test-0.parquet", pixels, [-1] * 20, None, "image")
     dataset = opened("pets", "data.image_size=24")
     assert dataset.classes == ["cat", "dog"]
     assert np.array_equal(dataset.labels, 1 - labels[dataset.rows])

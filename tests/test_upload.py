@@ -61,6 +61,21 @@ def test_first_push_repeat_and_merge(hub, capsys):
     assert "license: cc-by-4.0" in text and text.endswith(f"{card.KEPT_MARK}\nCite me.\n")
 
 
+def test_a_rewritten_card_is_kept(hub):
+    push("a")
+    hub.files["README.md"] = b"---\nlicense: mit\n---\nAll my own words.\n"
+    push("b")
+    assert hub.files["README.md"].endswith(b"-->\n\nAll my own words.\n")
+
+
+def test_the_hubs_rate_limit_sets_the_wait(hub, monkeypatch):
+    waits = []
+    monkeypatch.setattr(upload.time, "sleep", waits.append)
+    hub.faults = [("/commit/", 429)]
+    push("a")
+    assert (waits, seeds(hub)) == ([1], [0])
+
+
 def test_public_only_when_asked(hub):
     push("a", "--public")
     assert hub.private is False

@@ -68,24 +68,31 @@ def classes_in(folder: str | Path) -> Classes:
 
 def _find_splits(root: Path) -> dict[str, Classes]:
     folders, loose = _entries(root)
-    splits: dict[str, str] = {}
-    for entry in folders:
-        if split := parquet.SPLIT_NAMES.get(entry.name.lower()):
-            if split in splits:
-                raise UserError(
-                    f"both {splits[split]} and {entry.path} look like the {split} split."
-                )
-            splits[split] = entry.path
-    # A class may be called "train" too, but its images would not be in further folders.
-    inner = _entries(splits["train"])[0] if "train" in splits else []
-    if any(images_under(entry.path, (os.path.realpath(splits["train"]),)) for entry in inner):
-        return {split: found for split, path in splits.items() if (found := classes_in(path))}
-    if len(splits) > 1 and "train" in splits:
-        raise UserError(f"{splits['train']} needs a folder of images for each class.")
     filled = [entry for entry in folders if images_under(entry.path)]
+    named = [(split, entry.path) for entry in filled if (split := parquet.split_named(entry.name))]
+    splits, others = dict(named), [e.path for e in filled if not parquet.split_named(e.name)]
+    inner = _entries(splits["train"])[0] if "train" in splits else []
+    nested = any(images_under(entry.path, (os.path.realpath(splits["train"]),)) for entry in inner)
+    # A class may be called "train" too: then it has others beside it, and no "test".
+    if nested and (len(splits) > 1 or not others):
+        if twice := [path for split, path in named if splits[split] != path]:
+            raise UserError(f"{twice[0]} and another folder beside it look like the same split.")
+        for path in others:
+            log.warning("%s is no train, val or test folder, so it is left out.", path)
+        return {split: found for split, path in splits.items() if (found := classes_in(path))}
+    if "train" in splits and len(splits) > 1 and not others:
+        raise UserError(f"{splits['train']} needs a folder of images for each class.")
     if len(filled) == 1 and not loose and _entries(filled[0].path)[0]:
         return _find_splits(Path(filled[0].path))  # The folder that an archive unpacks into.
+    if nested or _share_subfolders(filled):
+        log.warning("the classes are the folders directly in %s, not those inside them.", root)
     return {"train": classes_in(root)}
+
+
+def _share_subfolders(folders: list[os.DirEntry]) -> bool:
+    """As splits with unusual names would."""
+    names = [{inner.name for inner in _entries(folder.path)[0]} for folder in folders]
+    return bool(names) and len(set.intersection(*names)) > 1
 
 
 def from_classes(name: str, splits: dict[str, Classes]) -> Source:

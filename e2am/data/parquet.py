@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +17,16 @@ from e2am.data.scratch import Scratch
 from e2am.data.source import Part, Source, hash_files
 from e2am.errors import UserError, first_line
 
-SPLIT_NAMES = {
+log = logging.getLogger(__name__)
+
+_SPLIT_WORDS = {
     "train": "train",
     "training": "train",
     "val": "val",
     "valid": "val",
     "validation": "val",
     "dev": "val",
+    "eval": "val",
     "test": "test",
     "testing": "test",
 }
@@ -62,13 +66,15 @@ def find(root: Path) -> dict[str, list[Path]]:
     return {}
 
 
+def split_named(name: str) -> str | None:
+    """The split that a word of a name such as `training_set` or `valid-00000` stands for."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+
+
 def _split_of(path: Path, root: Path) -> str:
     """The split in the file's name, or else in its nearest folder's; with neither, `train`."""
-    for name in reversed(path.relative_to(root).parts):
-        for word in re.findall("[a-z]+", name.lower()):
-            if word in SPLIT_NAMES:
-                return SPLIT_NAMES[word]
-    return "train"
+    return next(filter(None, map(split_named, reversed(path.relative_to(root).parts))), "train")
 
 
 def _check_shards(paths: list[Path]) -> None:
@@ -145,6 +151,9 @@ def read(name: str, splits: dict[str, list[Path]]) -> Source:
     number = {value: index for index, value in enumerate(values)}
     parts = {}
     for split, (images, labels, own_names) in found.items():
+        if split != "train" and all(label in (-1, None) for label in labels):
+            log.warning("%s has no labels, so it is left out.", splits[split][0])
+            continue
         if names and own_names and own_names != names:
             raise UserError(f"{splits[split][0]} names other classes than the train split does.")
         for row, label in enumerate(labels):

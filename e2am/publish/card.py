@@ -106,5 +106,7 @@ def write(
         + "\n".join(f"| `{name}` | {meaning} |" for name, (_, meaning) in COLUMNS.items()),
         KEPT_MARK,
     ]
-    kept = old_card.partition(f"\n{KEPT_MARK}")[2]
+    _, marked, kept = old_card.partition(f"\n{KEPT_MARK}")
+    if old_card and not marked:  # The owner has rewritten it, so all of it is theirs.
+        kept = "\n\n" + re.sub(r"\A---\r?\n.*?\n---\s*", "", old_card, flags=re.DOTALL)
     return "\n\n".join(blocks) + (kept or "\n")

@@ -97,6 +97,11 @@ def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
     return built
 
 
+def _identity(run: Run) -> tuple[str, str]:
+    """The random end of the run_id, since who exports decides what is cleaned from its middle."""
+    return run.record.started_at, run.record.run_id.rpartition("-")[2]
+
+
 def merge(
     runs: list[Run],
     existing: Iterable[str],
@@ -113,8 +118,8 @@ def merge(
             "or add --overwrite to replace any that have the names of e2am's."
         )
     held = _read_records(read(RECORDS), where) if ours else []
-    merged = {run.record.run_id: run for run in [*runs, *held]}
-    new = len(merged) - len({run.record.run_id for run in held})
+    merged = {_identity(run): run for run in [*runs, *held]}
+    new = len(merged) - len(set(map(_identity, held)))
     whole = CARD in existing and "data/runs.parquet" in existing
     if not new and whole:
         return Change({}, [], 0, len(merged))

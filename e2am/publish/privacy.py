@@ -2,16 +2,24 @@
 
 import getpass
 import hashlib
+import json
 import re
 import socket
 from contextlib import suppress
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
 from e2am.results.record import Record
 
 _TOKEN = re.compile(r"(?<![A-Za-z0-9])hf_[A-Za-z0-9]{20,}|(?<=://)[^/\s@]+(?=@)")
-_SECRET_KEY = re.compile(r"(^|[._+])(token|secret|password|api_?key)$", re.IGNORECASE)
-_PATH_KEY = re.compile(r"(^|[._])(path|dir|folder|file|root|checkpoint)$", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"token$|secret|passw|(api|access|wandb|private)_?key", re.IGNORECASE)
+_PATH_KEY = re.compile(r"(path|dir|folder|file|root|checkpoint)$", re.IGNORECASE)
+# In a setting, any slash marks a path, unless the value names something public.
+_RELATIVE_PATH = re.compile(r"(?!hf[-_]hub:|https?://).*[/\\]")
+# e2am fills these itself, and a machine may well be named after its GPU.
+_OUR_OWN = ("hardware", "versions", "config_key", "status")
 _PATH_START = r"(?:(?:local-dir:|file://)?(?:~\w*|\.{1,2})?/|[A-Za-z]:[\\/]|\\\\)(?=[^\s/])"
 # A value that starts as a path is one, spaces and all. Within a sentence, a path ends at a space.
 _PATH = re.compile(
@@ -40,29 +48,45 @@ class Cleaner:
         self._names = re.compile(rf"(?<![^\W_])(?:{names})(?![^\W_])", re.IGNORECASE)
 
     def record(self, record: Record) -> Record:
-        values = record.model_dump()
+        values = record.model_dump(exclude={"overrides"})
+        clean = {
+            key: value if key in _OUR_OWN else self._value(value, key, key == "config")
+            for key, value in values.items()
+        }
         launching = re.compile(r"[+~]*hydra[./]")
-        values["overrides"] = [
-            self._override(o) for o in record.overrides if not launching.match(o)
-        ]
-        return Record.model_validate(self._value(values, ""))
+        overrides = [self._override(text) for text in record.overrides if not launching.match(text)]
+        return Record.model_validate({**clean, "overrides": overrides})
 
     def _override(self, text: str) -> str:
-        key, _, value = text.partition("=")
-        bare = value.strip("'\"")
-        clean = self._value(bare, key)
-        return text if clean == bare else f"{key}={clean}"
+        key, _, typed = text.partition("=")
+        try:
+            value = OverridesParser.create().parse_override(text).value()
+        except HydraException:
+            value = typed
+        clean = self._value(value, key.rpartition(".")[2], is_setting=True)
+        # JSON is Hydra's syntax too, but for the quotes around keys.
+        written = re.sub(
+            r'"([\w-]+)": ', r"\1: ", json.dumps(clean, ensure_ascii=False, default=str)
+        )
+        return text if clean == value else f"{key}={written}"
 
-    def _value(self, value: Any, key: str) -> Any:
+    def _value(self, value: Any, key: str, is_setting: bool) -> Any:
         if isinstance(value, dict):
-            return {name: self._value(item, name) for name, item in value.items()}
+            return {
+                self._text(str(name)): self._value(item, str(name), is_setting)
+                for name, item in value.items()
+            }
         if isinstance(value, list):
-            return [self._value(item, key) for item in value]
+            return [self._value(item, key, is_setting) for item in value]
         if not isinstance(value, str):
             return value
-        if _SECRET_KEY.search(key) and value.lower() not in ("true", "false", "null"):
+        if _SECRET_KEY.search(key):
             return "SECRET"
-        if _PATH_KEY.search(key):
+        may_be_path = is_setting and key not in ("name", "title", "group")
+        if _PATH_KEY.search(key) or (may_be_path and _RELATIVE_PATH.match(value)):
             return _stand_in("PATH", value)
-        value = _PATH.sub(lambda path: _stand_in("PATH", path[0]), _TOKEN.sub("SECRET", value))
-        return self._names.sub(lambda name: _stand_in("NAME", name[0]), value)
+        return self._text(value)
+
+    def _text(self, text: str) -> str:
+        text = _PATH.sub(lambda path: _stand_in("PATH", path[0]), _TOKEN.sub("SECRET", text))
+        return self._names.sub(lambda name: _stand_in("NAME", name[0]), text)

@@ -1,6 +1,7 @@
 """Merging runs into a dataset on the Hub, in one commit."""
 
 import logging
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
+from huggingface_hub import constants
 from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 from huggingface_hub.utils._http import default_client_factory
 
-from e2am.errors import UserError, first_line
+from e2am.errors import UserError
 from e2am.publish import dataset
 from e2am.results.store import Run
 
@@ -40,11 +42,14 @@ def _client() -> Any:
 
 @contextmanager
 def _with_timeouts() -> Iterator[None]:
+    # Xet uploads through its own client, beyond these time-outs. Small files gain nothing by it.
+    xet_disabled, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
     hub.set_client_factory(_client)
     try:
         yield
     finally:
         hub.set_client_factory(default_client_factory)
+        constants.HF_HUB_DISABLE_XET = xet_disabled
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -61,6 +66,13 @@ def _response(error: Exception) -> Any:
 
 def _status(error: Exception) -> int | None:
     return getattr(_response(error), "status_code", None)
+
+
+def _asked_wait(error: Exception) -> float:
+    headers = getattr(_response(error), "headers", {})
+    limit = re.search(r"r=0;\s*t=(\d+)", headers.get("RateLimit", ""))
+    seconds = limit[1] if limit else headers.get("Retry-After", "")
+    return float(seconds) if seconds.isdigit() else 0.0
 
 
 def _is_passing(error: Exception) -> bool:
@@ -80,7 +92,12 @@ def _explained(error: Exception, repo_id: str) -> UserError:
         401: "the Hub does not accept your login (401). Run `hf auth login`, or set HF_TOKEN",
         403: f"your token may not write there (403). It needs write access to {owner}",
     }
-    reason = reasons.get(_status(error), first_line(error).rstrip("."))
+    said = next(filter(None, (getattr(c, "server_message", None) for c in _causes(error))), None)
+    reason = reasons.get(_status(error))
+    if reason is None:
+        reason = " ".join(str(error).split())[:500].rstrip(".")
+    elif said:
+        reason += f' (the Hub says "{said}")'
     return UserError(f"cannot upload to {repo_id}: {reason}. The same command is safe to repeat.")
 
 
@@ -109,14 +126,13 @@ class Upload:
                 except UserError:
                     raise
                 except Exception as error:
-                    if _status(error) is None and not _is_passing(error):
+                    # The client reports a refused file or card as a ValueError or a RuntimeError.
+                    refused = isinstance(error, ValueError | RuntimeError | OSError)
+                    if _status(error) is None and not _is_passing(error) and not refused:
                         raise
                     if wait is None or not _is_passing(error):
                         raise _explained(error, self.repo_id) from None
-                    asked = getattr(_response(error), "headers", {}).get("Retry-After", "")
-                    wait = max(
-                        wait, min(float(asked), MAX_RETRY_AFTER_SEC) if asked.isdigit() else 0
-                    )
+                    wait = max(wait, min(_asked_wait(error), MAX_RETRY_AFTER_SEC))
                     cause = _status(error) or "no answer"
                     log.info("The Hub did not take it (%s). Trying again in %.0f s.", cause, wait)
                     time.sleep(wait)
