@@ -38,6 +38,11 @@ train:
   batch_size: 128
   lr: 2.0e-4
   weight_decay: 0.05      # AdamW's, on matrices and kernels only
+  label_smoothing: null
+  target_accuracy: null   # stop at this validation accuracy, 0 to 1
+  max_energy_j: null      # budgets for the whole metered window
+  max_co2_g: null
+  max_minutes: null
   threads: null           # CPU threads; null is torch's choice
   checkpoint_every_sec: 600   # 0 saves after every epoch
   keep_weights: true      # keep the best weights of a finished run
@@ -79,6 +84,32 @@ techniques:
     fraction: 0.05        # low means under this share of the run's average gradient
     min_points_per_wh: null   # if set, low also means under this
     cooldown_epochs: 2
+  whiten:
+    enabled: null
+    eps: 5.0e-4           # added to each direction's variance
+  identity_init:
+    enabled: null
+    depthwise_std: 0.3    # of a depthwise kernel's centre tap
+    depthwise_width: 0.8  # in taps, of the bell that scales the others
+  muon:
+    enabled: null
+    lr_scale: 1.0         # its learning rate, as a multiple of train.lr
+    momentum: 0.9
+    steps: 5              # Newton-Schulz iterations
+    max_side: 512         # a matrix whose shorter side is longer stays with AdamW
+  alt_flip:
+    enabled: null
+  budget_lr:
+    enabled: null
+    warmup_fraction: 0.1
+    hold_fraction: 0.0    # spent at the peak, before the linear decay
+  unfreeze:
+    enabled: null
+    stages: 4
+    until_fraction: 0.8   # of the run, after which every layer learns
+  compile:
+    enabled: null
+    backend: inductor
 
 hydra:
   output_subdir: null

@@ -87,7 +87,7 @@ def _show(jobs: list[dict[str, Any]], finished: int) -> None:
     clock = units.duration((total["time_sec"] or 0) + (total["startup_sec"] or 0))
     print(f"About {clock} on the clock, with each run's imports and checks.")
     for source in dict.fromkeys(job["energy_source"] for job in jobs):
-        print(f"These are estimates for all epochs; an early exit lowers them. Energy: {source}.")
+        print(f"These are estimates; an early exit would lower them. Energy: {source}.")
     if finished:
         print(f"Already finished, and left out: {finished}.")
 

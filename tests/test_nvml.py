@@ -22,7 +22,7 @@ with ExitStack() as stack:
     for _ in range(100):
         with meters["cool"].window("epoch"):
             time.sleep(0.02)
-        meters["lost"].glance()
+        meters["lost"].read()
 assert "torch" not in sys.modules
 print(json.dumps({
     name: {**vars(m.read()), "source": m.source, "warnings": m.warnings,

@@ -293,6 +293,13 @@ def test_mistakes(argv, message):
         report.main(argv)
 
 
+def test_a_narrow_terminal_splits_no_figure(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    formats.print_table(formats.Table("T", ["Variant", "Energy"], [["v" * 36, "10.0 ± 0.1 kJ"]]))
+    assert capsys.readouterr().out.splitlines()[3:5] == ["v" * 36, "  10.0 ± 0.1 kJ"]
+
+
 def test_analysis_never_imports_torch():
     simulated.save(BASELINE)
     result = python("-X", "importtime", "-m", "e2am", "report")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import config, on, rows, same_weights, train, weights
+from helpers import PRETRAINED, config, on, rows, same_weights, save_pretrained, train, weights
 
 from e2am import techniques
 from e2am.errors import Interrupted, UserError
@@ -18,6 +18,16 @@ from e2am.training import run as runs
 from e2am.training.job import Preparer
 
 RANDOM = ["+model.args.drop_path_rate=0.1", "train.epochs=3"]
+NEEDS = {
+    "alt_flip": ["data.flip=true"],
+    "compile": ["techniques.compile.backend=eager"],
+    "unfreeze": PRETRAINED,
+}
+
+
+@pytest.fixture(autouse=True)
+def weights_to_start_from():
+    save_pretrained()
 
 
 def cut(monkeypatch, after_updates, overrides, number=signal.SIGTERM):
@@ -43,7 +53,7 @@ def curve(record, root):
 @pytest.mark.parametrize(
     "overrides",
     [
-        *(on(name) for name in techniques.names()),
+        *([*on(name), *NEEDS.get(name, [])] for name in techniques.names()),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
     ],

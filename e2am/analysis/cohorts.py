@@ -11,7 +11,9 @@ from e2am.results.record import Record
 from e2am.results.store import Run
 from e2am.results.table import hardware_name
 
-INDIVIDUAL, CUMULATIVE = "individual_methods", "cumulative_ablation"
+INDIVIDUAL, CUMULATIVE, RECIPES = "individual_methods", "cumulative_ablation", "recipes"
+# A recipe chooses these for itself, so they tell its arms apart and not its cohort.
+_RECIPES_OWN = ("model", "budget", "engine")
 
 
 @dataclass
@@ -63,16 +65,23 @@ def conditions(record: Record) -> dict[str, str]:
     revision = f" {record.engine_revision}" if record.engine_revision else ""
     data = {**record.data, "image_size": config.get("data.image_size")}
     model = {key[6:]: value for key, value in config.items() if key.startswith("model.") and value}
-    return {
+    budget = [f"{config['train.epochs']} epochs"] if "train.epochs" in config else []
+    budget += [
+        f"{k[6:]}={v}" for k, v in config.items() if k.startswith(("train.max_", "train.target_"))
+    ]
+    found = {
         "model": _listed({**model, "name": record.model_name}),
         "data": f"{record.dataset_name} ({_listed(data)})",
-        "budget": f"{config['train.epochs']} epochs" if "train.epochs" in config else "not stated",
+        "budget": ", ".join(budget) or "not stated",
         "hardware": f"{hardware_name(record)} ({_listed(record.hardware)})",
-        "software": _listed({name: record.versions.get(name) for name in ("torch", "timm")}),
+        "software": _listed({name: record.versions.get(name) for name in ("torch", "timm")})
+        or "not stated",
         "engine": f"{record.engine or 'own loop'}{revision}",
         "energy source": f"{energy.source}, PUE {energy.pue:g}",
         "carbon intensity": f"{energy.carbon_intensity_g_per_kwh or 0:g} g/kWh",
     }
+    is_recipe = record.method_group == RECIPES
+    return found | dict.fromkeys(_RECIPES_OWN if is_recipe else (), "each recipe's own")
 
 
 def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
@@ -86,6 +95,11 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
         *(f"data.{split}_limit." for split in ("train", "val", "test")),
     )
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
+    if record.method_group == RECIPES:
+        kept |= {
+            "model.name": record.model_name,
+            "engine": f"{record.engine} {record.engine_revision}",
+        }
     return kept, frozenset(name for name, enabled in states.items() if enabled)
 
 
@@ -101,8 +115,11 @@ def _name_apart(arms: list[Arm]) -> None:
     for same in (same for same in by_variant.values() if len(same) > 1):
         keys = sorted({key for arm in same for key in arm.settings})
         varying = [k for k in keys if len({str(arm.settings.get(k)) for arm in same}) > 1]
+        models = {arm.settings.get("model.name") for arm in same}
         for arm in same:
             shown = ", ".join(f"{key}={arm.settings.get(key)}" for key in varying)
+            if len(models) == len(same):  # The rest follows from the model.
+                shown = arm.settings["model.name"]
             arm.name = f"{arm.variant} ({shown or arm.group})"
 
 

@@ -90,8 +90,9 @@ def judge(comparisons: list[Comparison], noise_floor: float | None) -> None:
     for (comparison, energy), p in zip(tested, adjusted, strict=True):
         comparison.p_holm, accuracy = p, comparison.accuracy
         if p >= stats.ALPHA:
-            continue
-        if abs(math.log1p(energy.change)) <= math.log1p(noise_floor or 0):
+            if (energy.p or 0) < stats.ALPHA:  # Else an interval clear of zero would puzzle.
+                comparison.reason = "after correction"
+        elif abs(math.log1p(energy.change)) <= math.log1p(noise_floor or 0):
             comparison.reason = "within the noise floor"
         elif energy.change > 0:
             comparison.verdict = COSTS

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -41,18 +42,23 @@ def latex_text(text: str) -> str:
 
 
 def print_table(table: Table) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as Grid
-    from rich.text import Text
-
-    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for column, is_text in zip(table.columns, table.is_text, strict=True):
-        grid.add_column(column, justify="left" if is_text else "right", overflow="fold")
-    for row in table.rows:
-        grid.add_row(*(Text(one_line(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 400)
-    console.print(Text(one_line(table.title), style="bold"), grid, "", sep="\n")
+    """Where a terminal is too narrow, each name gets a line of its own, and no figure is split."""
+    rows = [[one_line(cell) for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    stacked = sum(widths) + 2 * len(widths) - 2 > room
+    print(one_line(table.title))
+    for number, row in enumerate(rows):
+        cells = [
+            cell.ljust(width) if is_text else cell.rjust(width)
+            for cell, width, is_text in zip(row, widths, table.is_text, strict=True)
+        ]
+        if stacked:
+            cells[0] = f"{row[0]}\n" if number else ""
+        print("  ".join(cells).rstrip())
+        if not number:
+            print("-" * min(room, sum(widths[stacked:]) + 2 * (len(widths) - 1)))
+    print()
 
 
 def print_studies(studies: list[Study], notes: list[str]) -> None:

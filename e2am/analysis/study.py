@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from e2am import units
 from e2am.analysis import comparison, stats
-from e2am.analysis.cohorts import CUMULATIVE, Arm, Cohort
+from e2am.analysis.cohorts import CUMULATIVE, RECIPES, Arm, Cohort
 from e2am.analysis.comparison import Comparison, Measure, by_seed, total
 from e2am.results.table import hardware_name
 
@@ -80,6 +80,7 @@ def _baselines(arms: list[Arm], named: str | None) -> list[Arm]:
     plain = [arm for arm in arms if not arm.techniques]
     chosen = (
         [arm for arm in arms if named in (arm.variant, arm.name)]
+        or [arm for arm in arms if arm.group == RECIPES and "baseline" in arm.variant]
         or [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
         or plain[:1]
     )
@@ -102,7 +103,10 @@ class _Nearest:
         return str(sorted(i for i in arm.settings.items() if not i[0].startswith("techniques.")))
 
     def to(self, arm: Arm) -> Arm | None:
-        candidates = self._by_settings.get(self._key(arm), self._all)
+        model = arm.settings.get("model.name")
+        candidates = self._by_settings.get(self._key(arm)) or [
+            other for other in self._all if other.settings.get("model.name") == model
+        ]
         return min(
             candidates,
             key=lambda other: (len(arm.differences(other)), other.group != arm.group),
@@ -132,6 +136,13 @@ def _compare_all(
             if previous and previous is not baseline:
                 made.append(comparison.compare(arm, previous))
             variant.vs_previous = made[-1]
+        if arm.group == RECIPES and not variant.is_baseline:
+            more = [a for a in arms if a.techniques > arm.techniques]
+            if whole := _Nearest([a for a in more if len(a.techniques - arm.techniques) == 1]).to(
+                arm
+            ):
+                made.append(comparison.compare(arm, whole))
+                variant.vs_previous = made[-1]
     return made
 
 
@@ -220,7 +231,9 @@ def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = 
     arms, record = cohort.arms, cohort.first
     variants = [_describe(arm) for arm in arms]
     title = f"{record.model_name} on {record.dataset_name}"
-    if "train.epochs" in arms[0].settings:
+    if record.method_group == RECIPES:
+        title = f"Recipes on {record.dataset_name}"
+    elif "train.epochs" in arms[0].settings:
         title += f", {cohort.conditions['budget']}"
     study = Study(
         f"{title} ({hardware_name(record)})",

@@ -1,11 +1,12 @@
 """A study as tables: of text for people, and of numbers for programs."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from e2am import units
-from e2am.analysis.cohorts import CUMULATIVE, INDIVIDUAL
+from e2am.analysis.cohorts import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.stats import Effect, Spread
 from e2am.analysis.study import Study, Variant
@@ -15,7 +16,11 @@ METHOD = (
     "on validation. Changes are paired by seed, with 95% t intervals (of log-ratios for costs). "
     "Verdicts are on energy, at 5% after Holm's correction over a set's comparisons."
 )
-_GROUP_TITLES = {INDIVIDUAL: "Individual techniques", CUMULATIVE: "Cumulative ablation"}
+_GROUP_TITLES = {
+    INDIVIDUAL: "Individual techniques",
+    CUMULATIVE: "Cumulative ablation",
+    RECIPES: "Recipes",
+}
 _TEXT_COLUMNS = ("Variant", "Verdict", "Inactive", "Against")
 
 
@@ -98,7 +103,7 @@ def _changes(title: str, found: list[tuple[str, Comparison]], role: str) -> Tabl
     columns = ["Variant", "Energy %", "Time %", "Accuracy, points", "Verdict"]
     rows = [
         [name, _effect(c.energy, 1), _effect(c.time, 1), _effect(c.accuracy, 2), verdict(c)]
-        + [c.reference] * several
+        + [re.sub(r"^([MC]\d)_\w+$", r"\1", c.reference)] * several
         for name, c in found
     ]
     title = f"{title}: change against {role}" + ("" if several else f", {references.pop()}")
@@ -114,7 +119,11 @@ def of(study: Study) -> list[Table]:
         if found := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
             tables.append(_changes(title, found, "the baseline"))
         if found := [(v.name, v.vs_previous) for v in variants if v.vs_previous]:
-            tables.append(_changes(title, found, "the previous step"))
+            tables.append(
+                _changes(
+                    title, found, "the whole recipe" if group == RECIPES else "the previous step"
+                )
+            )
     return tables
 
 

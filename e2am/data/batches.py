@@ -1,6 +1,6 @@
 """Ordered, augmented and normalised batches, made on the device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -43,21 +43,26 @@ class Batches:
     ) -> None:
         self.dataset, self.settings, self.seed, self.device = dataset, settings, seed, device
         self.feed: Feed = DecodingFeed(dataset, device, workers)
+        self.flips_by_image: Callable[[int], np.ndarray] | None = None
         self._labels = torch.from_numpy(dataset.labels)
         mean, std = normalisation or (settings.mean, settings.std)
         self._mean = 255 * torch.tensor(mean, device=device)
         self._std = 255 * torch.tensor(std, device=device)
         self._memory_format = memory_format
 
-    def training(self, epoch: int, batch_size: int, skip_images: int = 0) -> Iterator[Batch]:
+    def draw(self, epoch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The epoch's order, and the crop offset and flip at each place in it."""
         count, padding = len(self.dataset.train), self.settings.crop_padding
         random = np.random.RandomState([self.seed >> 32, self.seed & 0xFFFFFFFF, epoch])
         order = random.permutation(count)
         offsets = random.randint(2 * padding + 1, size=(count, 2))
-        flips = (random.random(count) < 0.5) & self.settings.flip
-        order_left, *draws = (
-            torch.from_numpy(draw[skip_images:]) for draw in (order, offsets, flips)
-        )
+        if self.flips_by_image:
+            return order, offsets, self.flips_by_image(epoch)[order]
+        return order, offsets, (random.random(count) < 0.5) & self.settings.flip
+
+    def training(self, epoch: int, batch_size: int, skip_images: int = 0) -> Iterator[Batch]:
+        padding = self.settings.crop_padding
+        order_left, *draws = (torch.from_numpy(draw[skip_images:]) for draw in self.draw(epoch))
         # One copy an epoch, since a copy from unpinned memory makes the host wait.
         columns = [t.to(self.device).split(batch_size) for t in (self._labels[order_left], *draws)]
         feed = self.feed(order_left, batch_size)
@@ -66,7 +71,7 @@ class Batches:
 
     def plain(self, span: range, batch_size: int) -> Iterator[Batch]:
         """The images of one split, in order, without augmentation."""
-        order = torch.arange(span.start, span.stop)
+        order = torch.arange(span.start, span.stop, span.step)
         all_labels = self._labels[order].to(self.device).split(batch_size)
         for pixels, labels in zip(self.feed(order, batch_size), all_labels, strict=True):
             yield self._normalise(pixels), labels

@@ -115,6 +115,8 @@ class Meter:
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
         self._origin: Usage | None = None
         self._final: Usage | None = None
+        self._glanced: Usage | None = None
+        self._next_glance = 0.0
 
     def __enter__(self) -> "Meter":
         if self._origin is not None:
@@ -139,8 +141,12 @@ class Meter:
         return self._final or self._sample(host=True) - self._origin
 
     def glance(self) -> Usage:
-        """A cheap reading for display: no GPU sync, and the host's part up to two seconds old."""
-        return self._sample(host=False) - (self._origin or Usage())
+        """A cheap reading: no GPU sync, and no newer than keeps its cost under 0.5% of the time."""
+        start = time.perf_counter()
+        if self._glanced is None or start >= self._next_glance:
+            self._glanced = self._sample(host=True) - (self._origin or Usage())
+            self._next_glance = start + 200 * (time.perf_counter() - start)
+        return self._glanced
 
     @contextmanager
     def window(self, name: str) -> Iterator[None]:

@@ -90,10 +90,18 @@ def _is_on(name: str, if_on: Any, if_off: Any, *, _root_: DictConfig) -> Any:
     return if_on if (listed if enabled is None else enabled) else if_off
 
 
+def _by_model(choices: dict[str, Any], *, _root_: DictConfig) -> Any:
+    """A recipe's setting for the model: under `pretrained`, its name, or `other`."""
+    model = _root_.model
+    names = ["pretrained"] * bool(model.pretrained) + [model.name] * ("_target_" not in model)
+    return next(choices[name] for name in [*names, "other"] if name in choices)
+
+
 def register() -> None:
     Plugins.instance().register(_Studies)
     Plugins.instance().register(_Folders)
     OmegaConf.register_new_resolver("if_on", _is_on, replace=True)
+    OmegaConf.register_new_resolver("by_model", _by_model, replace=True)
 
 
 def request_of(config: DictConfig, overrides: list[str] | None = None) -> Request:

@@ -29,7 +29,7 @@ def gather_factory(values: Any) -> Any:
     target, name = str(args.pop("_target_")), args.pop("name", None)
     return {
         # A timm name can only be left over from the default preset, and would mislabel the row.
-        "name": target if name is None or timm.is_model(str(name)) else name,
+        "name": target if name in (None, "fastnet") or timm.is_model(str(name)) else name,
         "pretrained": args.pop("pretrained", False),
         "args": {**args.pop("args", {}), **args},
         "factory": target,
@@ -68,9 +68,12 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
             settings, settings.factory, offered | {"pretrained": settings.pretrained}
         )
     name = settings.name
+    if name == "fastnet":
+        offered = {"num_classes": num_classes}
+        return _from_factory(settings, "e2am.models.fastnet.FastNet", offered)
     in_registry = ":" not in name  # Not hf-hub:... or local-dir:...
     if in_registry and not timm.is_model(name):
-        raise unknown("model", name, timm.list_models())
+        raise unknown("model", name, [*timm.list_models(), "fastnet"])
     if in_registry and "." in name and name not in timm.list_pretrained():
         raise unknown("model", name, timm.list_pretrained())
     args = {"pretrained": settings.pretrained, "num_classes": num_classes, **settings.args}

@@ -27,6 +27,7 @@ class Totals(_Part):
     best_val_accuracy: float | None = None
     best_epoch: int | None = None
     epochs_run: int | None = None
+    stopped_by: str | None = None
     total_energy_j: float | None = None
     total_energy_kwh: float | None = None
     total_time_sec: float | None = None

@@ -43,6 +43,7 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "train_time_sec": (float, "Wall time of the training steps alone"),
     "best_val_accuracy": (float, "Validation accuracy of the best epoch"),
     "best_epoch": (int, "The epoch that was best on validation, from 1"),
+    "stopped_by": (str, "The budget or target that ended the run, maybe within its last epoch"),
     "epochs": (int, "Epochs allowed"),
     "batch_size": (int, "Images a batch"),
     "lr": (float, "Peak learning rate"),

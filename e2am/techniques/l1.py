@@ -1,6 +1,5 @@
 """L1 sparsity on matrices and kernels."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -14,7 +13,7 @@ from e2am.techniques.base import Technique
 from e2am.training.state import Training
 
 
-def shrink(weight: Tensor, mean_square: Tensor, step: float, eps: float) -> None:
+def shrink(weight: Tensor, mean_square: Tensor, step: Tensor | float, eps: Tensor | float) -> None:
     """Move each weight toward zero, and not past it, by step / (√mean_square + eps).
 
     A weight that never had a gradient is left alone: zeroing it would only flatter the count.
@@ -24,13 +23,13 @@ def shrink(weight: Tensor, mean_square: Tensor, step: float, eps: float) -> None
     weight.sub_(torch.clamp(weight, torch.neg(reach, out=root), reach, out=reach))
 
 
-def _weights(training: Training) -> Iterator[tuple[Tensor, Tensor, dict[str, Any]]]:
-    """Each weight that Adam has updated, with its mean squared gradient and its group."""
+def _weights(training: Training) -> Iterator[tuple[Tensor, dict[str, Tensor], dict[str, Any]]]:
+    """Each weight that Adam has updated, with Adam's state for it and its group."""
     for optimizer in training.optimizers:
         for group in optimizer.param_groups:
             for weight in group["params"]:
                 if weight.ndim > 1 and "exp_avg_sq" in optimizer.state.get(weight, ()):
-                    yield weight, optimizer.state[weight]["exp_avg_sq"], group
+                    yield weight, optimizer.state[weight], group
 
 
 @dataclass
@@ -49,14 +48,16 @@ class L1(Technique):
     @torch.no_grad()
     def after_update(self, training: Training) -> None:
         if self.mode == "proximal":
-            for weight, mean_square, group in _weights(training):
-                unbias = math.sqrt(1 - group["betas"][1] ** training.progress.updates)
+            for weight, state, group in _weights(training):
+                # Each weight's own count, which lags if it was frozen. It stays on the device.
+                unbias = (1 - group["betas"][1] ** state["step"]).sqrt()
                 step = group["lr"] * self.strength * unbias
-                shrink(weight, mean_square, step, group["eps"] * unbias)
+                shrink(weight, state["exp_avg_sq"], step, group["eps"] * unbias)
 
     def evidence(self, training: Training) -> dict[str, Any]:
         zeros = live = 0
-        for weight, mean_square, _ in _weights(training):
+        for weight, state, _ in _weights(training):
+            mean_square = state["exp_avg_sq"]
             live += int(torch.count_nonzero(mean_square))
             zeros += int(torch.count_nonzero((weight == 0) & (mean_square > 0)))
         return {

@@ -115,6 +115,7 @@ def summary(record: Record, store: Store) -> str:
         "energy": f"{units.joules(totals.total_energy_j)} ({record.energy.source}); "
         f"about {units.mass(totals.total_co2_kg)} CO2",
         "time": f"{units.duration(totals.total_time_sec)}; peak {memory}",
+        "ended by": totals.stopped_by and f"train.{totals.stopped_by}",
         "inactive": row["inactive_techniques"],
         "warnings": row["warnings"],
         "run": store.folder(record),

@@ -23,7 +23,7 @@ from e2am.models import engine, stats
 from e2am.results import metering
 from e2am.results.record import Evidence, Record, Totals, new_run_id
 from e2am.techniques.base import Technique
-from e2am.training import curves
+from e2am.training import curves, stopping
 from e2am.training import device as devices
 from e2am.training.state import Training
 
@@ -64,14 +64,14 @@ class Job:
         normalisation = None
         if timm_config and config.model.pretrained:
             normalisation = timm_config["mean"], timm_config["std"]
-        # Channels-last is faster, but other models and MPS's backward pass may not take it.
-        last = timm_config is not None and device.type != "mps"
+        # Channels-last is faster, but users' own models and MPS's backward pass may not take it.
+        last = config.model.factory is None and device.type != "mps"
         layout = torch.channels_last if last else torch.contiguous_format
         batches = Batches(
             self.dataset, config.data, config.seed, device, workers, normalisation, layout
         )
         torch.manual_seed(config.seed + 1)  # For dropout, apart from the start weights' stream.
-        return Training(self.model, batches, config.train, self.techniques)
+        return Training(self.model, batches, config.train, self.techniques, config.model.pretrained)
 
 
 def versions() -> dict[str, str]:
@@ -110,6 +110,7 @@ def _assemble(
     if chosen == "fast":
         engine.accelerate(model)
     meter = Meter(config.energy, *devices.metered(device))
+    stopping.check(config.train, meter)
     group, name = config.label()
     record = Record(
         run_id=new_run_id(name, config.seed),

@@ -18,7 +18,7 @@ def train_epoch(training: Training) -> Iterator[None]:
     total = len(training.batches.dataset.train)
     batches = training.batches.training(len(progress.epochs), batch_size, progress.images_done)
     training.model.train()
-    while progress.images_done < total:
+    while progress.images_done < total and not progress.stopped_by:
         group_size = min(batch_size * training.batches_per_update, total - progress.images_done)
         for images, labels in islice(batches, training.batches_per_update):
             _backward(training, images, labels, group_size)
@@ -34,8 +34,9 @@ def _backward(training: Training, images: Tensor, labels: Tensor, group_size: in
             if isinstance(module, _BatchNorm):
                 module.eval()
     with training.forward_context():
-        logits = training.model(images)
-    summed = F.cross_entropy(logits.float(), labels, reduction="sum")
+        logits = training.forward(images)
+    smoothing = training.settings.label_smoothing or 0.0
+    summed = F.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)
     training.progress.tally += torch.stack([summed.detach(), (logits.argmax(1) == labels).sum()])
     loss = summed / group_size
     for technique in training.techniques.values():

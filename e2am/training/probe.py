@@ -9,7 +9,7 @@ import numpy as np
 from e2am.data import Dataset
 from e2am.data.feeds import DecodingFeed
 from e2am.energy import Usage
-from e2am.training import checkpoint
+from e2am.training import checkpoint, stopping
 from e2am.training import device as devices
 from e2am.training.evaluation import evaluate
 from e2am.training.job import Job
@@ -44,7 +44,7 @@ def _epoch(training: Training) -> None:
 
 
 def forecast(job: Job) -> tuple[Usage, float]:
-    """The metered window if all epochs run, and the seconds of checks before it."""
+    """The metered window to the last epoch or the budget, and the seconds of checks before it."""
     whole, settings = job.dataset, job.config.train
     # A multiple of the images in an update, for any usual number of batches in one.
     unit = settings.batch_size * 2
@@ -82,4 +82,6 @@ def forecast(job: Job) -> tuple[Usage, float]:
     checkpoints = total.time_sec // every if every else settings.epochs - 1
     # A checkpoint holds four copies of the weights: the last, the best, and Adam's two.
     total += saving * (settings.keep_weights + 4 * checkpoints)
-    return total + start + warm_up, decoding_the_rest.time_sec
+    total += start + warm_up
+    over = max([1.0, *filter(None, stopping.shares(settings, job.meter, total).values())])
+    return total * (1 / over), decoding_the_rest.time_sec

@@ -16,7 +16,7 @@ from e2am.results import metering
 from e2am.results.record import Evidence, Interruption, Record, Totals, now
 from e2am.results.store import Store
 from e2am.signals import StopRequest
-from e2am.training import checkpoint, display
+from e2am.training import checkpoint, display, stopping
 from e2am.training import device as devices
 from e2am.training.curves import Curves
 from e2am.training.evaluation import evaluate
@@ -163,10 +163,11 @@ class _Run:
                 "ram_mb": self.job.meter.resident_mb,
             }
         )
-        progress.images_done = 0
+        progress.epochs[-1]["images"], progress.images_done = progress.images_done, 0
         progress.tally.zero_()
         for technique in training.techniques.values():
             technique.end_epoch(training)
+        stopping.end_epoch(training)
         self.store.save_epochs(self.record, progress.epochs)
         self._save_record()
         self.bar.epoch_done()
@@ -183,6 +184,8 @@ class _Run:
         if moment - self.looked_at >= LOOK_EVERY_SEC:
             self.looked_at = moment
             self.bar.update(*self._training_scores(), self.ledger.glance().energy_j)
+        if stopping.has_budget(self.training.settings):
+            stopping.watch_budget(self.training, self.job.meter, self.ledger.glance())
         due = 0 < every <= moment - self.saved_at
         if due or self.stop.number or moment - self.recorded_at >= RECORD_EVERY_SEC:
             self.ledger.charge("train")
@@ -238,6 +241,7 @@ class _Run:
                 "best_val_accuracy": progress.epochs[progress.best_epoch - 1]["val_accuracy"],
                 "best_epoch": progress.best_epoch,
                 "epochs_run": len(progress.epochs),
+                "stopped_by": progress.stopped_by,
             }
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from e2am.data.batches import Batches
-from e2am.settings import Count, NonNegative, Positive, Settings
+from e2am.settings import Count, Fraction, NonNegative, Positive, Settings
 from e2am.techniques.base import Technique
 
 
@@ -23,6 +23,11 @@ class TrainSettings(Settings):
     batch_size: Count
     lr: Positive
     weight_decay: NonNegative
+    label_smoothing: Fraction | None
+    target_accuracy: Annotated[Positive, Field(le=1)] | None
+    max_energy_j: Positive | None
+    max_co2_g: Positive | None
+    max_minutes: Positive | None
     threads: Annotated[Count, Field(le=1024)] | None
     checkpoint_every_sec: NonNegative
     keep_weights: bool
@@ -38,6 +43,10 @@ class Progress:
     images_done: int = 0
     updates: int = 0
     lr_factor: float = 1.0
+    # Of a budget in joules, CO2 or time: 0 at the first update, and 1 when training must end.
+    budget_used: float = 0.0
+    warmed_up: dict[str, Any] = field(default_factory=dict)
+    stopped_by: str | None = None
     epochs: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
@@ -53,7 +62,7 @@ def adamw(model: nn.Module, lr: float, weight_decay: float) -> torch.optim.Optim
 
 
 class Training:
-    """In `start`, a technique may replace the optimisers, the feed and `batches_per_update`."""
+    """In `start`, a technique may replace `optimizers`, `forward` and `batches_per_update`."""
 
     def __init__(
         self,
@@ -61,11 +70,14 @@ class Training:
         batches: Batches,
         settings: TrainSettings,
         techniques: dict[str, Technique],
+        pretrained: bool = False,
     ) -> None:
         self.device = batches.device
         self.model = model.to(self.device)
         self.batches, self.settings, self.techniques = batches, settings, techniques
         self.optimizers = [adamw(model, settings.lr, settings.weight_decay)]
+        self.pretrained = pretrained
+        self.forward: Callable[[Tensor], Tensor] = self.model
         self.batches_per_update = 1
         self.precision = "float32"
         self.progress = Progress(settings.epochs, torch.zeros(2, device=self.device))

@@ -12,12 +12,13 @@ class _Grn(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-        norm = _pixel_sum(x * x).to(weight.dtype).sqrt_()
+        scratch = x * x
+        norm = _pixel_sum(scratch).to(weight.dtype).sqrt()
         inverse_mean = (norm.mean(2, keepdim=True) + eps).reciprocal_()
         relative = norm * inverse_mean
         scale = (relative * weight).add_(1).to(x.dtype)
         ctx.save_for_backward(x, weight, norm, inverse_mean, relative, scale)
-        return torch.addcmul(bias.to(x.dtype), x, scale)
+        return torch.addcmul(bias.to(x.dtype), x, scale, out=scratch)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -54,7 +54,7 @@ def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`, on the faster of the CPU's matrix libraries."""
     plain_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if x.is_cpu and plain_float32 and _onednn_beats_mkl():
+    if x.is_cpu and plain_float32 and not torch.compiler.is_compiling() and _onednn_beats_mkl():
         rows = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
         return rows.view(*x.shape[:-1], -1)
     return F.linear(x, weight, bias)

@@ -1,0 +1,75 @@
+"""torch.compile for the training steps, with CUDA graphs on a GPU."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from e2am.errors import unknown
+from e2am.techniques.base import Technique
+from e2am.training.state import Training
+
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+def _restore(folder: str, variables: dict[str, str | None]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, value in variables.items():
+        if os.environ.get(name) == folder:
+            del os.environ[name]
+            os.environ.update({name: value} if value else {})
+
+
+def _compiled_graphs() -> int:
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+@dataclass
+class Compile(Technique):
+    backend: str
+
+    def __post_init__(self) -> None:
+        backends = torch.compiler.list_backends(exclude_tags=())
+        if self.backend not in backends:
+            raise unknown("techniques.compile.backend", self.backend, backends)
+
+    def unavailable(self, device: torch.device) -> str | None:
+        if self.backend != "inductor":
+            return None
+        if device.type == "cpu" and not any(map(shutil.which, ("g++", "clang++", "cl"))):
+            return "there is no C++ compiler"
+        if device.type == "cuda" and not find_spec("triton"):
+            return "Triton is not installed"
+        return None
+
+    def start(self, training: Training) -> None:
+        # An empty cache, so that every run pays its own start-up and not the first run alone.
+        folder = tempfile.mkdtemp(prefix="e2am-compile-")
+        weakref.finalize(self, _restore, folder, {n: os.environ.get(n) for n in _CACHE_VARIABLES})
+        os.environ.update(dict.fromkeys(_CACHE_VARIABLES, folder))
+        torch.compiler.reset()
+        self._graphs_before = _compiled_graphs()
+        # A replayed graph overwrites its gradients, so accumulation rules graphs out.
+        single = training.batches_per_update == 1
+        self._cuda_graphs = training.device.type == "cuda" and self.backend == "inductor" and single
+        mode = "reduce-overhead" if self._cuda_graphs else None
+        compiled = torch.compile(training.model, backend=self.backend, mode=mode, dynamic=False)
+
+        def forward(images: Tensor) -> Tensor:
+            if len(images) != training.settings.batch_size:
+                return training.model(images)  # A short last batch is not worth compiling.
+            if self._cuda_graphs:
+                torch.compiler.cudagraph_mark_step_begin()
+            return compiled(images)
+
+        training.forward = forward
+
+    def evidence(self, training: Training) -> dict[str, Any]:
+        acted = _compiled_graphs() > self._graphs_before
+        return {"acted": acted, "cuda_graphs": self._cuda_graphs}

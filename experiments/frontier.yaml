@@ -1,0 +1,8 @@
+# @package _global_
+# The green recipe, itself less one technique at a time, and a baseline with the same budget.
+# Add model=fastnet, or model=convnextv2_tiny,fastnet for both.
+hydra:
+  sweeper:
+    params:
+      seed: 0,1,2
+      +variant: glob([decayed_baseline,green*])
