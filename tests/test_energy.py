@@ -79,6 +79,16 @@ def test_a_brief_peak_is_seen_and_belongs_to_its_own_meter():
     assert second.peak_ram_mb == pytest.approx(second.resident_mb, abs=20)
 
 
+def test_a_glance_keeps_up_between_real_readings():
+    with Meter() as meter:
+        burn(0.2)
+        first = meter.glance()
+        burn(0.01)
+        second, real = meter.glance(), meter.read()
+    assert first.time_sec + 0.009 < second.time_sec <= real.time_sec
+    assert first.energy_j < second.energy_j
+
+
 def test_pue_and_intensity():
     with Meter(EnergySettings(pue=1.5, carbon_intensity_g_per_kwh=200)) as meter:
         burn(0.05)

@@ -72,6 +72,13 @@ def test_every_parameter_has_one_optimiser(monkeypatch):
     assert state.techniques["muon"].evidence(state)["dtype"] == "float32"
 
 
+def test_sparsity_counts_muons_weights_too():
+    found = [
+        train(*on("l1", *more)).techniques["l1"].weights_with_gradient for more in ([], ["muon"])
+    ]
+    assert found[0] == found[1]
+
+
 def test_whitened_patches_are_uncorrelated_and_the_filters_stay_frozen():
     state = training(*on("whiten"), "techniques.whiten.eps=1e-9")
     conv = state.model.stem[0]
@@ -181,7 +188,7 @@ def test_recipes_are_compared_by_their_energy_to_an_accuracy(capsys):
         v["name"]: v["energy_to_target_j"] and v["energy_to_target_j"]["mean"]
         for v in found["variants"]
     }
-    assert costs == {"decayed_baseline": None, "green (big)": 1001, "green (small)": 201}
+    assert costs == {"decayed_baseline (big)": None, "green (big)": 1001, "green (small)": 201}
     assert found["cheapest"] == "green (small)"
     assert [bool(v["vs_baseline"]) for v in found["variants"]] == [False, True, False]
 

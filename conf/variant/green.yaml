@@ -8,8 +8,14 @@ variant:
 data:
   crop_padding: 2
 train:
-  epochs: "${by_model:{convnextv2_tiny: 6, fastnet: 8, pretrained: 5, other: 15}}"
-  batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, pretrained: 128, other: 128}}"
-  lr: "${by_model:{convnextv2_tiny: 2.0e-3, fastnet: 1.0e-2, pretrained: 3.0e-4, other: 2.0e-3}}"
+  epochs: "${by_model:{convnextv2_tiny: 7, fastnet: 9, pretrained: 5, other: 15}}"
+  batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, other: 128}}"
+  lr: "${by_model:{convnextv2_tiny: 6.0e-4, fastnet: 2.0e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
   weight_decay: "${by_model:{fastnet: 0.1, other: 0.05}}"
   label_smoothing: 0.1
+techniques:
+  whiten:
+    eps: "${by_model:{fastnet: 5.0e-4, other: 5.0e-3}}"
+  muon:
+    steps: 3
+    lr_scale: "${by_model:{convnextv2_tiny: 4, fastnet: 1, pretrained: 1, other: 2}}"

@@ -59,6 +59,12 @@ def _listed(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in sorted(flatten(values).items()))
 
 
+def group_of(record: Record) -> str:
+    """A recipe with a technique switched is named as custom, but belongs beside the recipes."""
+    started_from = flatten(record.config).get("variant.group")
+    return RECIPES if started_from == RECIPES else record.method_group
+
+
 def conditions(record: Record) -> dict[str, str]:
     """What runs must share to be compared, in words for the report."""
     config, energy = flatten(record.config), record.energy
@@ -80,7 +86,7 @@ def conditions(record: Record) -> dict[str, str]:
         "energy source": f"{energy.source}, PUE {energy.pue:g}",
         "carbon intensity": f"{energy.carbon_intensity_g_per_kwh or 0:g} g/kWh",
     }
-    is_recipe = record.method_group == RECIPES
+    is_recipe = group_of(record) == RECIPES
     return found | dict.fromkeys(_RECIPES_OWN if is_recipe else (), "each recipe's own")
 
 
@@ -95,7 +101,7 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
         *(f"data.{split}_limit." for split in ("train", "val", "test")),
     )
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
-    if record.method_group == RECIPES:
+    if group_of(record) == RECIPES:
         kept |= {
             "model.name": record.model_name,
             "engine": f"{record.engine} {record.engine_revision}",
@@ -112,7 +118,8 @@ def _name_apart(arms: list[Arm]) -> None:
     by_variant = defaultdict(list)
     for arm in arms:
         by_variant[arm.variant].append(arm)
-    for same in (same for same in by_variant.values() if len(same) > 1):
+    several_models = len({arm.settings.get("model.name") for arm in arms}) > 1
+    for same in (same for same in by_variant.values() if len(same) > 1 or several_models):
         keys = sorted({key for arm in same for key in arm.settings})
         varying = [k for k in keys if len({str(arm.settings.get(k)) for arm in same}) > 1]
         models = {arm.settings.get("model.name") for arm in same}
@@ -133,7 +140,7 @@ def gather(runs: Iterable[Run]) -> list[Cohort]:
         found = conditions(record)
         _, arms = cohorts.setdefault(tuple(found.values()), (Cohort(found, [], record), {}))
         settings, techniques = _settings(record)
-        group, variant = record.method_group, record.variant_name
+        group, variant = group_of(record), record.variant_name
         key = json.dumps([group, variant, settings], sort_keys=True)
         arm = arms.setdefault(key, Arm(group, variant, variant, settings, techniques))
         if record.status == "completed":

@@ -13,6 +13,7 @@ from e2am.results.store import Run
 
 SAVES, LESS_ACCURATE, COSTS = "saves", "saves but is less accurate", "costs"
 CANNOT_TELL, DID_NOT_ACT = "cannot tell", "did not act"
+SEE_TARGET = "see energy to target"
 
 # A mean loss beyond a point is remarked on, even where the seeds cannot confirm it.
 NOTABLE_ACCURACY = 0.01

@@ -164,7 +164,10 @@ def _default_target(arms: list[Arm], baselines: list[Arm]) -> float | None:
         peaks = (max((e.get("val_accuracy") or 0 for e in r.epochs), default=0) for r in arm.runs)
         return min(peaks, default=0)
 
-    best = max(map(reached, baselines), default=0) or max(map(reached, arms))
+    by_model = defaultdict(list)
+    for arm in baselines:
+        by_model[arm.settings.get("model.name")].append(reached(arm))
+    best = min(map(max, by_model.values()), default=0) or max(map(reached, arms))
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
@@ -211,7 +214,11 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
             "Energy is estimated, in part or whole. "
             "An estimate is little more than time multiplied by a guess at power."
         )
-    if len(arms) > 1 and all(variant.seeds < 2 for variant in study.variants):
+    if (
+        len(arms) > 1
+        and arms[0].group != RECIPES
+        and all(variant.seeds < 2 for variant in study.variants)
+    ):
         notes.append("One seed gives no verdict. Add seed=0,1,2 to the command.")
     if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
         notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
@@ -231,8 +238,9 @@ def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = 
     arms, record = cohort.arms, cohort.first
     variants = [_describe(arm) for arm in arms]
     title = f"{record.model_name} on {record.dataset_name}"
-    if record.method_group == RECIPES:
-        title = f"Recipes on {record.dataset_name}"
+    if arms[0].group == RECIPES:
+        models = " and ".join(sorted({arm.settings["model.name"] for arm in arms}))
+        title = f"Recipes for {models} on {record.dataset_name}"
     elif "train.epochs" in arms[0].settings:
         title += f", {cohort.conditions['budget']}"
     study = Study(
@@ -243,7 +251,13 @@ def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = 
         *comparison.noise_floor(arms),
     )
     baselines = _baselines(arms, baseline)
-    comparison.judge(_compare_all(arms, variants, baselines), study.noise_floor)
+    compared = _compare_all(arms, variants, baselines)
+    if arms[0].group == RECIPES:
+        # Total energy says little of recipes that end at different accuracies.
+        for found in compared:
+            found.verdict, found.confounded_by = comparison.SEE_TARGET, []
+    else:
+        comparison.judge(compared, study.noise_floor)
     study.target_accuracy = target or _default_target(arms, baselines)
     if study.target_accuracy:
         _rank(study, arms, study.target_accuracy)

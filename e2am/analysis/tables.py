@@ -92,6 +92,8 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
             else "not reached"
             for v in variants
         ]
+    if variants[0].group == RECIPES:
+        columns["Epochs"] = mean("epochs_run", lambda n: units.MISSING if n is None else f"{n:g}")
     if any(variant.inactive_techniques for variant in variants):
         columns["Inactive"] = [", ".join(variant.inactive_techniques) for variant in variants]
     return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])

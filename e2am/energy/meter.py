@@ -141,12 +141,19 @@ class Meter:
         return self._final or self._sample(host=True) - self._origin
 
     def glance(self) -> Usage:
-        """A cheap reading: no GPU sync, and no newer than keeps its cost under 0.5% of the time."""
+        """A cheap estimate of `read`, with no GPU sync.
+
+        Real readings take at most 0.5% of the time. Between them, the last one is carried forward
+        at the mean power so far.
+        """
+        assert self._origin is not None
         start = time.perf_counter()
         if self._glanced is None or start >= self._next_glance:
-            self._glanced = self._sample(host=True) - (self._origin or Usage())
+            self._glanced = self._sample(host=True) - self._origin
             self._next_glance = start + 200 * (time.perf_counter() - start)
-        return self._glanced
+        return self._glanced * (
+            (time.perf_counter() - self._origin.time_sec) / self._glanced.time_sec
+        )
 
     @contextmanager
     def window(self, name: str) -> Iterator[None]:

@@ -46,6 +46,8 @@ class Compile(Technique):
             return "there is no C++ compiler"
         if device.type == "cuda" and not find_spec("triton"):
             return "Triton is not installed"
+        if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
+            return "this card is too old for Triton"
         return None
 
     def start(self, training: Training) -> None:
@@ -58,8 +60,14 @@ class Compile(Technique):
         # A replayed graph overwrites its gradients, so accumulation rules graphs out.
         single = training.batches_per_update == 1
         self._cuda_graphs = training.device.type == "cuda" and self.backend == "inductor" and single
-        mode = "reduce-overhead" if self._cuda_graphs else None
-        compiled = torch.compile(training.model, backend=self.backend, mode=mode, dynamic=False)
+        # Precompiled headers are kept outside the cache, where later runs would get them free.
+        options = {"triton.cudagraphs": self._cuda_graphs, "cpp_cache_precompile_headers": False}
+        compiled = torch.compile(
+            training.model,
+            backend=self.backend,
+            options=options if self.backend == "inductor" else None,  # type: ignore[arg-type]
+            dynamic=False,
+        )
 
         def forward(images: Tensor) -> Tensor:
             if len(images) != training.settings.batch_size:

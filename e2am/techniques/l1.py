@@ -56,10 +56,12 @@ class L1(Technique):
 
     def evidence(self, training: Training) -> dict[str, Any]:
         zeros = live = 0
-        for weight, state, _ in _weights(training):
-            mean_square = state["exp_avg_sq"]
-            live += int(torch.count_nonzero(mean_square))
-            zeros += int(torch.count_nonzero((weight == 0) & (mean_square > 0)))
+        for optimizer in training.optimizers:
+            for weight, state in optimizer.state.items():
+                if weight.ndim > 1:  # Muon's weights count too, though the step leaves them alone.
+                    moved = state.get("exp_avg_sq", state.get("momentum")) != 0
+                    live += int(torch.count_nonzero(moved))
+                    zeros += int(torch.count_nonzero((weight == 0) & moved))
         return {
             "acted": zeros > 0 if self.mode == "proximal" else live > 0,
             "zeros": zeros,

@@ -14,15 +14,20 @@ from e2am.training.state import Training
 
 @dataclass
 class Unfreeze(Technique):
-    stages: Count
+    # Under `compile`, each stage is a graph, and torch gives up after eight.
+    stages: Annotated[Count, Field(le=7)]
     until_fraction: Annotated[Positive, Field(le=1)]
 
     def start(self, training: Training) -> None:
         self._training, self._frozen = training, 0
         owned = (list(module.parameters(recurse=False)) for module in training.model.modules())
         layers = [found for own in owned if (found := [p for p in own if p.requires_grad])]
-        # The last layer is the new head, which always learns.
-        self._body = layers[:-1] if training.pretrained else []
+        # The new head always learns. It is the last layer, and whatever else timm calls one.
+        found = getattr(training.model, "get_classifier", tuple)()
+        heads = found if isinstance(found, tuple) else (found,)
+        in_head = {id(parameter) for head in heads for parameter in head.parameters()}
+        body = [layer for layer in layers[:-1] if id(layer[0]) not in in_head]
+        self._body = body if training.pretrained else []
         self.state["updates_partly_frozen"] = 0
 
     def forward_context(self) -> AbstractContextManager:

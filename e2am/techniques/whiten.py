@@ -41,7 +41,8 @@ class Whiten(Technique):
         # With its negative beside it, a filter loses nothing to the activation that follows.
         both = torch.cat([filters, -filters])
         conv.weight[: len(both)] = both.view(-1, *conv.weight.shape[1:]).float()
-        conv.requires_grad_(False)
+        # Filters left over are still random, and have to learn.
+        conv.weight.requires_grad_(len(both) < len(conv.weight))
         self._filters = len(both)
 
     def evidence(self, training: Training) -> dict[str, Any]:

@@ -59,6 +59,8 @@ def forecast(job: Job) -> tuple[Usage, float]:
         start = ledger.lap()
         if not isinstance(training.batches.feed, DecodingFeed):
             start += decoding_the_rest
+        # As late in a run, when a technique that eases into its work has it all to do.
+        training.progress.budget_used = 0.99
         next(train_epoch(training))
         evaluate(training, part.val[: settings.batch_size])
         warm_up = ledger.lap()
