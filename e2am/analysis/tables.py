@@ -120,7 +120,8 @@ def of(study: Study) -> list[Table]:
         tables.append(_figures(title, variants, study.target_accuracy))
         if found := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
             tables.append(_changes(title, found, "the baseline"))
-        if found := [(v.name, v.vs_previous) for v in variants if v.vs_previous]:
+        found = [(v.name, v.vs_previous) for v in variants if v.vs_previous]
+        if any(v.vs_previous not in (None, v.vs_baseline) for v in variants):
             tables.append(
                 _changes(
                     title, found, "the whole recipe" if group == RECIPES else "the previous step"
