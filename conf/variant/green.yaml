@@ -8,7 +8,7 @@ variant:
 data:
   crop_padding: 2
 train:
-  epochs: "${by_model:{convnextv2_tiny: 7, fastnet: 12, pretrained: 5, other: 15}}"
+  epochs: "${by_model:{convnextv2_tiny: 7, fastnet: 10, pretrained: 5, other: 15}}"
   batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, other: 128}}"
   lr: "${by_model:{convnextv2_tiny: 6.0e-4, fastnet: 2.0e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
   weight_decay: "${by_model:{fastnet: 0.1, other: 0.05}}"
