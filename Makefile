@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test test-cluster install
 
 demo: install
 	$(BIN)/e2am train +experiment=demo
@@ -12,6 +12,13 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Ray and Slurm are given a network of their own, with nothing but loopback.
+# Its second address is for Slurm, since glibc resolves nothing where 127.0.0.1 is the only one.
+test-cluster: install
+	$(BIN)/python -m pip install --quiet --quiet --editable ".[dev,slurm,ray]"
+	unshare --net $$([ "$$(id -u)" = 0 ] || echo --map-root-user) \
+		sh -c 'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && $(BIN)/pytest -m cluster'
 
 install: .venv/installed
 

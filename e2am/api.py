@@ -166,7 +166,7 @@ class Meter(energy.Meter):
             results.folder(record).mkdir(exist_ok=True)
             results.save_epochs(record, self._epochs)
         results.save(record)
-        results.rebuild_table()
+        results.rebuild_table(record)
         return table.row(record)
 
     def _hardware(self) -> dict[str, Any]:

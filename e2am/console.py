@@ -3,14 +3,18 @@
 import logging
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from e2am.errors import Interrupted, UserError
+from e2am import torchrun
+from e2am.errors import Diverged, Interrupted, UserError
 
 _OURS = logging.getLogger("e2am")
+# How long a later rank waits to be ended by torchrun, before it takes an error for its own.
+_LEADER_FIRST_SEC = 5.0
 
 
 class _Screen(logging.Handler):
@@ -19,6 +23,8 @@ class _Screen(logging.Handler):
         self.held: list[str] | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
+        if torchrun.rank():
+            return
         if record.levelno < logging.WARNING:
             say(record.getMessage())
         elif self.held is None:
@@ -46,6 +52,8 @@ def quiet_libraries() -> None:
     """For a process that e2am owns. Call it before the libraries are imported."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if torchrun.size() > 1:
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.captureWarnings(True)
@@ -91,7 +99,12 @@ def guarded(command: Callable[[], int | None]) -> int:
     try:
         return command() or 0
     except UserError as error:
-        say(f"{'stopped' if isinstance(error, Interrupted) else 'error'}: {error}")
+        if not torchrun.rank():
+            say(f"{'stopped' if isinstance(error, Interrupted) else 'error'}: {error}")
+        else:
+            time.sleep(_LEADER_FIRST_SEC)
+            if not isinstance(error, Interrupted | Diverged):  # All ranks agree on these.
+                say(f"error on rank {torchrun.rank()}: {error}")
         return error.exit_code
     except KeyboardInterrupt:
         say("stopped.")

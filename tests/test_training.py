@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from e2am.errors import Diverged, UserError
 from e2am.launch import compose
 from e2am.results.store import Store
+from e2am.training import execution
 from e2am.training import run as runs
 from e2am.training.evaluation import macro_f1
 
@@ -64,7 +65,7 @@ def test_the_row_and_the_record():
 
 
 def test_best_is_chosen_on_validation_and_scored_on_test(monkeypatch):
-    real, validation = runs.evaluate, iter([0.2, 0.9, 0.9, 0.5])
+    real, validation = execution.evaluate, iter([0.2, 0.9, 0.9, 0.5])
     last = {}
 
     def rigged(state, span):
@@ -73,7 +74,7 @@ def test_best_is_chosen_on_validation_and_scored_on_test(monkeypatch):
             return real(state, span)._replace(accuracy=next(validation))
         return real(state, span)
 
-    monkeypatch.setattr(runs, "evaluate", rigged)
+    monkeypatch.setattr(execution, "evaluate", rigged)
     record = train("train.epochs=4", "data.test_limit=200")
     batches = training("data.test_limit=200").batches
     images, labels = next(batches.plain(batches.dataset.test, 200))
@@ -179,7 +180,7 @@ def test_bad_settings_are_named_before_any_work(overrides, message):
 
 def test_an_unwritable_folder_is_refused_before_training(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(runs, "Preparer", lambda: pytest.fail("work began"))
+    monkeypatch.setattr(runs, "Preparer", lambda **_: pytest.fail("work began"))
     with pytest.raises(UserError, match="cannot write to the results folder"):
         train("results_dir=file/results")
 
@@ -200,7 +201,7 @@ def test_someone_elses_results_csv_is_not_overwritten(tmp_path):
     ],
 )
 def test_running_out_of_room_is_explained(monkeypatch, failure, message):
-    monkeypatch.setattr(runs, "train_epoch", failure)
+    monkeypatch.setattr(execution, "train_epoch", failure)
     with pytest.raises(UserError, match=message):
         train()
     assert ([r.status for r in Store("results").records()], rows()) == (["failed"], [])

@@ -226,6 +226,9 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         "Other work kept the machine busy during": [
             (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
         ],
+        "Energy is too high where another run was on the same counter at the same time": [
+            (arm, sum(run.record.overlapped for run in arm.runs)) for arm in arms
+        ],
         "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
     }
     for text, found in counts.items():

@@ -12,6 +12,8 @@ from e2am.data.feeds import DecodingFeed, Feed
 from e2am.data.source import DataSettings
 
 Batch = tuple[Tensor, Tensor]
+# The label that cross-entropy ignores.
+FILLER = -100
 
 
 def crop_and_flip(pixels: Tensor, offsets: Tensor, flips: Tensor, padding: int) -> Tensor:
@@ -60,14 +62,26 @@ class Batches:
             return order, offsets, self.flips_by_image(epoch)[order]
         return order, offsets, (random.random(count) < 0.5) & self.settings.flip
 
-    def training(self, epoch: int, batch_size: int, skip_images: int = 0) -> Iterator[Batch]:
-        padding = self.settings.crop_padding
-        order_left, *draws = (torch.from_numpy(draw[skip_images:]) for draw in self.draw(epoch))
+    def training(
+        self, epoch: int, batch_size: int, skip_images: int = 0, rank: int = 0, ranks: int = 1
+    ) -> Iterator[Batch]:
+        """Of each batch, every `ranks`-th image from `rank` on."""
+        if skip_images >= len(self.dataset.train):
+            return
+        order, offsets, flips = map(torch.from_numpy, self.draw(epoch))
+        labels = self._labels[order]
+        shares = [b[rank::ranks] for b in torch.arange(skip_images, len(order)).split(batch_size)]
+        if not len(shares[-1]):
+            # The last batch has no image left for this rank, which must still take the step.
+            shares[-1], labels[-1] = torch.tensor([len(order) - 1]), FILLER
+        places, size = torch.cat(shares), len(shares[0])
         # One copy an epoch, since a copy from unpinned memory makes the host wait.
-        columns = [t.to(self.device).split(batch_size) for t in (self._labels[order_left], *draws)]
-        feed = self.feed(order_left, batch_size)
-        for pixels, labels, offset, flip in zip(feed, *columns, strict=True):
-            yield self._normalise(crop_and_flip(pixels, offset, flip, padding)), labels
+        columns = [t[places].to(self.device).split(size) for t in (labels, offsets, flips)]
+        padding = self.settings.crop_padding
+        for pixels, label, offset, flip in zip(
+            self.feed(order[places], size), *columns, strict=True
+        ):
+            yield self._normalise(crop_and_flip(pixels, offset, flip, padding)), label
 
     def plain(self, span: range, batch_size: int) -> Iterator[Batch]:
         """The images of one split, in order, without augmentation."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from e2am.energy.process import ProcessTree
+from e2am.energy.process import ProcessTree, machine_id
 from e2am.energy.usage import JOULES_PER_KWH
 
 _COUNTERS = {"intel_rapl": "rapl", "windows_emi": "emi", "intel_power_gadget": "power_gadget"}
@@ -64,6 +64,7 @@ class CpuCounter:
     def __init__(self, hardware: Any) -> None:
         self._hardware = hardware
         self.source = _COUNTERS.get(getattr(hardware, "_mode", ""), "estimated")
+        self.counter: str | None = machine_id()
         hardware.start()
         self._joules, self._at = 0.0, time.perf_counter()
 
@@ -79,6 +80,7 @@ class CpuEstimate:
     """CodeCarbon's process mode, but on CPU time that includes children which have ended."""
 
     source = "estimated"
+    counter: str | None = None
 
     def __init__(self, hardware: Any, tree: ProcessTree) -> None:
         self._watts_per_core, self._tree = hardware._tdp / hardware._cpu_count, tree
@@ -97,6 +99,7 @@ class Ram:
     """CodeCarbon's guess at the machine's RAM power, charged by this process tree's share."""
 
     source = "estimated"
+    counter: str | None = None
 
     def __init__(self, tree: ProcessTree) -> None:
         silence_codecarbon()

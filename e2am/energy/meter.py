@@ -1,5 +1,6 @@
 """The meter: every component's energy on one clock."""
 
+import hashlib
 import logging
 import math
 import threading
@@ -46,6 +47,8 @@ class EnergySettings:
 
 class Source(Protocol):
     source: str
+    # Names the hardware counter, which other processes may be reading too. An estimate has none.
+    counter: str | None
 
     def joules(self) -> float: ...
 
@@ -61,6 +64,9 @@ class _Part:
             self.reader = make()
         except Exception as error:
             self._fail(error)
+        counter = self.reader and self.reader.counter
+        # Hashed, since records are shared and must not name a card or a machine.
+        self.counter = counter and hashlib.sha256(counter.encode()).hexdigest()[:12]
 
     def sample(self) -> None:
         try:
@@ -110,6 +116,9 @@ class Meter:
         if self.settings.scope == "gpu" and not gpus:
             self.warnings.append("energy.scope=gpu, but no GPU is in use")
             log.warning("%s, so the total stays empty.", self.warnings[-1])
+        self.counters = [part.counter for part in self._counted() if part.counter]
+        # By the wall clock: when the block began, and when it was last read.
+        self.span: tuple[float, float] | None = None
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
@@ -215,6 +224,7 @@ class Meter:
             for part in self._parts:
                 if host or part.name == "gpu":
                     part.sample()
+            self.span = self.span[0] if self.span else time.time(), time.time()
             total = _sum(self._counted())
             return Usage(
                 time.perf_counter(),

@@ -13,6 +13,7 @@ class Gpu:
     """
 
     def __init__(self, uuid: str) -> None:
+        self.counter: str | None = uuid
         pynvml.nvmlInit()
         self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
         self._joules = 0.0

@@ -3,6 +3,7 @@
 import platform
 import re
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,14 @@ def describe_machine() -> dict[str, Any]:
         "ram_gib": round(psutil.virtual_memory().total / 2**30),
         "system": platform.system(),
     }
+
+
+def machine_id() -> str:
+    """The same for all that run on one kernel, in containers too, until it restarts."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return f"{platform.node()} {uuid.getnode()}"
 
 
 class ProcessTree:

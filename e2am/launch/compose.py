@@ -150,6 +150,13 @@ def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
         return BasicSweeper.split_arguments(parsed, None)[0], is_sweep
 
 
+def launcher(overrides: list[str]) -> str:
+    """The class of the Hydra launcher that a sweep would go through."""
+    with _loader() as loader, explaining(loader):
+        config = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
+        return config.hydra.launcher._target_
+
+
 def requests(jobs: list[list[str]]) -> list[Request]:
     with _loader() as loader, explaining(loader):
         return [request_of(loader.load_configuration("config", job, RunMode.RUN)) for job in jobs]
@@ -167,6 +174,9 @@ def _explain(error: Exception, loader: Any) -> UserError:
     text = str(error)
     if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
         group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if group == "hydra/launcher" and name.startswith(("submitit", "ray")):
+            package = f"hydra-{name.partition('_')[0]}-launcher"
+            return UserError(f"this launcher needs a plugin: pip install {package}")
         found = unknown(group, name, loader.get_group_options(group))
         if group == "model":
             return UserError(f"{found} For any timm model, write model.name={name}.")

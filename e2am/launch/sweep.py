@@ -62,7 +62,7 @@ def _in_worker(task: dict[str, Any], stop: StopRequest) -> tuple[int, Any]:
         return worker.returncode, json.loads(answer.read_text()) if answer.exists() else None
 
 
-def _store_failure(request: Request, error: str) -> None:
+def store_failure(request: Request, error: str) -> None:
     """Keep the error of a job that left no record of its own. Once is enough."""
     config = request.config
     store = Store(config["results_dir"])
@@ -96,7 +96,7 @@ def _names(requests: list[Request]) -> list[str]:
     ]
 
 
-def _run_job(request: Request, stop: StopRequest) -> str | None:
+def run_job(request: Request, stop: StopRequest) -> str | None:
     """The job's error, which has been shown, or None."""
     status, error = _in_worker(vars(request), stop)
     if status and error is None:
@@ -132,10 +132,10 @@ def run_all(requests: list[Request]) -> None:
             if error := answer.get("error"):
                 console.say(f"error: {error}")
             elif not answer:
-                error = _run_job(request, stop)
+                error = run_job(request, stop)
             if error:
                 failed.append(name)
-                _store_failure(request, error)
+                store_failure(request, error)
     for store in stores:
         store.rebuild_table()
     if skipped:

@@ -14,6 +14,7 @@ from typing import Any
 
 from e2am import console
 from e2am.errors import UserError
+from e2am.signals import requeue_signal
 
 
 @cache
@@ -33,11 +34,14 @@ def train(config: dict[str, Any], overrides: list[str]) -> None:
     load_trainer()
     from e2am.config import parse
     from e2am.results.store import Store
-    from e2am.training import display
+    from e2am.training import display, ranks
     from e2am.training.run import run
 
     checked = parse(config)
-    print(display.summary(run(checked, overrides), Store(checked.results_dir)), flush=True)
+    record = run(checked, overrides)
+    if ranks.join().leads:
+        print(display.summary(record, Store(checked.results_dir)), flush=True)
+    ranks.join().leave()
 
 
 def survey(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -72,6 +76,8 @@ def _stop_with_parent() -> None:
 
 
 def main() -> None:
+    if requeue := requeue_signal():
+        signal.signal(requeue, signal.SIG_IGN)  # Slurm signals every process; the parent acts.
     task = json.loads(sys.stdin.readline())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     if "survey" in task:

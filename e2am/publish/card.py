@@ -26,12 +26,12 @@ preparation, warm-up, training, validation, checkpoints and test, without import
 The best epoch is chosen on validation data that is not trained on. A row with no `engine` comes \
 from its author's own loop, whose window and accuracy are as they reported them.
 
-GPU energy is from NVML, for the card in use only. CPU and RAM energy and carbon intensity are \
+GPU energy is from NVML, for the cards in use only. CPU and RAM energy and carbon intensity are \
 from CodeCarbon, offline. Each row's `energy_source` names the source of each part."""
 _LIMITS = """\
 - A source marked `estimated` is little more than time multiplied by a guess at power.
 - Hardware counters cover a whole card or processor, with anything else that ran there. \
-`warnings` marks runs on a busy machine.
+`warnings` marks runs on a busy machine, and runs that shared a counter.
 - CO2 is energy times an average intensity, so it is always an estimate.
 - Findings hold for the listed hardware, model, data and budget. Few seeds show only large effects.
 - Zeros in dense weights save no training energy.
@@ -41,12 +41,20 @@ _LIMITS = """\
 def _commands(records: list[Record]) -> list[str]:
     """One sweep for each set of overrides that was run with the same seeds."""
     seeds: dict[tuple, set] = defaultdict(set)
+    singles: dict[str, None] = {}
     for record in (record for record in records if record.engine):
         typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)
         root = ["data.root=YOUR_COPY"] * (record.config.get("data", {}).get("name") == "folder")
-        seeds[(*typed.values(), *root), variant].add(record.seed)
+        words = (*typed.values(), *root)
+        if "ranks" in record.hardware:  # torchrun takes no sweep.
+            ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
+            start = f"torchrun --nnodes {nodes} --nproc-per-node {ranks // nodes} -m e2am.train"
+            own = [*words, *[f"+variant={variant}"] * bool(variant), f"seed={record.seed}"]
+            singles[f"{start} {shlex.join(own)}"] = None
+        else:
+            seeds[words, variant].add(record.seed)
     sweeps = defaultdict(list)
     for (overrides, variant), found in seeds.items():
         sweeps[overrides, ",".join(map(str, sorted(found))), bool(variant)].append(variant)
@@ -57,7 +65,7 @@ def _commands(records: list[Record]) -> list[str]:
             + [f"seed={seed_list}"]
         )
         for (overrides, seed_list, named), variants in sweeps.items()
-    ]
+    ] + list(singles)
 
 
 def _front_matter(paths: dict[str, str], old_card: str) -> str:

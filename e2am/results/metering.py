@@ -3,15 +3,20 @@
 from typing import Any
 
 from e2am.energy import JOULES_PER_KWH, Meter, Usage
-from e2am.results.record import Energy
+from e2am.results.record import Energy, Span
 
 
-def energy(meter: Meter) -> Energy:
+def energy(meter: Meter, earlier: Energy | None = None) -> Energy:
+    """`earlier` is that of the same run before it was resumed."""
+    spans = list(earlier.spans) if earlier else []
+    if meter.counters and meter.span:
+        spans.append(Span(began=meter.span[0], ended=meter.span[1], counters=meter.counters))
     return Energy(
         source=meter.source,
         carbon_intensity_g_per_kwh=meter.settings.intensity(),
         pue=meter.settings.pue,
         warnings=list(meter.warnings),
+        spans=spans,
     )
 
 

@@ -49,11 +49,20 @@ class Totals(_Part):
     model_size_mb: float | None = None
 
 
+class Span(_Part):
+    """A stretch of reading hardware counters, in seconds since 1970."""
+
+    began: float
+    ended: float
+    counters: list[str]
+
+
 class Energy(_Part):
     source: str = ""
     carbon_intensity_g_per_kwh: float | None = None
     pue: float = 1.0
     warnings: list[str] = []
+    spans: list[Span] = []
 
 
 class Evidence(_Part):
@@ -107,6 +116,7 @@ class Record(_Part):
     phases: dict[str, dict[str, float | None]] = {}
     techniques: dict[str, Evidence] = {}
     interruptions: list[Interruption] = []
+    overlapped: bool = Field(default=False, exclude=True)
 
     @property
     def finished(self) -> bool:
@@ -115,7 +125,8 @@ class Record(_Part):
 
     @property
     def disturbed(self) -> bool:
-        limit = max(BUSY_CORES, BUSY_SHARE * self.hardware.get("cpu_count", 0))
+        cores = self.hardware.get("cpu_count", 0) * self.hardware.get("nodes", 1)
+        limit = max(BUSY_CORES, BUSY_SHARE * cores)
         return (self.totals.other_load_cores or 0) > limit or bool(self.totals.other_gpu_processes)
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from e2am.errors import UserError
 from e2am.paths import expand
-from e2am.results import files, table
+from e2am.results import files, overlap, table
 from e2am.results.record import Record, parse
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ class Store:
                 found[record.run_id] = record
             except (OSError, ValueError) as error:
                 self._skip(path, error)
+        overlap.mark(found.values())
         return sorted(found.values(), key=lambda record: record.started_at)
 
     def _skip(self, path: Path, error: Exception) -> None:
@@ -98,10 +99,14 @@ class Store:
             self._skip(path, ValueError("it is damaged"))
             return []
 
-    def rebuild_table(self) -> None:
+    def rebuild_table(self, latest: Record | None = None) -> None:
+        """`latest` is the caller's own copy of a stored record, and learns if it overlapped."""
         with FileLock(self.root / ".locks" / "table.lock"):
-            rows = [table.row(record) for record in self.records() if record.status == "completed"]
+            records = self.records()
+            rows = [table.row(record) for record in records if record.status == "completed"]
             files.write_csv(self.table_path, table.COLUMNS, rows)
+        if latest:
+            latest.overlapped = any(r.overlapped for r in records if r.run_id == latest.run_id)
 
     @contextmanager
     def claim(self, config_key: str) -> Iterator[list[Record]]:
@@ -133,6 +138,7 @@ def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
         inside = [str(path.parent) for root in roots for path in sorted(Path(root).glob("*/runs"))]
         hint = f" These folders inside it have runs: {', '.join(inside)}." if inside else ""
         raise UserError(f"no finished run in {', '.join(map(str, roots))}.{hint}")
+    overlap.mark(run.record for run in runs.values())
     return list(runs.values()), skipped
 
 

@@ -51,22 +51,25 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "hardware": (str, "The processor, with its thread count if it is a CPU"),
     "pue": (float, "Power usage effectiveness applied to the total"),
     "other_load_cores": (float, "Mean cores that other work kept busy during the run"),
-    "warnings": (str, "A broken meter or a busy machine"),
+    "warnings": (str, "A broken meter, a busy machine, or a counter shared with another run"),
     "config_key": (str, "Hash of all that affects the result or its cost"),
+    "ranks": (int, "Processes that trained together"),
+    "nodes": (int, "Nodes that they ran on"),
 }
 
 
 def hardware_name(record: Record) -> str | None:
     hardware = record.hardware
-    if hardware.get("gpu") or not hardware.get("threads"):
-        return hardware.get("gpu") or hardware.get("cpu")
-    threads = hardware["threads"]
-    return f"{hardware.get('cpu')}, {threads} thread{'s' * (threads != 1)}"
+    name = hardware.get("gpu") or hardware.get("cpu")
+    if (threads := hardware.get("threads")) and not hardware.get("gpu"):
+        name = f"{name}, {threads} thread{'s' * (threads != 1)}"
+    return f"{name} × {hardware['ranks']} ranks" if "ranks" in hardware else name
 
 
 def row(record: Record) -> dict[str, Any]:
     train = record.config.get("train", {})
     resumes = [interruption.resumed_from_epoch for interruption in record.interruptions]
+    flags = ["other load"] * record.disturbed + ["shared counter"] * record.overlapped
     values = {
         **vars(record),
         **vars(record.totals),
@@ -79,6 +82,7 @@ def row(record: Record) -> dict[str, Any]:
         "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),
         "inactive_techniques": "+".join(n for n, e in record.techniques.items() if not e.acted),
         "resumed_from_epoch": resumes[-1] if resumes else None,
-        "warnings": "; ".join(record.energy.warnings + ["other load"] * record.disturbed),
+        "warnings": "; ".join(record.energy.warnings + flags),
+        **{key: record.hardware.get(key, 1) for key in ("ranks", "nodes")},
     }
     return {name: None if values[name] == "" else values[name] for name in COLUMNS}

@@ -25,7 +25,7 @@ class Cache(Technique):
         batches, device = training.batches, training.device
         count, size = len(batches.dataset), batches.dataset.image_size
         self._bytes = count * size * size * 3
-        self._place = self._choose_place(device)
+        self._place = self._choose_place(device, training.ranks.local_size)
         # The run's own loader does the decoding, so its workers help.
         chunks = batches.feed(torch.arange(count), training.settings.batch_size)
         if self._place == "disk":
@@ -40,7 +40,7 @@ class Cache(Technique):
                 slot.copy_(chunk)
             batches.feed = TensorFeed(pixels, device)
 
-    def _choose_place(self, device: torch.device) -> str:
+    def _choose_place(self, device: torch.device, copies: int) -> str:
         if self.place != "auto":
             return "ram" if self.place == "device" and device.type == "cpu" else self.place
         limited = self.max_memory_mb is not None
@@ -50,7 +50,7 @@ class Cache(Technique):
             free, _ = torch.cuda.mem_get_info(device)
             if self._bytes <= SHARE_OF_FREE_VRAM * free:
                 return "device"
-        if not limited and self._bytes > psutil.virtual_memory().available / 2:
+        if not limited and copies * self._bytes > psutil.virtual_memory().available / 2:
             return "disk"
         return "device" if device.type == "mps" else "ram"
 

@@ -70,7 +70,7 @@ class Compile(Technique):
         )
 
         def forward(images: Tensor) -> Tensor:
-            if len(images) != training.settings.batch_size:
+            if len(images) != training.own_batch_size:
                 return training.model(images)  # A short last batch is not worth compiling.
             if self._cuda_graphs:
                 torch.compiler.cudagraph_mark_step_begin()

@@ -21,6 +21,12 @@ RESUME_FILE, BEST_FILE = "resume.pt", "best.safetensors"
 
 def write(folder: Path, training: Training, ledger: Ledger) -> None:
     device = training.device
+    own = {"random": torch.get_rng_state(), "tally": training.progress.tally.cpu()}
+    if device.type != "cpu":
+        own["device_random"] = torch.get_device_module(device).get_rng_state(device)
+    by_rank = training.ranks.gather(own)
+    if not training.ranks.leads:
+        return
     state = {
         "format_version": FORMAT_VERSION,
         "model": training.model.state_dict(),
@@ -28,10 +34,8 @@ def write(folder: Path, training: Training, ledger: Ledger) -> None:
         "techniques": {name: technique.state for name, technique in training.techniques.items()},
         "progress": vars(training.progress),
         "ledger": ledger.state_dict(),
-        "random": torch.get_rng_state(),
+        "ranks": by_rank,
     }
-    if device.type != "cpu":
-        state["device_random"] = torch.get_device_module(device).get_rng_state(device)
     with files.replacing(folder / RESUME_FILE) as path, path.open("wb") as file:
         try:
             torch.save(state, file)
@@ -67,11 +71,12 @@ def restore(state: dict[str, Any], training: Training, ledger: Ledger) -> None:
         technique.state.clear()
         technique.state.update(state["techniques"][name])
     training.progress = Progress(**state["progress"])
-    training.progress.tally = training.progress.tally.to(device)
+    own = state["ranks"][training.ranks.rank]
+    training.progress.tally = own["tally"].to(device)
     ledger.load_state_dict(state["ledger"])
-    torch.set_rng_state(state["random"])
+    torch.set_rng_state(own["random"])
     if device.type != "cpu":
-        torch.get_device_module(device).set_rng_state(state["device_random"], device)
+        torch.get_device_module(device).set_rng_state(own["device_random"], device)
 
 
 def note_best(training: Training) -> None:

@@ -13,13 +13,24 @@ import torch
 
 from e2am.energy import describe_machine
 from e2am.errors import UserError, first_line
+from e2am.training.ranks import ALONE, Ranks
 
 
-def choose(setting: str) -> torch.device:
+def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
     gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
     gpus *= torch.cuda.is_available()
     if setting == "auto":
-        setting = "cuda" if gpus else "mps" if has_mps else "cpu"
+        setting = "cuda" if gpus else "mps" if has_mps and ranks.size == 1 else "cpu"
+    if ranks.size > 1 and setting != "cpu":
+        if setting != "cuda":
+            raise UserError(f"device={setting}: under torchrun it should be auto, cuda or cpu.")
+        if ranks.local_size > gpus:
+            raise UserError(
+                f"{ranks.local_size} ranks on this node need a GPU each, but torch sees {gpus}. "
+                "Lower --nproc-per-node, or use device=cpu."
+            )
+        setting = f"cuda:{ranks.local_rank}"
+        torch.cuda.set_device(setting)  # Or torch would also open the first card.
     if cuda := re.fullmatch(r"cuda(?::(\d+))?", setting):
         index = int(cuda[1] or 0)
         if index >= gpus:
@@ -47,17 +58,28 @@ def _usable(gpu: torch.device) -> torch.device:
     return gpu
 
 
-def describe(device: torch.device, threads: int | None = None) -> dict[str, Any]:
+def describe(
+    device: torch.device, threads: int | None = None, ranks: Ranks = ALONE
+) -> dict[str, Any]:
     """What the cost depends on, and nothing that names the machine or its user."""
     machine = describe_machine()
     gpu = {"cpu": None, "mps": f"{machine['cpu']} GPU"}
-    return {
+    own = {
         "device": device.type,
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else gpu[device.type],
         **machine,
         "cpu_features": torch.backends.cpu.get_cpu_capability(),
         "threads": threads or torch.get_num_threads(),
     }
+    if ranks.size == 1:
+        return own
+    everyone = ranks.gather(own)
+    names = {
+        key: " + ".join(sorted({str(other[key]) for other in everyone}))
+        for key in ("gpu", "cpu")
+        if own[key]
+    }
+    return {**everyone[0], **names, "ranks": ranks.size, "nodes": ranks.nodes}
 
 
 def metered(device: torch.device) -> tuple[list[str | None], Callable[[], None]]:

@@ -67,7 +67,7 @@ class Bar:
             console=Console(stderr=True),
             auto_refresh=False,  # Its drawing thread would be billed to the run.
             transient=True,
-            disable=not sys.stderr.isatty(),
+            disable=not (sys.stderr.isatty() and training.ranks.leads),
         )
         self._task = self._bar.add_task("starting", total=1)
 

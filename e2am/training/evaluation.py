@@ -17,19 +17,26 @@ class Scores(NamedTuple):
 
 @torch.no_grad()
 def evaluate(training: Training, span: range) -> Scores:
+    """Each rank scores its own images, and all get the scores of the whole split."""
     training.model.eval()
+    training.take_leaders_buffers()
+    ranks = training.ranks
+    own = span[ranks.rank :: ranks.size]
     loss = torch.zeros((), device=training.device)
-    guesses = []
+    guesses = [torch.empty(0, dtype=torch.int64, device=training.device)]
     # One context for all batches, so that mixed precision casts the weights once.
     with training.forward_context():
-        for images, labels in training.batches.plain(span, training.settings.batch_size):
+        for images, labels in training.batches.plain(own, training.own_batch_size) if own else ():
             logits = training.model(images).float()
             loss += F.cross_entropy(logits, labels, reduction="sum")
             guesses.append(logits.argmax(1))
+    shares = ranks.gather((loss.item(), torch.cat(guesses).cpu().numpy()))
     truth = training.batches.dataset.labels[span.start : span.stop]
-    guessed = torch.cat(guesses).cpu().numpy()
-    accuracy = float((truth == guessed).mean())
-    return Scores(loss.item() / len(span), accuracy, macro_f1(truth, guessed))
+    guessed = np.empty_like(truth)
+    for rank, (_, share) in enumerate(shares):
+        guessed[rank :: ranks.size] = share
+    mean_loss = sum(summed for summed, _ in shares) / len(span)
+    return Scores(mean_loss, float((truth == guessed).mean()), macro_f1(truth, guessed))
 
 
 def macro_f1(truth: np.ndarray, guessed: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from e2am import models
 from e2am.config import Config
 from e2am.data import Dataset, open_dataset
 from e2am.data.batches import Batches
-from e2am.energy import Meter
+from e2am.energy import JointMeter, Meter
 from e2am.errors import UserError
 from e2am.models import engine, stats
 from e2am.results import metering
@@ -25,6 +25,7 @@ from e2am.results.record import Evidence, Record, Totals, new_run_id
 from e2am.techniques.base import Technique
 from e2am.training import curves, stopping
 from e2am.training import device as devices
+from e2am.training.ranks import ALONE, Ranks
 from e2am.training.state import Training
 
 
@@ -37,13 +38,19 @@ class Job:
     techniques: dict[str, Technique]
     meter: Meter
     record: Record
+    ranks: Ranks
 
     def check(self) -> None:
         """The slower checks, which a run that is skipped does not need."""
         config = self.config
-        batch = min(config.train.batch_size, len(self.dataset.train))
-        if batch == 1 and any(isinstance(m, _BatchNorm) for m in self.model.modules()):
-            raise UserError("this model's BatchNorm needs batches of at least two images.")
+        ranks = self.ranks
+        if config.train.batch_size < ranks.size:
+            raise UserError(f"train.batch_size is shared by {ranks.size} ranks, and is too small.")
+        batch = min(config.train.batch_size, len(self.dataset.train)) // ranks.size
+        if batch <= 1 and any(isinstance(m, _BatchNorm) for m in self.model.modules()):
+            each = " on each rank" * (ranks.size > 1)
+            raise UserError(f"this model's BatchNorm needs batches of at least two images{each}.")
+        batch *= ranks.local_size
         if self.device.type == "cpu":
             # Linux grants any request for RAM and later kills the process without a word.
             # Half of float32's need is the least that any precision takes.
@@ -59,7 +66,11 @@ class Job:
         workers = config.data.workers
         if workers is None:
             # On a CPU, workers would only take cores from the model.
-            workers = min(4, self.record.hardware["threads"]) if device.type == "cuda" else 0
+            hardware = self.record.hardware
+            cores = hardware["threads"]
+            if self.ranks.size > 1:  # torchrun allows one thread, whatever the node has.
+                cores = max(cores, hardware["cpu_count"] // self.ranks.local_size)
+            workers = min(4, cores) if device.type == "cuda" else 0
         timm_config = getattr(self.model, "pretrained_cfg", None)
         normalisation = None
         if timm_config and config.model.pretrained:
@@ -70,8 +81,11 @@ class Job:
         batches = Batches(
             self.dataset, config.data, config.seed, device, workers, normalisation, layout
         )
-        torch.manual_seed(config.seed + 1)  # For dropout, apart from the start weights' stream.
-        return Training(self.model, batches, config.train, self.techniques, config.model.pretrained)
+        # For dropout: apart from the start weights' stream, and from the other ranks'.
+        torch.manual_seed(config.seed + 1 + self.ranks.rank * 1_000_003)
+        return Training(
+            self.model, batches, config.train, self.techniques, config.model.pretrained, self.ranks
+        )
 
 
 def versions() -> dict[str, str]:
@@ -82,13 +96,13 @@ def versions() -> dict[str, str]:
 class Preparer:
     """Makes jobs. From one to the next it keeps the data, and for a survey the model too."""
 
-    def __init__(self, reuse_models: bool = False) -> None:
-        self._reuse_models = reuse_models
+    def __init__(self, reuse_models: bool = False, ranks: Ranks = ALONE) -> None:
+        self._reuse_models, self._ranks = reuse_models, ranks
         self._dataset: tuple[object, Dataset] | None = None
         self._model: tuple[object, nn.Module, int] | None = None
 
     def __call__(self, config: Config) -> Job:
-        device = devices.choose(config.device)
+        device = devices.choose(config.device, self._ranks)
         if config.tensorboard:
             curves.check_installed()
         if not self._dataset or self._dataset[0] != config.data:
@@ -100,20 +114,26 @@ class Preparer:
             torch.manual_seed(config.seed)
             model = models.build(config.model, classes, size)
             self._model = wanted, model, stats.count_macs(model, size, classes)
-        return _assemble(config, device, dataset, *self._model[1:])
+        return _assemble(config, device, dataset, *self._model[1:], self._ranks)
 
 
 def _assemble(
-    config: Config, device: torch.device, dataset: Dataset, model: nn.Module, macs: int
+    config: Config,
+    device: torch.device,
+    dataset: Dataset,
+    model: nn.Module,
+    macs: int,
+    ranks: Ranks,
 ) -> Job:
     chosen = engine.choose(config.engine, model, device.type, config.data.image_size)
     if chosen == "fast":
         engine.accelerate(model)
-    meter = Meter(config.energy, *devices.metered(device))
+    reading = (config.energy, *devices.metered(device))
+    meter = Meter(*reading) if ranks.size == 1 else JointMeter(*reading, ranks.rank, ranks.gather)
     stopping.check(config.train, meter)
     group, name = config.label()
     record = Record(
-        run_id=new_run_id(name, config.seed),
+        run_id=ranks.from_leader(lambda: new_run_id(name, config.seed)),
         model_name=config.model.name,
         dataset_name=dataset.name,
         method_group=group,
@@ -123,7 +143,7 @@ def _assemble(
         engine_revision=engine.REVISION if chosen == "fast" else None,
         config=config.stored(),
         data=dataset.describe(),
-        hardware=devices.describe(device, config.train.threads),
+        hardware=devices.describe(device, config.train.threads, ranks),
         versions=versions(),
         energy=metering.energy(meter),
         totals=Totals(flops_or_macs=macs),
@@ -135,7 +155,12 @@ def _assemble(
         else:
             techniques[name] = technique
     record.config_key = config_key(record)
-    return Job(config, device, dataset, model, techniques, meter, record)
+    if len(set(ranks.gather((record.config_key, *techniques)))) > 1:
+        raise UserError(
+            "the ranks differ in their settings, data, library versions, or in which techniques "
+            "their hardware allows. Give every node the same command, data and environment."
+        )
+    return Job(config, device, dataset, model, techniques, meter, record, ranks)
 
 
 def config_key(record: Record) -> str:

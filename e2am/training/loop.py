@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -16,12 +16,16 @@ def train_epoch(training: Training) -> Iterator[None]:
     """Trains the rest of the current epoch. Yields after each update, where a run can be saved."""
     progress, batch_size = training.progress, training.settings.batch_size
     total = len(training.batches.dataset.train)
-    batches = training.batches.training(len(progress.epochs), batch_size, progress.images_done)
+    epoch, ranks = len(progress.epochs), training.ranks
+    batches = training.batches.training(
+        epoch, batch_size, progress.images_done, ranks.rank, ranks.size
+    )
     training.model.train()
     while progress.images_done < total and not progress.stopped_by:
         group_size = min(batch_size * training.batches_per_update, total - progress.images_done)
-        for images, labels in islice(batches, training.batches_per_update):
-            _backward(training, images, labels, group_size)
+        for batches_left in reversed(range(math.ceil(group_size / batch_size))):
+            with training.accumulating() if batches_left else nullcontext():
+                _backward(training, *next(batches), group_size)
         _update(training)
         progress.images_done += group_size
         yield
@@ -38,7 +42,7 @@ def _backward(training: Training, images: Tensor, labels: Tensor, group_size: in
     smoothing = training.settings.label_smoothing or 0.0
     summed = F.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)
     training.progress.tally += torch.stack([summed.detach(), (logits.argmax(1) == labels).sum()])
-    loss = summed / group_size
+    loss = summed / (group_size / training.ranks.size)  # The ranks' gradients are averaged.
     for technique in training.techniques.values():
         loss = technique.adjust_loss(loss)
     loss.backward()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from e2am.data.batches import Batches
 from e2am.settings import Count, Fraction, NonNegative, Positive, Settings
 from e2am.techniques.base import Technique
+from e2am.training.ranks import ALONE, Ranks
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Progress:
     """How far the run has come. A checkpoint keeps all of it."""
 
     last_epoch: int
-    # The current epoch's summed loss and correct answers. It stays on the device.
+    # The current epoch's summed loss and correct answers, of this rank. It stays on the device.
     tally: Tensor
     images_done: int = 0
     updates: int = 0
@@ -71,12 +72,15 @@ class Training:
         settings: TrainSettings,
         techniques: dict[str, Technique],
         pretrained: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.device = batches.device
         self.model = model.to(self.device)
         self.batches, self.settings, self.techniques = batches, settings, techniques
         self.optimizers = [adamw(model, settings.lr, settings.weight_decay)]
-        self.pretrained = pretrained
+        self.pretrained, self.ranks = pretrained, ranks
+        # This rank's share of a whole batch.
+        self.own_batch_size = len(range(ranks.rank, settings.batch_size, ranks.size))
         self.forward: Callable[[Tensor], Tensor] = self.model
         self.batches_per_update = 1
         self.precision = "float32"
@@ -86,6 +90,19 @@ class Training:
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["initial_lr"] = group["lr"]
+        self._replica = None
+        if ranks.size > 1:
+            self.forward = self._replica = ranks.replicate(model, self.forward, self.device)
+
+    def accumulating(self) -> AbstractContextManager:
+        """Inside it, gradients stay on this rank."""
+        return self._replica.no_sync() if self._replica else nullcontext()
+
+    def take_leaders_buffers(self) -> None:
+        """Each rank has its own BatchNorm statistics, and all must score the same model."""
+        if self._replica:
+            for buffer in self.model.buffers():
+                torch.distributed.broadcast(buffer, 0, self._replica.process_group)
 
     @property
     def epoch_updates(self) -> int:

@@ -1,0 +1,103 @@
+"""One meter over the several processes of a run, with each counter counted once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from e2am.energy.meter import EnergySettings, Meter
+from e2am.energy.process import machine_id
+from e2am.energy.usage import Usage
+
+
+@dataclass
+class _ReadByAnother:
+    source: str
+    counter: str | None = None
+
+    def joules(self) -> float:
+        return 0.0
+
+
+class JointMeter(Meter):
+    """Every process makes one, enters it and reads it in step, and all get the same figures.
+
+    `gather` takes a value from each process and gives each the list. Leaving the block and
+    the properties send nothing, so they are safe after another process has died.
+    """
+
+    def __init__(
+        self,
+        settings: EnergySettings,
+        gpus: Sequence[str | None],
+        sync: Callable[[], None],
+        rank: int,
+        gather: Callable[[Any], list],
+    ) -> None:
+        super().__init__(settings, gpus, sync)
+        self._gather, self._latest = gather, Usage()
+        self._machines = gather(machine_id())
+        counters = gather({part.counter for part in self._parts})
+        taken = set().union(*counters[:rank]) - {None}
+        for part in self._parts:
+            if part.reader and part.counter in taken:
+                part.reader = _ReadByAnother(part.reader.source)
+        self.counters = sorted(set().union(*gather(self.counters)))
+        self._exchange(Usage())
+
+    def __enter__(self) -> "JointMeter":
+        self._gather(None)  # So that no window opens while another process is still setting up.
+        super().__enter__()
+        return self
+
+    def read(self) -> Usage:
+        if not self._stopped.is_set():
+            self._sync()
+            self._gather(None)  # Waiting for the slowest belongs to the phase that is ending.
+            self._latest = self._exchange(super().read())
+        return self._latest
+
+    def glance(self) -> Usage:
+        return self._add(self._gather(super().glance()))
+
+    def _exchange(self, usage: Usage) -> Usage:
+        own = {
+            "usage": usage,
+            "source": super().source,
+            "warnings": self.warnings,
+            "resident_mb": super().resident_mb,
+            "peak_ram_mb": super().peak_ram_mb,
+            "peak_vram_nvml_mb": super().peak_vram_nvml_mb,
+            "other_gpu_processes": super().other_gpu_processes,
+        }
+        shares = self._gather(own)
+        self._all = {key: [s[key] for s in shares if s[key] is not None] for key in own}
+        self.warnings[:] = dict.fromkeys(text for own in self._all["warnings"] for text in own)
+        return self._add(self._all["usage"])
+
+    def _add(self, usages: list[Usage]) -> Usage:
+        other = 0.0
+        for rank, (machine, usage) in enumerate(zip(self._machines, usages, strict=True)):
+            # A machine's first process takes its neighbours for other work.
+            first = self._machines.index(machine) == rank
+            other += usage.other_cpu_time_sec if first else -usage.cpu_time_sec
+        return replace(sum(usages, Usage()), time_sec=usages[0].time_sec, other_cpu_time_sec=other)
+
+    @property
+    def source(self) -> str:
+        return "+".join(dict.fromkeys("+".join(self._all["source"]).split("+")))
+
+    @property
+    def resident_mb(self) -> float:
+        return sum(self._all["resident_mb"])
+
+    @property
+    def peak_ram_mb(self) -> float:
+        return sum(self._all["peak_ram_mb"])
+
+    @property
+    def peak_vram_nvml_mb(self) -> float | None:
+        return max(self._all["peak_vram_nvml_mb"], default=None)
+
+    @property
+    def other_gpu_processes(self) -> int | None:
+        return max(self._all["other_gpu_processes"], default=None)

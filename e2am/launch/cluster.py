@@ -1,0 +1,71 @@
+"""Sweeps through another Hydra launcher, such as submitit's or Ray's."""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from e2am import console
+from e2am.errors import Interrupted, UserError, first_line
+from e2am.launch import compose, sweep, worker
+from e2am.signals import StopRequest, requeue_signal
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> Iterator[None]:
+    """Around the launcher's own work: checks before it, and plain words for how it ended."""
+    if launcher.endswith("SlurmLauncher") and not shutil.which("srun"):
+        raise UserError("Slurm's srun is not on the PATH. Submit from the cluster's login node.")
+    worker.load_trainer()
+    from e2am.config import parse
+
+    # Only the settings: this machine need not have the GPUs or the data.
+    for request in requests:
+        parse(request.config)
+    log.info("Handing over %d jobs. The launcher's logs go to %s.", len(requests), logs)
+    try:
+        yield
+    except sweep.JobsFailed as error:
+        raise sweep.JobsFailed(f"a job failed, and maybe others: {error}") from None
+    except Exception as error:
+        if not type(error).__module__.startswith(("submitit.", "ray.")):
+            raise
+        raise sweep.JobsFailed(
+            f"the launcher failed ({first_line(error)}). Finished runs are safe, "
+            "and the same command continues the sweep."
+        ) from None
+    log.info("All done. Next: e2am report %s", requests[0].config["results_dir"])
+
+
+def run_job(config: Any, folder: Path) -> None:
+    """One job, where the launcher put it. Launchers reuse processes, so it gets one of its own."""
+    from hydra.core.hydra_config import HydraConfig
+
+    console.show_messages()
+    compose.register()
+    if not folder.is_dir():
+        raise UserError(f"this node cannot see {folder}. Start the sweep from a shared folder.")
+    os.chdir(folder)  # Relative paths and the user's own modules then mean what they did there.
+    request = compose.request_of(config, list(HydraConfig.get().overrides.task))
+    requeue = requeue_signal()
+    try:
+        with StopRequest(*filter(None, [requeue])) as stop:
+            error = sweep.run_job(request, stop)
+    except Interrupted as stopped:
+        if requeue is None:
+            raise
+        console.say(f"stopped: {stopped}")
+        if requeue in stop.received:
+            signal.raise_signal(requeue)  # The run is saved. Submitit's own handler requeues it.
+        # An exception would be stored as the job's result, though Slurm may yet requeue it.
+        sys.exit(stopped.exit_code)
+    if error:
+        sweep.store_failure(request, error)
+        raise sweep.JobsFailed(error)
