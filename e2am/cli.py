@@ -14,6 +14,9 @@ COMMANDS = {
     "report": ("e2am.analysis.report", "say which savings are real, with tables and plots"),
     "audit": ("e2am.analysis.audit.command", "find the faults in anyone's ablation table"),
     "export": ("e2am.publish.export", "write or upload the runs as a Hugging Face dataset"),
+    "quantize": ("e2am.edge.quantize", "make a MAX78000 integer checkpoint, or int8 ONNX"),
+    "evaluate": ("e2am.edge.evaluate", "measure a model's accuracy, size, latency and energy"),
+    "inspect": ("e2am.edge.inspect", "show a checkpoint's layers, and whether it fits a chip"),
 }
 
 

@@ -13,14 +13,14 @@ from e2am import techniques
 from e2am.errors import Interrupted, UserError
 from e2am.results import files
 from e2am.results.store import Store
-from e2am.training import checkpoint
-from e2am.training import run as runs
+from e2am.training import checkpoint, execution
 from e2am.training.job import Preparer
 
 RANDOM = ["+model.args.drop_path_rate=0.1", "train.epochs=3"]
 NEEDS = {
     "alt_flip": ["data.flip=true"],
     "compile": ["techniques.compile.backend=eager"],
+    "qat": ["model.name=simplenet", "techniques.qat.start_epoch=1", "techniques.qat.bits=mixed"],
     "unfreeze": PRETRAINED,
 }
 
@@ -31,7 +31,7 @@ def weights_to_start_from():
 
 
 def cut(monkeypatch, after_updates, overrides, number=signal.SIGTERM):
-    real, count = runs.train_epoch, iter(range(1, 10**6))
+    real, count = execution.train_epoch, iter(range(1, 10**6))
 
     def steps(state):
         for _ in real(state):
@@ -40,7 +40,7 @@ def cut(monkeypatch, after_updates, overrides, number=signal.SIGTERM):
             yield
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted, match="same command") as stop:
-        patch.setattr(runs, "train_epoch", steps)
+        patch.setattr(execution, "train_epoch", steps)
         train(*overrides)
     assert stop.value.exit_code == 128 + number
 
@@ -55,12 +55,14 @@ def curve(record, root):
     [
         *([*on(name), *NEEDS.get(name, [])] for name in techniques.names()),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
+        # Cut once before the folding, and once after it.
+        [*on("qat"), "model.name=simplenet", "techniques.qat.start_epoch=2", "data.train_limit=48"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
     ],
     ids=" ".join,
 )
 def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
-    overrides = [*overrides, *RANDOM]
+    overrides = [*overrides, *(RANDOM[1:] if "model.name=simplenet" in overrides else RANDOM)]
     whole = train(*overrides, "results_dir=whole")
     cut(monkeypatch, 2, overrides)
     cut(monkeypatch, 3, overrides, signal.SIGINT)

@@ -18,6 +18,7 @@ FIGURES = (
     "peak_vram_mb",
     "peak_ram_mb",
     "epochs_run",
+    "packed_bytes",
 )
 
 
@@ -83,6 +84,7 @@ def _baselines(arms: list[Arm], named: str | None) -> list[Arm]:
         or [arm for arm in arms if arm.group == RECIPES and "baseline" in arm.variant]
         or [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
         or plain[:1]
+        or [arm for arm in arms if "baseline" in arm.variant.lower()]
     )
     if len({arm.variant for arm in arms}) == 1 and len(chosen) != 1:
         return arms[:1]  # A sweep over settings: the others are set against the first.
@@ -151,7 +153,7 @@ def _energy_to(target: float) -> Measure:
         (
             e.get("cumulative_energy_j")
             for e in run.epochs
-            if (e.get("val_accuracy") or 0) >= target
+            if (e.get("val_accuracy") or 0) >= target and not e.get("provisional")
         ),
         None,
     )

@@ -20,8 +20,9 @@ _GROUP_TITLES = {
     INDIVIDUAL: "Individual techniques",
     CUMULATIVE: "Cumulative ablation",
     RECIPES: "Recipes",
+    "quantization": "Quantization",
 }
-_TEXT_COLUMNS = ("Variant", "Verdict", "Inactive", "Against")
+_TEXT_COLUMNS = ("Variant", "Verdict", "Inactive", "Against", "Layer", "Tensor")
 
 
 @dataclass
@@ -73,11 +74,13 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
     def mean(name: str, show: Callable[[float | None], str]) -> list[str]:
         return [show(found.mean if (found := v.figures[name]) else None) for v in variants]
 
+    packed = {"Packed bytes": mean("packed_bytes", lambda n: f"{n:,.0f}" if n else units.MISSING)}
     on_gpu = any(variant.figures["peak_vram_mb"] for variant in variants)
     columns = {
         "Variant": [variant.name for variant in variants],
         "Seeds": [str(variant.seeds) for variant in variants],
         "Accuracy %": figure("best_accuracy", lambda value: f"{100 * value:.2f}"),
+        **(packed if any(variant.figures["packed_bytes"] for variant in variants) else {}),
         "Energy": figure("total_energy_j", units.joules),
         "Time": figure("total_time_sec", units.duration),
         "CO2": mean("total_co2_kg", units.mass),

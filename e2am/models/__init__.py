@@ -1,5 +1,5 @@
 """Models: `build` makes one, `stats` counts it, `engine` speeds ConvNeXts up."""
 
-from e2am.models.build import ModelSettings, build, gather_factory
+from e2am.models.build import MeanStd, ModelSettings, build, gather_factory, normalisation
 
-__all__ = ["ModelSettings", "build", "gather_factory"]
+__all__ = ["MeanStd", "ModelSettings", "build", "gather_factory", "normalisation"]

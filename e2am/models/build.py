@@ -1,6 +1,7 @@
 """A model from its settings."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,16 @@ from torch import nn
 from e2am import usercode
 from e2am.errors import UserError, first_line, unknown
 from e2am.settings import Settings
+
+MeanStd = tuple[Sequence[float], Sequence[float]]
+# The models that timm does not have.
+BUILT_IN = {
+    "fastnet": "e2am.models.fastnet.FastNet",
+    "simplenet": "e2am.edge.networks.SimpleNet",
+    "nas": "e2am.edge.networks.Nas",
+    "nas_large": "e2am.edge.networks.NasLarge",
+    "cifar_resnet": "e2am.edge.resnet.CifarResNet",
+}
 
 
 @dataclass
@@ -29,7 +40,7 @@ def gather_factory(values: Any) -> Any:
     target, name = str(args.pop("_target_")), args.pop("name", None)
     return {
         # A timm name can only be left over from the default preset, and would mislabel the row.
-        "name": target if name in (None, "fastnet") or timm.is_model(str(name)) else name,
+        "name": target if name in (None, *BUILT_IN) or timm.is_model(str(name)) else name,
         "pretrained": args.pop("pretrained", False),
         "args": {**args.pop("args", {}), **args},
         "factory": target,
@@ -68,12 +79,11 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
             settings, settings.factory, offered | {"pretrained": settings.pretrained}
         )
     name = settings.name
-    if name == "fastnet":
-        offered = {"num_classes": num_classes}
-        return _from_factory(settings, "e2am.models.fastnet.FastNet", offered)
+    if name in BUILT_IN:
+        return _from_factory(settings, BUILT_IN[name], {"num_classes": num_classes})
     in_registry = ":" not in name  # Not hf-hub:... or local-dir:...
     if in_registry and not timm.is_model(name):
-        raise unknown("model", name, [*timm.list_models(), "fastnet"])
+        raise unknown("model", name, [*timm.list_models(), *BUILT_IN])
     if in_registry and "." in name and name not in timm.list_pretrained():
         raise unknown("model", name, timm.list_pretrained())
     args = {"pretrained": settings.pretrained, "num_classes": num_classes, **settings.args}
@@ -85,3 +95,10 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
     except Exception as error:
         with_weights = " with pretrained weights" * settings.pretrained
         raise UserError(f"cannot build {name}{with_weights}: {first_line(error)}") from None
+
+
+def normalisation(model: nn.Module, pretrained: bool) -> MeanStd | None:
+    """The mean and std that the model needs of its pixels, in place of the data set's own."""
+    if pretrained and (timm_config := getattr(model, "pretrained_cfg", None)):
+        return timm_config["mean"], timm_config["std"]
+    return getattr(model, "pixel_mean_std", None)

@@ -41,12 +41,13 @@ def count_macs(model: nn.Module, image_size: int, num_classes: int) -> int:
     return counter.get_total_flops() // 2
 
 
-def sizes(model: nn.Module) -> dict[str, float]:
+def sizes(model: nn.Module) -> dict[str, float | None]:
     tensors = chain(model.parameters(), model.buffers())
     return {
         "num_parameters": sum(p.numel() for p in model.parameters()),
         "nonzero_parameters": sum(int(torch.count_nonzero(p)) for p in model.parameters()),
         "model_size_mb": round(sum(t.nbytes for t in tensors) / 2**20, 6),
+        "packed_bytes": getattr(model, "packed_bytes", lambda: None)(),
     }
 
 

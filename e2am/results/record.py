@@ -47,6 +47,7 @@ class Totals(_Part):
     nonzero_parameters: int | None = None
     flops_or_macs: int | None = None
     model_size_mb: float | None = None
+    packed_bytes: int | None = None
 
 
 class Span(_Part):

@@ -55,6 +55,7 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "config_key": (str, "Hash of all that affects the result or its cost"),
     "ranks": (int, "Processes that trained together"),
     "nodes": (int, "Nodes that they ran on"),
+    "packed_bytes": (int, "Of a MAX78000 network: weights at their bit widths, and biases"),
 }
 
 

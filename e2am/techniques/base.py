@@ -12,7 +12,7 @@ from e2am.settings import Settings
 if TYPE_CHECKING:
     import torch
 
-    from e2am.training.state import Training
+    from e2am.training.state import Training, TrainSettings
 
 
 @dataclass
@@ -27,6 +27,9 @@ class Technique(Settings):
     def unavailable(self, device: torch.device) -> str | None:
         """Why it cannot act on this device. If there is a reason, no other hook is called."""
         return None
+
+    def check(self, model: torch.nn.Module, settings: TrainSettings) -> None:
+        """Raise a UserError if it cannot serve this run. Nothing has started yet."""
 
     def start(self, training: Training) -> None:
         """Set up. On a resume, `state` is then replaced by the saved one."""
@@ -54,7 +57,11 @@ class Technique(Settings):
         """The optimiser has stepped."""
 
     def end_epoch(self, training: Training) -> None:
-        """`training.progress.epochs[-1]` is the epoch's row, and may be given further numbers."""
+        """`training.progress.epochs[-1]` is the epoch's row, and may be given further numbers.
+
+        A row with `provisional` set is of a model that the run will not deliver. Later epochs need
+        not beat it to be the best, and it reaches no target in the report.
+        """
 
     def evidence(self, training: Training) -> dict[str, Any]:
         """What it did, for the record. `acted` says whether it did anything at all."""

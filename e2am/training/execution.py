@@ -100,7 +100,8 @@ class Execution:
         loss, accuracy = self._training_scores()
         scores = evaluate(training, self.job.dataset.val)
         self._check_finite(scores.loss)
-        if scores.accuracy > max((epoch["val_accuracy"] for epoch in progress.epochs), default=-1):
+        rivals = (e["val_accuracy"] for e in progress.epochs if not e.get("provisional"))
+        if scores.accuracy > max(rivals, default=-1):
             progress.best_epoch = len(progress.epochs) + 1
             checkpoint.note_best(training)
         validation, steps = self.ledger.charge("validate"), self.ledger.close_epoch()

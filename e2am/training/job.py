@@ -71,10 +71,7 @@ class Job:
             if self.ranks.size > 1:  # torchrun allows one thread, whatever the node has.
                 cores = max(cores, hardware["cpu_count"] // self.ranks.local_size)
             workers = min(4, cores) if device.type == "cuda" else 0
-        timm_config = getattr(self.model, "pretrained_cfg", None)
-        normalisation = None
-        if timm_config and config.model.pretrained:
-            normalisation = timm_config["mean"], timm_config["std"]
+        normalisation = models.normalisation(self.model, config.model.pretrained)
         # Channels-last is faster, but users' own models and MPS's backward pass may not take it.
         last = config.model.factory is None and device.type != "mps"
         layout = torch.channels_last if last else torch.contiguous_format
@@ -153,6 +150,7 @@ def _assemble(
         if reason := technique.unavailable(device):
             record.techniques[name] = Evidence.model_validate({"acted": False, "reason": reason})
         else:
+            technique.check(model, config.train)
             techniques[name] = technique
     record.config_key = config_key(record)
     if len(set(ranks.gather((record.config_key, *techniques)))) > 1:

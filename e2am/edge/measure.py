@@ -1,0 +1,127 @@
+"""Running any kind of model over a test set, metered."""
+
+import logging
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from e2am import models
+from e2am.data import Dataset, DataSettings
+from e2am.edge import integer, restore
+from e2am.edge.checkpoint import Checkpoint
+from e2am.edge.networks import Network
+from e2am.energy import Meter
+from e2am.errors import UserError, first_line
+from e2am.training import device as devices
+
+log = logging.getLogger(__name__)
+
+BATCH = 64
+LATENCY_CALLS = 30
+# Images are decoded this many values at a time, outside the metered windows.
+_DECODED_VALUES = 2**24
+# Energy counters and CPU clocks tick coarsely, so a short test set is run again to fill this.
+_LEAST_SEC = 0.5
+
+
+@dataclass
+class Subject:
+    run: Callable[[Tensor], Tensor]
+    device: torch.device
+    dataset: Dataset
+    data: DataSettings
+    mean_std: models.MeanStd
+    kind: str
+    size_bytes: int
+    bias_convention: str | None = None
+
+
+def prepare(found: Checkpoint, args: Namespace) -> Subject:
+    device, kind = devices.choose(args.device), found.kind
+    if kind in ("integer", "onnx") and device.type != "cpu":
+        raise UserError(f"{kind} models are evaluated on the CPU. Leave out --device.")
+    if args.bias and kind != "integer":
+        raise UserError(f"--bias is for integer checkpoints, and this is a {kind} model.")
+    stated: dict[str, Any] = {}
+    if kind == "onnx":
+        from e2am.edge import onnx_file
+
+        stated = onnx_file.preparation(found.onnx)
+    elif restore.max78000(found):
+        stated = {"image_size": 32, "crop_padding": 0}
+    data = restore.data_settings(found, args.data, args.data_root, test_limit=args.limit, **stated)
+    dataset = restore.open_data(data)
+    if kind == "onnx":
+        if "mean" not in stated:
+            log.warning(
+                "the file does not say how to normalise images, so %s's way is used.", data.name
+            )
+        session, size = onnx_file.Session(found.onnx), found.onnx.ByteSize()
+        return Subject(session, device, dataset, data, (data.mean, data.std), kind, size)
+    model = restore.model(found, args.model, len(dataset.classes), data.image_size).to(device)
+    size = sum(tensor.nbytes for tensor in found.tensors.values())
+    mean_std = restore.normalisation(found, model, data)
+    subject = Subject(model, device, dataset, data, mean_std, kind, size)
+    if isinstance(model, Network):
+        subject.size_bytes = model.packed_bytes()
+        if kind == "integer":
+            subject.bias_convention = args.bias or integer.stated_convention(model)
+            subject.run = integer.IntegerNetwork(model, subject.bias_convention)
+    return subject
+
+
+def _latency_ms(subject: Subject, image: Tensor, sync: Callable[[], None]) -> float:
+    seconds = []
+    for _ in range(LATENCY_CALLS):
+        start = time.perf_counter()
+        subject.run(image)
+        sync()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
+
+
+@torch.no_grad()
+def measure(subject: Subject) -> dict[str, Any]:
+    dataset, device, side = subject.dataset, subject.device, subject.data.image_size
+    gpus, sync = devices.metered(device)
+    count = BATCH * max(1, _DECODED_VALUES // (BATCH * 3 * side**2))
+    chunks = restore.images(dataset, subject.data, subject.mean_std, dataset.test, count)
+    correct = metered = 0
+    with devices.prepared(device, None), Meter(None, gpus, sync) as meter:
+        for images, labels in chunks:
+            batches = images.to(device).split(BATCH)
+            if not metered:
+                try:  # This is also the warm-up.
+                    logits = subject.run(batches[0])
+                except Exception as error:
+                    reason = f"cannot take {side}×{side} RGB images ({first_line(error)})"
+                    raise UserError(f"the model {reason}.") from None
+                restore.check_classes(logits, dataset)
+            with meter.window("test"):
+                began, again = time.perf_counter(), True
+                while again:
+                    guesses = torch.cat([subject.run(batch).argmax(1) for batch in batches]).cpu()
+                    metered += len(images)
+                    again = len(dataset.test) <= count and time.perf_counter() - began < _LEAST_SEC
+            correct += int((guesses == labels).sum())
+        latency = _latency_ms(subject, batches[0][:1], sync)
+    joules, hardware = meter.windows["test"].energy_j, devices.describe(device)
+    return {
+        "kind": subject.kind,
+        "dataset": dataset.name,
+        "accuracy": correct / len(dataset.test),
+        "correct": correct,
+        "images": len(dataset.test),
+        "size_bytes": subject.size_bytes,
+        "latency_ms": latency,
+        "energy_j_per_image": None if joules is None else joules / metered,
+        "energy_source": meter.source,
+        "hardware": hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads",
+        "bias_convention": subject.bias_convention,
+    }

@@ -1,0 +1,154 @@
+"""A checkpoint's model, and the data that goes with it."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from e2am import models
+from e2am.data import Dataset, DataSettings, open_dataset
+from e2am.data.batches import Batches
+from e2am.edge import networks
+from e2am.edge.arithmetic import BIT_WIDTHS, MAX_SHIFT
+from e2am.edge.checkpoint import Checkpoint
+from e2am.edge.layer import Layer
+from e2am.edge.networks import Network
+from e2am.edge.resnet import CifarResNet
+from e2am.errors import UserError, unknown
+from e2am.launch import compose
+from e2am.settings import check
+
+
+def _load(model: nn.Module, found: Checkpoint) -> None:
+    # The vendor's later files state this, and it is always on.
+    tensors = {k: v for k, v in found.tensors.items() if not k.endswith(".clamp_activation")}
+    if name := next((k for k, v in tensors.items() if not v.isfinite().all()), None):
+        raise UserError(f"{found.path}: {name} holds values that are not finite.")
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        reason = str(error).splitlines()[-1].strip()[:200]
+        raise UserError(f"{found.path} does not fit {type(model).__name__}: {reason}") from None
+    model.eval()
+
+
+def _fault(layer: Layer, kind: str) -> str | None:
+    """What would make the layer's arithmetic other than the one that e2am knows."""
+    fields, top = layer.fields, 2 ** (layer.bits - 1)
+    if fields["weight_bits"] not in BIT_WIDTHS:
+        return f"has {fields['weight_bits']:g}-bit weights, and not 1, 2, 4 or 8"
+    if layer.bn is not None:
+        return "is quantized, but its BatchNorm was never folded"
+    if kind == "qat":
+        if not fields["adjust_output_shift"]:
+            return "has a frozen shift, while other layers' shifts still adjust"
+        if layer.op.bias is not None and fields["bias_bits"] not in range(1, 17):
+            return f"has {fields['bias_bits']:g}-bit biases"
+        return None if 0 <= fields["shift_quantile"] <= 1 else "has a shift_quantile outside 0 to 1"
+    if fields["output_shift"] not in range(-MAX_SHIFT, MAX_SHIFT + 1):
+        return f"has a shift of {fields['output_shift']:g}, no whole number within ±{MAX_SHIFT}"
+    if any((values != values.round()).any() for values in layer.op.parameters()):
+        return "has a frozen shift, but values that are not whole numbers"
+    if layer.op.weight.min() < -top or layer.op.weight.max() >= top:
+        return f"has weights beyond {layer.bits} bits"
+    return None
+
+
+def max78000(found: Checkpoint) -> Network | None:
+    network = networks.recognise(found.tensors)
+    if network is None:
+        if found.kind in ("qat", "integer"):
+            raise UserError(
+                f"{found.path} has the MAX78000 layout, but not the layers of simplenet, nas or "
+                "nas_large, so e2am cannot run it. `e2am inspect` still reads it."
+            )
+        return None
+    _load(network, found)
+    for name, layer in network.layers().items() if found.kind != "float" else ():
+        if fault := _fault(layer, found.kind):
+            raise UserError(f"{found.path}: {name} {fault}.")
+    return network
+
+
+def _recorded_model(found: Checkpoint, named: str | None) -> models.ModelSettings:
+    assert found.record
+    settings = check(models.ModelSettings, found.record.config.get("model"), "run.json's model.")
+    # A record is data. What it says to import or fetch, only the user may ask for.
+    outside = settings.factory or (":" in settings.name and settings.name)
+    if outside and named != outside:
+        raise UserError(
+            f"this run's model is {outside}, and e2am loads nothing that only a file names. "
+            f"If you trust it, add --model {outside}"
+        )
+    if "_target_" in json.dumps(settings.args):
+        raise UserError("this run's model.args name code, and e2am runs none from a file.")
+    settings.args.pop("checkpoint_path", None)
+    return replace(settings, pretrained=False)
+
+
+def model(
+    found: Checkpoint, named: str | None = None, classes: int = 10, size: int = 32
+) -> nn.Module:
+    """With its weights. `named`, `classes` and `size` serve for a file that does not tell."""
+    built: nn.Module | None = max78000(found)
+    if built is not None:
+        return built
+    if found.record:
+        classes = found.record.data.get("classes", classes)
+        size = found.record.config.get("data", {}).get("image_size", size)
+        built = models.build(_recorded_model(found, named), classes, size)
+    elif named:
+        built = models.build(models.ModelSettings(named, False, {}), classes, size)
+    elif "first_conv_bn.running_mean" in found.tensors and "fc.bias" in found.tensors:
+        built = CifarResNet(found.tensors["fc.bias"].numel())
+    else:
+        raise UserError(
+            f"cannot tell which model {found.path} is for. Name it with --model, "
+            "or give the run's folder."
+        )
+    _load(built, found)
+    return built
+
+
+def data_settings(
+    found: Checkpoint, name: str | None, root: str | None, **changes: Any
+) -> DataSettings:
+    """The run's own, with its split and normalisation; for other files, the data set's defaults."""
+    recorded = found.record.config.get("data", {}) if found.record else {}
+    name = name or recorded.get("name", "cifar10")
+    if name not in (options := compose.options("data")):
+        raise unknown("data set", name, options)
+    values = compose.requests([[f"data={name}"]])[0].config["data"]
+    kept = recorded if recorded.get("name") == values["name"] else ("image_size", "mean", "std")
+    values |= {key: recorded[key] for key in kept if key in recorded}
+    return check(DataSettings, values | {"root": root, **changes}, "data.")
+
+
+def open_data(settings: DataSettings) -> Dataset:
+    try:
+        return open_dataset(settings)
+    except UserError as error:  # These commands take flags where the trainer takes keys.
+        text = str(error).replace("data.root=", "--data-root ").replace("data=", "--data ")
+        raise UserError(text) from None
+
+
+def normalisation(found: Checkpoint, built: nn.Module, data: DataSettings) -> models.MeanStd:
+    pretrained = bool(found.record and found.record.config.get("model", {}).get("pretrained"))
+    return models.normalisation(built, pretrained) or (data.mean, data.std)
+
+
+def images(
+    dataset: Dataset, settings: DataSettings, mean_std: models.MeanStd, span: range, count: int
+) -> Any:
+    """The images and labels of a split, `count` at a time, on the CPU."""
+    return Batches(dataset, settings, 0, torch.device("cpu"), 0, mean_std).plain(span, count)
+
+
+def check_classes(logits: Tensor, dataset: Dataset) -> None:
+    if logits.shape[1:] != (len(dataset.classes),):
+        raise UserError(
+            f"the model gives {' × '.join(map(str, logits.shape[1:]))} scores an image, but "
+            f"{dataset.name} has {len(dataset.classes)} classes. Choose its data with --data."
+        )
