@@ -1,6 +1,7 @@
 """Typed settings: plain dataclasses, checked by pydantic."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -32,10 +33,13 @@ class Settings:
     )
 
 
+_adapter = cache(TypeAdapter)
+
+
 def check(kind: type[T], values: Any, prefix: str = "") -> T:
     """`values` as the dataclass `kind`, or a UserError that names the first wrong key."""
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return _adapter(kind).validate_python(values)
     except ValidationError as errors:
         error = errors.errors()[0]
         key = prefix + ".".join(map(str, error["loc"]))

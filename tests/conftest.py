@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -19,6 +20,12 @@ settings.load_profile("quick")
 # The tests run side by side, a core each.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    # The longest go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: item.path.name != "test_sweeps.py")
+    gc.freeze()  # Torch's and timm's objects would be walked again and again.
 
 
 @pytest.fixture(autouse=True)

@@ -35,6 +35,8 @@ class Compile(Technique):
     backend: str
 
     def __post_init__(self) -> None:
+        if self.backend == "inductor":  # Listing the others would slow every job's start.
+            return
         backends = torch.compiler.list_backends(exclude_tags=())
         if self.backend not in backends:
             raise unknown("techniques.compile.backend", self.backend, backends)
