@@ -111,7 +111,7 @@ techniques:
     enabled: null
     bits: 8               # of the weights: 1, 2, 4, 8, or mixed for the network's published policy
     layers: {}            # exceptions, as in +techniques.qat.layers.conv1=8
-    start_epoch: null     # the first quantized epoch; null follows 70% of them in float
+    start_epoch: null     # the first quantized epoch, from 2; null follows 70% of them in float
     shift_quantile: null  # the share of a layer's values that must fit; null is 1, or 0.985 below 8 bits
     narrow_biases: false  # true gives biases only the weights' bits, as the adi convention does
     lr_scale: 0.25        # multiplies the learning rate once BatchNorm is folded

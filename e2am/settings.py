@@ -33,7 +33,7 @@ class Settings:
     )
 
 
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 def check(kind: type[T], values: Any, prefix: str = "") -> T:

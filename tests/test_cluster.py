@@ -40,13 +40,14 @@ SlurmdPidFile={home}/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+KillWait=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 NodeName={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=8000
-PartitionName=low Nodes=ALL Default=YES State=UP PriorityTier=1
+PartitionName=low Nodes=ALL Default=YES State=UP PriorityTier=1 GraceTime=5
 PartitionName=high Nodes=ALL State=UP PriorityTier=2 PreemptMode=OFF
 """
 

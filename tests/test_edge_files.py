@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from edge_helpers import answer, command, images, lively, outside, quantized, sa
 from helpers import ROOT, e2am, python, train
 from safetensors.torch import save_file
 from torch import nn
+from torch.nn.utils import prune
 
-from e2am.edge import checkpoint, integer
+from e2am.edge import checkpoint, integer, restore
 from e2am.edge.networks import NasLarge, SimpleNet
 from e2am.edge.resnet import CifarResNet
 from e2am.errors import UserError
@@ -221,7 +223,7 @@ def test_a_float_run_becomes_per_channel_int8(name):
         "64 training images"
         in command("quantize", folder, "--out", "q.onnx", "--calibration", 64)[1]
     )
-    small = answer("evaluate", "q.onnx", "--data", "digits", "--limit", 100)
+    small = answer("evaluate", "q.onnx", "--limit", 100)
     assert small["accuracy"] == pytest.approx(whole["accuracy"], abs=0.05)
     assert small["size_bytes"] < 0.5 * whole["size_bytes"]
     graph = onnx.load("q.onnx").graph
@@ -239,12 +241,66 @@ def test_a_record_cannot_name_code_to_run():
     folder = Store("results").folder(train("train.epochs=1"))
     record = json.loads((folder / "run.json").read_text())
     nested = {"name": "fastnet", "args": {"widths": {"_target_": "os.mkdir", "path": "ran"}}}
-    for change in ({"factory": "os.mkdir", "args": {"path": "ran"}}, nested):
+    made = "${oc.create:'{${u}target_: os.mkdir, path: ran}'}"
+    spelled = {"name": "fastnet", "args": {"u": "_", "widths": made}}
+    for change in ({"factory": "os.mkdir", "args": {"path": "ran"}}, nested, spelled):
         config = {**record["config"], "model": record["config"]["model"] | change}
         (folder / "run.json").write_text(json.dumps({**record, "config": config}))
         with pytest.raises(UserError, match=r"only a file names|runs none"):
             command("evaluate", folder)
     assert not Path("ran").exists()
+    record["config"]["model"]["args"] = {
+        "pretrained": True,
+        "pretrained_cfg_overlay": {"file": "x"},
+    }
+    (folder / "run.json").write_text(json.dumps(record))
+    assert restore.model(checkpoint.read(folder)).num_classes == 10
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_weights_escape_a_check():
+    wide = nn.Sequential(nn.Linear(1025, 2), nn.BatchNorm1d(2))
+    wide[1].running_mean[0] = -200
+    torch.save(
+        {"kept": wide.state_dict(), "best": torch.tensor(0.9), "args": Namespace(a=1)}, "a.pt"
+    )
+    assert list(failures("a.pt", "nvdla")) == [("1", "running mean 0")]
+    dynamic = torch.ao.quantization.quantize_dynamic(wide, {nn.Linear})
+    prune.l1_unstructured(wide[0], "weight", 0.5)
+    for model in (wide, dynamic):
+        assert list(failures(save(model.state_dict()), "max78000")) == [("0", "input features")]
+    attention = nn.MultiheadAttention(4, 1).state_dict()
+    assert [key[1] for key in failures(save(attention), "max78000")] == [
+        "tensors of no known layer"
+    ]
+    torch.save(attention, "new.pt", pickle_protocol=4)
+    with pytest.raises(UserError, match="pickle protocol"):
+        command("inspect", "new.pt")
+
+
+def test_an_integer_file_needs_its_shifts():
+    whole, _ = integer.convert(quantized(SimpleNet(10), SimpleNet.mixed_bits), "accumulator")
+    path = save({key: value for key, value in whole.items() if key != "conv2.output_shift"})
+    for name, *flags in (["evaluate"], ["inspect", "--target", "max78000"]):
+        with pytest.raises(UserError, match="conv2 has no output_shift"):
+            command(name, path, *flags)
+
+
+def test_other_peoples_onnx_files_run():
+    quantization = pytest.importorskip("onnxruntime.quantization")
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3072, 10, bias=False)).eval()
+    torch.onnx.export(model, (images(7),), "fixed.onnx", verbose=False)
+    flags = ["--data", "digits", "--limit", 20]
+    assert answer("evaluate", "fixed.onnx", *flags)["images"] == 20
+    onnx_file = pytest.importorskip("e2am.edge.onnx_file")
+    found = checkpoint.read("fixed.onnx").onnx
+    torch.testing.assert_close(onnx_file.Session(found)(images(9)), model(images(9)).detach())
+    found.graph.ClearField("value_info")
+    quantization.quantize_dynamic(found, "dynamic.onnx")
+    assert answer("inspect", "dynamic.onnx")["layers"][0]["tensors"]["weight"]["shape"] == [
+        10,
+        3072,
+    ]
 
 
 def test_the_command_line(state):

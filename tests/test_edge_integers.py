@@ -148,7 +148,7 @@ def test_a_qat_run_keeps_its_accuracy_as_integers_and_the_report_gives_its_size(
     assert list(record.techniques["qat"].bits.values()) == list(SimpleNet.mixed_bits)
     assert "accumulator" in command("quantize", folder, "--out", "q.pth.tar")[1]
     for path in (folder, "q.pth.tar"):
-        found = answer("evaluate", path, "--data", "digits", "--limit", 40)
+        found = answer("evaluate", path, "--limit", 40)
         assert found["accuracy"] == record.totals.best_accuracy > 0.3
         assert found["size_bytes"] == int(rows()[0]["packed_bytes"]) == 160_598
         assert found["latency_ms"] > 0 and found["energy_j_per_image"] > 0
@@ -161,11 +161,15 @@ def test_a_qat_run_keeps_its_accuracy_as_integers_and_the_report_gives_its_size(
 
 
 def test_a_run_that_ends_before_qat_begins_does_not_claim_it():
-    train(*QAT, "train.epochs=9", "train.target_accuracy=0.01")
-    assert (rows()[0]["inactive_techniques"], rows()[0]["packed_bytes"]) == (
-        "qat",
-        str(4 * 371_402),
-    )
+    record = train(*QAT, "train.epochs=9", "train.max_minutes=1e-6")
+    assert (rows()[0]["inactive_techniques"], rows()[0]["packed_bytes"]) == ("qat", "1485608")
+    with pytest.raises(UserError, match="ended before qat began"):
+        command("quantize", Store("results").folder(record), "--out", "q.tar")
+
+
+def test_a_target_is_for_the_quantized_model():
+    record = train(*QAT, "train.epochs=9", "train.target_accuracy=0.01", "data.train_limit=32")
+    assert (record.techniques["qat"].first_epoch, record.totals.epochs_run) == (2, 2)
 
 
 def test_a_lossy_convention_warns(caplog):
@@ -182,6 +186,7 @@ def test_a_lossy_convention_warns(caplog):
         (on("qat"), "model=simplenet"),
         ([*QAT, "techniques.qat.bits=3"], "qat.bits=3"),
         ([*QAT, "techniques.qat.start_epoch=3"], "but train.epochs=2"),
+        ([*QAT, "train.epochs=1"], "after float training"),
         ([*QAT, "+techniques.qat.layers.conv_1=2"], "Did you mean conv1"),
     ],
 )

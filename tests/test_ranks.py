@@ -67,6 +67,11 @@ state.forward.register_comm_hook(both.group, note)
 helpers.one_epoch(state)
 assert sum(syncs) == state.progress.updates == 3, syncs
 
+from e2am.techniques import amp
+amp.native_dtype = lambda _: ["bfloat16", "float16"][both.rank]
+state = helpers.Preparer(ranks=both)(helpers.config(*helpers.on("amp", "muon"))).start_training()
+assert state.precision == "float16" and state.techniques["muon"]._dtype == "float32"
+
 class Package:
     "A processor that draws 50 W, whoever runs on it."
     source, counter, joules = "rapl", "this machine", lambda _: 50 * time.time()

@@ -62,7 +62,7 @@ def test_muon_matches_torchs(shape):
 
 
 def test_every_parameter_has_one_optimiser(monkeypatch):
-    monkeypatch.setattr(muon, "native_dtype", lambda _: None)
+    monkeypatch.setattr(muon, "all_have_bfloat16", lambda _: False)
     state = training(*on("muon"), "techniques.muon.max_side=48")
     adam, orthogonal = ([p for g in o.param_groups for p in g["params"]] for o in state.optimizers)
     assert sorted(map(id, adam + orthogonal)) == sorted(map(id, state.model.parameters()))

@@ -13,14 +13,15 @@ from e2am import techniques
 from e2am.errors import Interrupted, UserError
 from e2am.results import files
 from e2am.results.store import Store
-from e2am.training import checkpoint, execution
+from e2am.training import checkpoint, device, execution
 from e2am.training.job import Preparer
 
 RANDOM = ["+model.args.drop_path_rate=0.1", "train.epochs=3"]
 NEEDS = {
     "alt_flip": ["data.flip=true"],
     "compile": ["techniques.compile.backend=eager"],
-    "qat": ["model.name=simplenet", "techniques.qat.start_epoch=1", "techniques.qat.bits=mixed"],
+    # Three updates an epoch, so that one cut comes before the folding and one after it.
+    "qat": ["model.name=simplenet", "techniques.qat.start_epoch=2", "data.train_limit=48"],
     "unfreeze": PRETRAINED,
 }
 
@@ -55,8 +56,6 @@ def curve(record, root):
     [
         *([*on(name), *NEEDS.get(name, [])] for name in techniques.names()),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
-        # Cut once before the folding, and once after it.
-        [*on("qat"), "model.name=simplenet", "techniques.qat.start_epoch=2", "data.train_limit=48"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
     ],
     ids=" ".join,
@@ -142,6 +141,14 @@ def test_a_finished_run_is_skipped_and_may_keep_no_weights(caplog):
         "epochs.csv",
         "train.log",
     }
+
+
+def test_starting_afresh_on_other_hardware_says_why(monkeypatch, caplog):
+    cut(monkeypatch, 2, ["train.epochs=1"])
+    machine = device.describe_machine()
+    monkeypatch.setattr(device, "describe_machine", lambda: machine | {"ram_gib": 999})
+    assert not train("train.epochs=1").interruptions
+    assert f"ram_gib was {machine['ram_gib']}, is 999" in caplog.text
 
 
 def test_a_number_of_repeats_is_reached_once():

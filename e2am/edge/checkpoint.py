@@ -3,6 +3,7 @@
 import pickle
 import re
 import zipfile
+from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,7 @@ _STATE_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 _ALLOWED: list[Any] = [
-    *(torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, np.dtype),
+    *(torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, Namespace, np.dtype),
     *((_NUMPY_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
     *{type(np.dtype(code)) for code in "?bhilqBHILQefdU"},
 ]
@@ -41,6 +42,8 @@ class Checkpoint:
     record: records.Record | None = None
     # The onnx.ModelProto of an ONNX file.
     onnx: Any = None
+    # The `data=` that it was trained on, if it is from e2am.
+    dataset: str | None = None
 
     def field_values(self, name: str) -> list[float]:
         """One MAX78000 field, of each layer that has it."""
@@ -87,6 +90,11 @@ def _unpickle(path: Path, zipped: bool) -> Any:
     except pickle.UnpicklingError as error:
         if wanted := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise _needs_code(path, wanted[1]) from None
+        if "Unsupported operand 149" in str(error):  # A frame, as from protocol 4 on.
+            raise UserError(
+                f"{path} has a pickle protocol that torch cannot load safely. "
+                "Save it with torch.save's default."
+            ) from None
         raise ValueError("it is not a pickle of tensors and plain values") from None
 
 
@@ -97,12 +105,30 @@ def _needs_code(path: Path, what: str) -> UserError:
     )
 
 
+def _tensors(state: Mapping) -> dict[str, Tensor]:
+    tensors: dict[str, Any] = {}
+    for key, value in ((str(key), value) for key, value in state.items()):
+        # Torch's own pruning and quantization keep weights under other names.
+        if key.endswith("_packed_params._packed_params") and isinstance(value, tuple):
+            stem = key.removesuffix("_packed_params._packed_params")
+            tensors |= {stem + role: v for role, v in zip(("weight", "bias"), value, strict=False)}
+        elif key.endswith("_orig") and (mask := f"{key[:-5]}_mask") in state:
+            tensors[key[:-5]] = value * state[mask] if value.numel() <= MAX_VALUES else value
+        elif not (key.endswith("_mask") and f"{key[:-5]}_orig" in state):
+            tensors[key] = value
+    return {key: value for key, value in tensors.items() if isinstance(value, Tensor)}
+
+
 def _from_torch(path: Path, zipped: bool) -> Checkpoint:
     content = _unpickle(path, zipped)
     top = content if isinstance(content, Mapping) else {}
-    state = next((top[key] for key in _STATE_KEYS if isinstance(top.get(key), Mapping)), top)
-    tensors = {str(key): value for key, value in state.items() if isinstance(value, Tensor)}
-    return Checkpoint(path, tensors, {} if state is top else {str(k): top[k] for k in top})
+    nested = {key: value for key, value in top.items() if isinstance(value, Mapping)}
+    state = next((nested[key] for key in _STATE_KEYS if key in nested), None) or max(
+        [top, *nested.values()], key=lambda m: sum(t.numel() for t in _tensors(m).values())
+    )
+    header = {} if state is top else {str(key): value for key, value in top.items()}
+    dataset = nested.get("extras", {}).get("e2am_data")
+    return Checkpoint(path, _tensors(state), header, dataset=dataset and str(dataset))
 
 
 def _by_content(path: Path) -> Checkpoint:
@@ -118,7 +144,8 @@ def _by_content(path: Path) -> Checkpoint:
         from e2am.edge import onnx_file
 
         model, tensors = onnx_file.read(path)
-        return Checkpoint(path, tensors, onnx=model)
+        dataset = onnx_file.stated(model).get("data")
+        return Checkpoint(path, tensors, onnx=model, dataset=dataset and str(dataset))
     raise UserError(
         f"{path} is {'not a checkpoint' if start else 'empty'}. "
         "Give a torch, safetensors or .onnx file, or a run's folder."
@@ -168,4 +195,6 @@ def read(given: str) -> Checkpoint:
         for key, value in ((key, value.detach()) for key, value in tensors.items())
     }
     found.record = _record_beside(path)
+    if found.record:
+        found.dataset = found.record.config.get("data", {}).get("name")
     return found

@@ -54,7 +54,7 @@ def _print(answer: dict[str, Any]) -> None:
             print(one_line(text.format(**{key: _number(v) for key, v in failure.items()})))
         count = len(target["failures"])
         verdict = f"{count} failure{'s' * (count > 1)}" if count else "passes"
-        print(f"{target['name']}: {verdict}.", *target["notes"])
+        print(f"{target['name']}: {verdict}.", *map(one_line, target["notes"]))
 
 
 def main(argv: list[str]) -> int:
@@ -62,6 +62,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a run's folder")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     parser.add_argument("--target", choices=["max78000", "nvdla"], help="exit with 1 if it fails")
+    parser.add_argument("--model", metavar="NAME", help="for a state_dict that e2am cannot place")
     parser.add_argument(
         "--precision", choices=["int8", "int16", "fp16"], default="int8", help="NVDLA's"
     )
@@ -84,7 +85,7 @@ def main(argv: list[str]) -> int:
         if args.target == "nvdla":
             failures, notes = targets.nvdla(stored, args.precision)
         else:
-            failures, notes = targets.max78000(found, stored)
+            failures, notes = targets.max78000(found, stored, args.model)
         answer["target"] = {
             "name": args.target,
             "passes": not failures,

@@ -26,6 +26,14 @@ except ImportError as error:
 # The metadata entry that says how images were prepared.
 _INPUT_KEY = "e2am_input"
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
+# Where the products that work on integers take their weights.
+_WEIGHT_AT = {
+    "ConvInteger": 1,
+    "MatMulInteger": 1,
+    "QLinearConv": 3,
+    "QLinearMatMul": 3,
+    "QGemm": 3,
+}
 _BATCH_NORM_INPUTS = ("weight", "bias", "running_mean", "running_var")
 
 
@@ -43,12 +51,16 @@ def read(path: Path) -> tuple[Any, dict[str, Tensor]]:
             stored[node.output[0]] = node.attribute[0].t
         if node.op_type in ("DequantizeLinear", "Identity") and node.input[0] in stored:
             stored[node.output[0]] = stored[node.input[0]]
+        inputs = []
         if node.op_type in (*_PRODUCTS, "BatchNormalization", "LayerNormalization"):
-            for role, name in zip(_BATCH_NORM_INPUTS, node.input[1:], strict=False):
-                if name in stored:
-                    value = torch.tensor(onnx.numpy_helper.to_array(stored[name]))
-                    across = node.op_type == "MatMul" and value.ndim == 2
-                    tensors[f"{_label(node)}.{role}"] = value.T if across else value
+            inputs = node.input[1:]
+        elif node.op_type in _WEIGHT_AT:
+            inputs = [node.input[_WEIGHT_AT[node.op_type]]]
+        for role, name in zip(_BATCH_NORM_INPUTS, inputs, strict=False):
+            if name in stored:
+                value = torch.tensor(onnx.numpy_helper.to_array(stored[name]))
+                across = "MatMul" in node.op_type and value.ndim == 2
+                tensors[f"{_label(node)}.{role}"] = value.T if across else value
     return model, tensors
 
 
@@ -60,7 +72,7 @@ def convolutions(model: Any) -> dict[str, dict[str, list[int]]]:
             names[a.name]: list(a.ints) or [a.i] for a in node.attribute if a.name in names
         }
         for node in model.graph.node
-        if node.op_type == "Conv"
+        if node.op_type in ("Conv", "ConvInteger", "QLinearConv")
     }
 
 
@@ -68,15 +80,17 @@ def operations(model: Any) -> dict[str, str]:
     return {_label(node): node.op_type for node in model.graph.node}
 
 
+def stated(model: Any) -> dict[str, Any]:
+    """What e2am noted in a file of its own."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == _INPUT_KEY), "{}")
+    return dict(json.loads(text))
+
+
 def preparation(model: Any) -> dict[str, Any]:
-    """The data settings that the file states: its image size, and its mean and std if e2am's."""
-    stated = next((entry.value for entry in model.metadata_props if entry.key == _INPUT_KEY), "{}")
-    try:
-        settings = {
-            key: value for key, value in json.loads(stated).items() if key in ("mean", "std")
-        }
-    except (ValueError, AttributeError):
-        settings = {}
+    """The data settings that the file gives: its image size, and maybe its mean and std."""
+    if not model.graph.input:
+        raise UserError("the ONNX model takes no input.")
+    settings = {key: value for key, value in stated(model).items() if key in ("mean", "std")}
     sides = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim][2:]
     return settings | ({"image_size": sides[0]} if sides and sides[0] > 3 else {})
 
@@ -101,9 +115,14 @@ class Session:
         self._input = self._session.get_inputs()[0]
 
     def __call__(self, images: Tensor) -> Tensor:
-        parts = images.split(1) if self._input.shape[:1] == [1] else [images]
-        outputs = [self._session.run(None, {self._input.name: x.numpy()})[0] for x in parts]
-        return torch.cat([torch.from_numpy(output) for output in outputs])
+        fixed = self._input.shape[0]
+        size = fixed if isinstance(fixed, int) and fixed > 0 else len(images)
+        outputs = []
+        for part in images.split(size):
+            filled = part if len(part) == size else part[torch.arange(size) % len(part)]
+            logits = self._session.run(None, {self._input.name: filled.numpy()})[0]
+            outputs.append(torch.from_numpy(logits)[: len(part)])
+        return torch.cat(outputs)
 
 
 class _Calibration(quantization.CalibrationDataReader):
@@ -132,7 +151,9 @@ def _export(model: nn.Module, size: int, path: Path) -> None:
         raise UserError(f"torch cannot export this model to ONNX ({reason}).") from None
 
 
-def make(model: nn.Module, size: int, mean_std: Any, calibration: Iterable[Tensor] | None) -> bytes:
+def make(
+    model: nn.Module, size: int, notes: dict[str, Any], calibration: Iterable[Tensor] | None
+) -> bytes:
     """The model with BatchNorm folded: in int8 if there are images to calibrate on, else float."""
     with tempfile.TemporaryDirectory() as folder:
         exported, folded, quantized = (Path(folder, f"{n}.onnx") for n in range(3))
@@ -162,6 +183,5 @@ def make(model: nn.Module, size: int, mean_std: Any, calibration: Iterable[Tenso
     ]:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
-    stated = json.dumps({"mean": list(mean_std[0]), "std": list(mean_std[1])})
-    onnx.helper.set_model_props(result, {_INPUT_KEY: stated})
+    onnx.helper.set_model_props(result, {_INPUT_KEY: json.dumps(notes)})
     return result.SerializeToString()

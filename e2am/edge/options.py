@@ -14,7 +14,7 @@ def count(text: str) -> int:
 def parser(command: str, description: str | None) -> Parser:
     made = Parser(command, description)
     made.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a run's folder")
-    made.add_argument("--data", metavar="NAME", help="default: the run's, or else cifar10")
+    made.add_argument("--data", metavar="NAME", help="default: its own if known, else cifar10")
     made.add_argument("--data-root", metavar="DIR", help="a copy of the data that you have")
     made.add_argument("--model", metavar="NAME", help="for a state_dict that e2am cannot place")
     made.add_argument(

@@ -34,13 +34,15 @@ def _integers(found: Checkpoint, args: Namespace) -> tuple[bytes, str]:
         )
     extras = checkpoint.plain(found.header.get("extras"))
     epoch = found.record.totals.best_epoch if found.record else found.header.get("epoch")
-    content = {
+    content: dict = {
         "epoch": checkpoint.plain(epoch) or 0,
         "state_dict": state,
         "arch": checkpoint.plain(found.header.get("arch")) or network.arch,
         "extras": (extras if isinstance(extras, dict) else {})
         | {"clipping_method": "MAX_BIT_SHIFT"},
     }
+    if found.dataset:
+        content["extras"]["e2am_data"] = found.dataset
     torch.save(content, buffer := io.BytesIO())
     packed = network.packed_bytes()
     return buffer.getvalue(), f"{packed:,} bytes packed, in the {convention} bias convention"
@@ -62,7 +64,8 @@ def _onnx(found: Checkpoint, args: Namespace) -> tuple[bytes, str]:
         batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
         done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
     log.info("Exporting to ONNX.")
-    content = onnx_file.make(model, data.image_size, mean_std, batches)
+    notes = {"mean": list(mean_std[0]), "std": list(mean_std[1]), "data": data.name}
+    content = onnx_file.make(model, data.image_size, notes, batches)
     return content, f"{len(content):,} bytes, {done}"
 
 
@@ -72,6 +75,8 @@ def _check_route(found: Checkpoint, to_onnx: bool, args: Namespace) -> None:
     if found.kind == "qat" and (to_onnx or args.float):
         raise UserError("a QAT checkpoint becomes MAX78000 integers. Write --out FILE.pth.tar.")
     if found.kind == "float" and (args.bias or not to_onnx):
+        if found.record and "qat" in found.record.techniques:
+            raise UserError("this run ended before qat began, so its model is float. Train longer.")
         raise UserError(
             f"{found.path} is a float model. For int8 ONNX, write --out FILE.onnx, without --bias. "
             "For the MAX78000, train with techniques.qat.enabled=true."

@@ -1,6 +1,5 @@
 """A checkpoint's model, and the data that goes with it."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +23,8 @@ from e2am.settings import check
 def _load(model: nn.Module, found: Checkpoint) -> None:
     # The vendor's later files state this, and it is always on.
     tensors = {k: v for k, v in found.tensors.items() if not k.endswith(".clamp_activation")}
+    if not hasattr(model, "model") and all(key.startswith("model.") for key in tensors):
+        tensors = {key.removeprefix("model."): value for key, value in tensors.items()}  # Lightning
     if name := next((k for k, v in tensors.items() if not v.isfinite().all()), None):
         raise UserError(f"{found.path}: {name} holds values that are not finite.")
     try:
@@ -67,9 +68,18 @@ def max78000(found: Checkpoint) -> Network | None:
         return None
     _load(network, found)
     for name, layer in network.layers().items() if found.kind != "float" else ():
+        if found.kind == "integer" and f"{name}.output_shift" not in found.tensors:
+            raise UserError(f"{found.path}: {name} has no output_shift, so its scale is unknown.")
         if fault := _fault(layer, found.kind):
             raise UserError(f"{found.path}: {name} {fault}.")
     return network
+
+
+def _instructs_hydra(value: Any) -> bool:
+    """By a key such as `_target_`, or by an interpolation, which can make one."""
+    if isinstance(value, dict):
+        return any(key.startswith("_") or _instructs_hydra(item) for key, item in value.items())
+    return any(map(_instructs_hydra, value)) if isinstance(value, list) else "$" in str(value)
 
 
 def _recorded_model(found: Checkpoint, named: str | None) -> models.ModelSettings:
@@ -82,10 +92,14 @@ def _recorded_model(found: Checkpoint, named: str | None) -> models.ModelSetting
             f"this run's model is {outside}, and e2am loads nothing that only a file names. "
             f"If you trust it, add --model {outside}"
         )
-    if "_target_" in json.dumps(settings.args):
+    if _instructs_hydra(settings.args):
         raise UserError("this run's model.args name code, and e2am runs none from a file.")
-    settings.args.pop("checkpoint_path", None)
-    return replace(settings, pretrained=False)
+    # The start weights are about to be replaced, so nothing need be fetched or opened for them.
+    fetching = ("pretrained", "checkpoint_path", "cache_dir")
+    args = {key: value for key, value in settings.args.items() if not key.startswith(fetching)}
+    if isinstance(overlay := settings.args.get("pretrained_cfg_overlay"), dict):
+        args["pretrained_cfg_overlay"] = {k: overlay[k] for k in ("mean", "std") if k in overlay}
+    return replace(settings, pretrained=False, args=args)
 
 
 def model(
@@ -117,7 +131,7 @@ def data_settings(
 ) -> DataSettings:
     """The run's own, with its split and normalisation; for other files, the data set's defaults."""
     recorded = found.record.config.get("data", {}) if found.record else {}
-    name = name or recorded.get("name", "cifar10")
+    name = name or found.dataset or "cifar10"
     if name not in (options := compose.options("data")):
         raise unknown("data set", name, options)
     values = compose.requests([[f"data={name}"]])[0].config["data"]

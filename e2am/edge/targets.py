@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from e2am.edge import restore
+from e2am.edge import networks, restore
 from e2am.edge.arithmetic import BIT_WIDTHS, MAX_SHIFT
 from e2am.edge.checkpoint import Checkpoint
 from e2am.edge.statistics import StoredLayer
@@ -82,13 +82,15 @@ def _totals(weighted: list[StoredLayer]) -> Iterator[Failure]:
     yield from _over(WHOLE, "layers", len(weighted), LAYERS, "use fewer layers")
 
 
-def _structure(found: Checkpoint) -> tuple[dict[str, dict], dict[str, str]]:
+def _structure(
+    found: Checkpoint, named: str | None, classes: int
+) -> tuple[dict[str, dict], dict[str, str]]:
     """Each convolution's geometry, and each operation's kind."""
     if found.onnx is not None:
         from e2am.edge import onnx_file
 
         return onnx_file.convolutions(found.onnx), onnx_file.operations(found.onnx)
-    modules = dict(restore.model(found).named_modules())
+    modules = dict(restore.model(found, named, classes).named_modules())
     geometry = {
         name.removesuffix(".op"): {
             "stride": conv.stride,
@@ -102,7 +104,9 @@ def _structure(found: Checkpoint) -> tuple[dict[str, dict], dict[str, str]]:
     return geometry, {name: type(module).__name__ for name, module in modules.items()}
 
 
-def max78000(found: Checkpoint, stored: list[StoredLayer]) -> tuple[list[Failure], list[str]]:
+def max78000(
+    found: Checkpoint, stored: list[StoredLayer], named: str | None
+) -> tuple[list[Failure], list[str]]:
     """The failures, and notes on what the check could not see."""
     weighted = [layer for layer in stored if layer.kernel is not None]
     if not weighted:
@@ -111,10 +115,20 @@ def max78000(found: Checkpoint, stored: list[StoredLayer]) -> tuple[list[Failure
     notes = ["Fitting in weight memory is necessary, not sufficient: placement matters too."]
     if not all(layer.bits for layer in weighted):
         notes.append("Float weights are counted at 8 bits. They must still be quantized.")
+    if others := [
+        f"{layer.name}.{role}"
+        for layer in stored
+        for role, tensor in layer.tensors.items()
+        if tensor.ndim > 1 and role != "weight"
+    ]:
+        cure = "keep to convolutions and linear layers, each with one `weight`"
+        failures.append(Failure(others[0], "tensors of no known layer", len(others), 0, cure))
     try:
-        geometry, operations = _structure(found)
-    except UserError:
-        notes.append("This file does not give strides, padding, groups or activations: unchecked.")
+        geometry, operations = _structure(found, named, len(weighted[-1].tensors["weight"]))
+    except UserError as error:
+        if networks.recognise(found.tensors) and not failures:
+            raise  # A known network that cannot be run is damaged.
+        notes.append(f"Strides, padding, groups and activations are unchecked: {error}")
         return failures, notes
     for name, settings in geometry.items():
         for key, values in settings.items():

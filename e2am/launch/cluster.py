@@ -32,6 +32,12 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
     log.info("Handing over %d jobs. The launcher's logs go to %s.", len(requests), logs)
     try:
         yield
+    except KeyboardInterrupt:
+        if launcher.endswith("SlurmLauncher"):
+            raise Interrupted(
+                "the jobs go on in Slurm. squeue lists them; scancel ends them."
+            ) from None
+        raise Interrupted("the same command resumes each run from its last checkpoint.") from None
     except sweep.JobsFailed as error:
         raise sweep.JobsFailed(f"a job failed, and maybe others: {error}") from None
     except Exception as error:
@@ -64,6 +70,8 @@ def run_job(config: Any, folder: Path) -> None:
         console.say(f"stopped: {stopped}")
         if requeue in stop.received:
             signal.raise_signal(requeue)  # The run is saved. Submitit's own handler requeues it.
+        while signal.SIGTERM in stop.received and os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
+            signal.pause()  # Slurm requeues only a job that is still there when its grace ends.
         # An exception would be stored as the job's result, though Slurm may yet requeue it.
         sys.exit(stopped.exit_code)
     if error:

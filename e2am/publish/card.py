@@ -50,7 +50,10 @@ def _commands(records: list[Record]) -> list[str]:
         words = (*typed.values(), *root)
         if "ranks" in record.hardware:  # torchrun takes no sweep.
             ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
-            start = f"torchrun --nnodes {nodes} --nproc-per-node {ranks // nodes} -m e2am.train"
+            meeting = f" --nnodes {nodes} --rdzv-backend c10d --rdzv-endpoint HOST:29400"
+            start = (
+                f"torchrun{meeting * (nodes > 1)} --nproc-per-node {ranks // nodes} -m e2am.train"
+            )
             own = [*words, *[f"+variant={variant}"] * bool(variant), f"seed={record.seed}"]
             singles[f"{start} {shlex.join(own)}"] = None
         else:

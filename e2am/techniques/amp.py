@@ -25,6 +25,11 @@ def native_dtype(device: torch.device) -> str | None:
     return "bfloat16" if in_hardware and usable else None
 
 
+def all_have_bfloat16(training: Training) -> bool:
+    """Ranks on cards of different ages must still compute alike."""
+    return all(training.ranks.gather(native_dtype(training.device) == "bfloat16"))
+
+
 @dataclass
 class Amp(Technique):
     dtype: Literal["auto", "bfloat16", "float16"]
@@ -36,8 +41,10 @@ class Amp(Technique):
 
     def start(self, training: Training) -> None:
         self._device_type = training.device.type
-        chosen = native_dtype(training.device) if self.dtype == "auto" else self.dtype
-        training.precision = str(chosen)
+        chosen: str = self.dtype
+        if chosen == "auto":
+            chosen = "bfloat16" if all_have_bfloat16(training) else "float16"
+        training.precision = chosen
         self._dtype = getattr(torch, training.precision)
         with self.forward_context():
             if not torch.is_autocast_enabled(self._device_type):

@@ -60,7 +60,7 @@ class Technique(Settings):
         """`training.progress.epochs[-1]` is the epoch's row, and may be given further numbers.
 
         A row with `provisional` set is of a model that the run will not deliver. Later epochs need
-        not beat it to be the best, and it reaches no target in the report.
+        not beat it to be the best, and it reaches no target.
         """
 
     def evidence(self, training: Training) -> dict[str, Any]:

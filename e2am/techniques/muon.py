@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from e2am.settings import Count, Fraction, Positive
-from e2am.techniques.amp import native_dtype
+from e2am.techniques.amp import all_have_bfloat16
 from e2am.techniques.base import Technique
 from e2am.training.state import Training
 
@@ -83,7 +83,7 @@ class Muon(Technique):
         }
         self._matrices = len(chosen)
         # Float16 has too little range for the iteration's first step.
-        self._dtype = "bfloat16" if native_dtype(training.device) == "bfloat16" else "float32"
+        self._dtype = "bfloat16" if all_have_bfloat16(training) else "float32"
         if not chosen:
             return
         for group in training.optimizers[0].param_groups:

@@ -21,7 +21,8 @@ FLOAT_SHARE, LOW_BIT_QUANTILE = 0.7, 0.985
 class Qat(Technique):
     bits: Literal[1, 2, 4, 8, "mixed"]
     layers: dict[str, Literal[1, 2, 4, 8]]
-    start_epoch: Count | None
+    # Folding needs the statistics that BatchNorm gathers in a float epoch.
+    start_epoch: Annotated[Count, Field(ge=2)] | None
     shift_quantile: Annotated[Positive, Field(le=1)] | None
     narrow_biases: bool
     lr_scale: Positive
@@ -34,9 +35,11 @@ class Qat(Technique):
             )
         for name in self.layers.keys() - model.layers():
             raise unknown("layer in techniques.qat.layers", name, model.layers())
-        if (self.start_epoch or 0) > settings.epochs:
-            start = f"techniques.qat.start_epoch={self.start_epoch}"
-            raise UserError(f"{start}, but train.epochs={settings.epochs}.")
+        if (first := self.start_epoch or 2) > settings.epochs:
+            raise UserError(
+                f"qat can begin in epoch {first}, after float training, "
+                f"but train.epochs={settings.epochs}."
+            )
 
     def start(self, training: Training) -> None:
         assert isinstance(training.model, Network)
@@ -45,21 +48,22 @@ class Qat(Technique):
 
     def forward_context(self) -> AbstractContextManager:
         """It begins with a training pass, so that a run which ends first keeps its float model."""
-        training, progress = self._training, self._training.progress
         if self.state["first_epoch"] and not self._network.training:
             for layer in self._network.layers().values():
                 layer.settle()
-        elif not self.state["first_epoch"] and self._network.training:
-            done = len(progress.epochs)
-            if self.start_epoch:
-                due = done + 1 >= self.start_epoch
-            else:
-                due = done >= int(FLOAT_SHARE * training.settings.epochs + 1e-9)
-                # Between epochs alone do all ranks hold the same BatchNorm statistics.
-                due |= progress.budget_used >= FLOAT_SHARE and not progress.images_done
-            if due:
-                self._begin()
+        elif not self.state["first_epoch"] and self._network.training and self._due():
+            self._begin()
         return nullcontext()
+
+    def _due(self) -> bool:
+        epochs, progress = self._training.settings.epochs, self._training.progress
+        # Between epochs alone do all ranks hold the same BatchNorm statistics.
+        if progress.images_done or not progress.epochs:
+            return False
+        # A stopping rule may bring the end nearer than planned.
+        ending = progress.last_epoch < epochs or "provisional" in progress.epochs[-1]
+        planned = self.start_epoch or int(FLOAT_SHARE * epochs + 1e-9) + 1
+        return ending or progress.budget_used >= FLOAT_SHARE or len(progress.epochs) + 1 >= planned
 
     def _begin(self) -> None:
         network, progress = self._network, self._training.progress
@@ -77,6 +81,11 @@ class Qat(Technique):
 
     def lr_factor(self, training: Training) -> float:
         return self.lr_scale if self.state["first_epoch"] else 1.0
+
+    def end_epoch(self, training: Training) -> None:
+        row, target = training.progress.epochs[-1], training.settings.target_accuracy
+        if not self.state["first_epoch"] and target and row["val_accuracy"] >= target:
+            row["provisional"] = 1  # The target is for the quantized model.
 
     def evidence(self, training: Training) -> dict[str, Any]:
         bits = {name: layer.bits for name, layer in self._network.layers().items()}

@@ -23,7 +23,7 @@ class Unfreeze(Technique):
         owned = (list(module.parameters(recurse=False)) for module in training.model.modules())
         layers = [found for own in owned if (found := [p for p in own if p.requires_grad])]
         # The new head always learns. It is the last layer, and whatever else timm calls one.
-        named = getattr(training.model, "get_classifier", tuple)()
+        named: Any = getattr(training.model, "get_classifier", tuple)()
         heads: tuple = named if isinstance(named, tuple) else (named,)
         in_head = {id(parameter) for head in heads for parameter in head.parameters()}
         body = [layer for layer in layers[:-1] if id(layer[0]) not in in_head]

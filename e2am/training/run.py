@@ -1,5 +1,6 @@
 """One run: prepared, claimed, and then skipped, resumed or trained."""
 
+import logging
 from contextlib import ExitStack
 
 from e2am import console
@@ -10,14 +11,30 @@ from e2am.results.store import Store
 from e2am.training import display
 from e2am.training.execution import Execution
 from e2am.training.failures import explained
-from e2am.training.job import Preparer
+from e2am.training.job import Preparer, config_key
 from e2am.training.ranks import join
+
+log = logging.getLogger(__name__)
 
 
 def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
     """The run that makes another with its config_key needless."""
     finished = [record for record in earlier if record.finished]
     return finished[-1] if repeat is not True and len(finished) > repeat else None
+
+
+def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
+    """A notebook or a requeued job may come back on another machine, and expect to resume."""
+    for other in reversed(stored):
+        if other.seed == record.seed and other.variant_name == record.variant_name:
+            there, here = other.hardware, record.hardware
+            if config_key(record.model_copy(update={"hardware": there})) == other.config_key:
+                keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
+                changes = "; ".join(f"{k} was {there.get(k)}, is {here.get(k)}" for k in keys)
+                log.warning(
+                    "%s is from other hardware (%s), so this starts afresh.", other.run_id, changes
+                )
+                return
 
 
 def run(config: Config, overrides: list[str] | None = None) -> Record:
@@ -36,6 +53,8 @@ def run(config: Config, overrides: list[str] | None = None) -> Record:
             if record := finished_run(earlier, config.repeat):
                 display.skipped(record)
             else:
+                if ranks.leads and not earlier:
+                    _warn_of_other_hardware(job.record, store.records())
                 display.warn_if_slow(job)
                 job.check()
                 cut = next((r for r in reversed(earlier) if not r.finished), None)

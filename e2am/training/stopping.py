@@ -63,7 +63,8 @@ def watch_budget(training: Training, meter: Meter, spent: Usage) -> None:
 
 def end_epoch(training: Training) -> None:
     progress, target = training.progress, training.settings.target_accuracy
-    if target is not None and progress.epochs[-1]["val_accuracy"] >= target:
+    last = progress.epochs[-1]
+    if target is not None and last["val_accuracy"] >= target and not last.get("provisional"):
         progress.stopped_by = "target_accuracy"
     if progress.stopped_by:
         progress.last_epoch = len(progress.epochs)
