@@ -18,6 +18,7 @@ from e2am.edge.checkpoint import Checkpoint
 from e2am.edge.networks import Network
 from e2am.energy import Meter
 from e2am.errors import UserError, first_line
+from e2am.results.table import name_of
 from e2am.training import device as devices
 
 log = logging.getLogger(__name__)
@@ -122,6 +123,6 @@ def measure(subject: Subject) -> dict[str, Any]:
         "latency_ms": latency,
         "energy_j_per_image": None if joules is None else joules / metered,
         "energy_source": meter.source,
-        "hardware": hardware["gpu"] or f"{hardware['cpu']}, {hardware['threads']} threads",
+        "hardware": name_of(hardware),
         "bias_convention": subject.bias_convention,
     }

@@ -60,7 +60,10 @@ COLUMNS: dict[str, tuple[type, str]] = {
 
 
 def hardware_name(record: Record) -> str | None:
-    hardware = record.hardware
+    return name_of(record.hardware)
+
+
+def name_of(hardware: dict[str, Any]) -> str | None:
     name = hardware.get("gpu") or hardware.get("cpu")
     if (threads := hardware.get("threads")) and not hardware.get("gpu"):
         name = f"{name}, {threads} thread{'s' * (threads != 1)}"
