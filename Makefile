@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster install
+.PHONY: demo test test-slow test-cluster install
 
 demo: install
 	$(BIN)/e2am train +experiment=demo
@@ -12,6 +12,9 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-slow: install
+	$(BIN)/pytest -n 2 -m slow
 
 # Ray and Slurm are given a network of their own, with nothing but loopback.
 # Its second address is for Slurm, since glibc resolves nothing where 127.0.0.1 is the only one.

@@ -129,13 +129,18 @@ def test_the_presets_are_the_published_networks(kind, size, published):
     ]
 
 
-def test_the_vendors_checkpoint_converts_exactly_and_scores_as_published():
+def test_the_vendors_checkpoint_converts_exactly():
     folder = outside("E2AM_EDGE", "edge")
     command("quantize", folder / "ai85-cifar10-qat8.pth.tar", "--out", "q.pth.tar")
     ours, theirs = map(checkpoint.read, ("q.pth.tar", folder / "ai85-cifar10-qat8-q.pth.tar"))
     torch.testing.assert_close(ours.tensors, theirs.tensors, atol=0, rtol=0)
     assert ours.header["extras"] == theirs.header["extras"]
-    found = answer("evaluate", "q.pth.tar", "--data-root", outside("E2AM_CIFAR10", "cifar10"))
+
+
+@pytest.mark.slow
+def test_the_vendors_checkpoint_scores_as_published():
+    path = outside("E2AM_EDGE", "edge") / "ai85-cifar10-qat8-q.pth.tar"
+    found = answer("evaluate", path, "--data-root", outside("E2AM_CIFAR10", "cifar10"))
     assert (found["correct"], found["images"], found["accuracy"]) == (9002, 10_000, 0.9002)
 
 

@@ -35,6 +35,7 @@ def write_the_manuals_files():
             Path(name).write_text("\n".join(lines))
 
 
+@pytest.mark.slow
 def test_the_manuals_own_study_runs():
     write_the_manuals_files()
     program = Path(sys.executable).with_name("e2am")

@@ -69,6 +69,7 @@ def test_each_peak_is_the_runs_own():
     assert large > little + 100
 
 
+@pytest.mark.slow
 def test_failed_jobs_are_shown_and_stored_and_the_rest_survive():
     result = e2am("train", "-m", *small("train.lr=1e-3,-1,1e30,2e-3"))
     assert result.returncode == 1 and "Traceback" not in result.stderr
@@ -80,6 +81,7 @@ def test_failed_jobs_are_shown_and_stored_and_the_rest_survive():
     assert len(Store("results").records()) == 4
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_runs_only_what_is_missing():
     settings = [
         "train.epochs=8",
@@ -122,8 +124,8 @@ def test_kills_at_random_moments_change_nothing():
     "how",
     [
         "ctrl-c",
-        pytest.param("sigterm to all", marks=pytest.mark.cluster),
-        pytest.param("launcher killed", marks=pytest.mark.cluster),
+        pytest.param("sigterm to all", marks=pytest.mark.slow),
+        pytest.param("launcher killed", marks=pytest.mark.slow),
     ],
 )
 def test_stopping_a_sweep_saves_first(how):
@@ -146,6 +148,7 @@ def test_stopping_a_sweep_saves_first(how):
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
 
 
+@pytest.mark.slow
 def test_processes_share_a_folder_without_repeating_work():
     processes = [start(f"seed={seed}", "train.epochs=20") for seed in (0, 0, 1)]
     outcomes = [finish(process) for process in processes]
