@@ -150,15 +150,17 @@ def test_submitits_signal_saves_requeues_and_resumes():
 
 
 @isolated
-def test_slurm_requeues_after_a_time_limit_and_a_preemption(slurm):
+def test_slurm_requeues_after_a_time_limit_and_a_preemption(slurm, request):
     def run_again_now():
-        # Slurm holds a requeued job back for two minutes.
-        wait_for(lambda: "BeginTime" in shell("squeue"))
+        # Slurm holds a requeued job back for two minutes, and revokes its credential to the second.
+        wait_for(lambda: "PENDING BeginTime" in shell("squeue --Format=state:8,reason"))
+        time.sleep(3)
         shell("scontrol update JobId=1 StartTime=now")
         done = epochs_done()
-        wait_for(lambda: epochs_done() >= done + 3)
+        wait_for(lambda: epochs_done() >= done + 3, 240)
 
     process = start(*LONG, *SLURM)
+    request.addfinalizer(process.kill)
     wait_for(lambda: epochs_done() >= 3)
     shell("scancel --signal=USR2 1")  # What Slurm sends before the time limit.
     run_again_now()
