@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from e2am.ordering import natural
 from e2am.results.record import Record
 from e2am.results.store import Run
 from e2am.results.table import hardware_name
@@ -79,7 +80,7 @@ def conditions(record: Record) -> dict[str, str]:
         "model": _listed({**model, "name": record.model_name}),
         "data": f"{record.dataset_name} ({_listed(data)})",
         "budget": ", ".join(budget) or "not stated",
-        "hardware": f"{hardware_name(record)} ({_listed(record.hardware)})",
+        "hardware": f"{hardware_name(record.hardware)} ({_listed(record.hardware)})",
         "software": _listed({name: record.versions.get(name) for name in ("torch", "timm")})
         or "not stated",
         "engine": f"{record.engine or 'own loop'}{revision}",
@@ -107,10 +108,6 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
             "engine": f"{record.engine} {record.engine_revision}",
         }
     return kept, frozenset(name for name, enabled in states.items() if enabled)
-
-
-def _natural(text: str) -> list:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def _name_apart(arms: list[Arm]) -> None:
@@ -151,7 +148,7 @@ def gather(runs: Iterable[Run]) -> list[Cohort]:
         _name_apart(list(arms.values()))
         cohort.arms = sorted(
             arms.values(),
-            key=lambda a: (a.group != INDIVIDUAL, a.group != CUMULATIVE, a.group, _natural(a.name)),
+            key=lambda a: (a.group != INDIVIDUAL, a.group != CUMULATIVE, a.group, natural(a.name)),
         )
     ordered = [cohort for cohort, _ in cohorts.values()]
     return sorted(ordered, key=lambda cohort: -sum(len(arm.runs) for arm in cohort.arms))

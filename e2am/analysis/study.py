@@ -249,7 +249,7 @@ def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = 
     elif "train.epochs" in arms[0].settings:
         title += f", {cohort.conditions['budget']}"
     study = Study(
-        f"{title} ({hardware_name(record)})",
+        f"{title} ({hardware_name(record.hardware)})",
         cohort.conditions,
         variants,
         "estimated" in record.energy.source,

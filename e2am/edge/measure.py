@@ -15,10 +15,9 @@ from e2am import models
 from e2am.data import Dataset, DataSettings
 from e2am.edge import integer, restore
 from e2am.edge.checkpoint import Checkpoint
-from e2am.edge.networks import Network
 from e2am.energy import Meter
 from e2am.errors import UserError, first_line
-from e2am.results.table import name_of
+from e2am.results.table import hardware_name
 from e2am.training import device as devices
 
 log = logging.getLogger(__name__)
@@ -50,11 +49,12 @@ def prepare(found: Checkpoint, args: Namespace) -> Subject:
     if args.bias and kind != "integer":
         raise UserError(f"--bias is for integer checkpoints, and this is a {kind} model.")
     stated: dict[str, Any] = {}
+    network = None
     if kind == "onnx":
         from e2am.edge import onnx_file
 
         stated = onnx_file.preparation(found.onnx)
-    elif restore.max78000(found):
+    elif network := restore.max78000(found):
         stated = {"image_size": 32, "crop_padding": 0}
     data = restore.data_settings(found, args.data, args.data_root, test_limit=args.limit, **stated)
     dataset = restore.open_data(data)
@@ -65,15 +65,15 @@ def prepare(found: Checkpoint, args: Namespace) -> Subject:
             )
         session, size = onnx_file.Session(found.onnx), found.onnx.ByteSize()
         return Subject(session, device, dataset, data, (data.mean, data.std), kind, size)
-    model = restore.model(found, args.model, len(dataset.classes), data.image_size).to(device)
+    model = network or restore.model(found, args.model, len(dataset.classes), data.image_size)
     size = sum(tensor.nbytes for tensor in found.tensors.values())
     mean_std = restore.normalisation(found, model, data)
-    subject = Subject(model, device, dataset, data, mean_std, kind, size)
-    if isinstance(model, Network):
-        subject.size_bytes = model.packed_bytes()
+    subject = Subject(model.to(device), device, dataset, data, mean_std, kind, size)
+    if network:
+        subject.size_bytes = network.packed_bytes()
         if kind == "integer":
-            subject.bias_convention = args.bias or integer.stated_convention(model)
-            subject.run = integer.IntegerNetwork(model, subject.bias_convention)
+            subject.bias_convention = args.bias or integer.stated_convention(network)
+            subject.run = integer.IntegerNetwork(network, subject.bias_convention)
     return subject
 
 
@@ -123,6 +123,6 @@ def measure(subject: Subject) -> dict[str, Any]:
         "latency_ms": latency,
         "energy_j_per_image": None if joules is None else joules / metered,
         "energy_source": meter.source,
-        "hardware": name_of(hardware),
+        "hardware": hardware_name(hardware),
         "bias_convention": subject.bias_convention,
     }

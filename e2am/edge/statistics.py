@@ -1,6 +1,5 @@
 """What each layer of a checkpoint holds."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from e2am.edge import arithmetic, per_channel
 from e2am.edge.checkpoint import Checkpoint, plain
 from e2am.edge.layer import FIELDS
+from e2am.ordering import natural
 
 
 @dataclass
@@ -36,15 +36,11 @@ class StoredLayer:
         return self.tensors["bias"].numel() if "bias" in self.tensors else 0
 
 
-def _natural(text: str) -> list:
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]{1,9})", text))]
-
-
 def layers(found: Checkpoint) -> list[StoredLayer]:
     # A safetensors file keeps no order.
     unordered = found.path.suffix == ".safetensors"
     by_name: dict[str, StoredLayer] = {}
-    for key in sorted(found.tensors, key=_natural) if unordered else found.tensors:
+    for key in sorted(found.tensors, key=natural) if unordered else found.tensors:
         name, _, role = key.rpartition(".")
         name, value = name.removesuffix(".op") or "(top)", found.tensors[key]
         layer = by_name.setdefault(name, StoredLayer(name))

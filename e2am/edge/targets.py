@@ -22,8 +22,10 @@ _GEOMETRY = {
     "groups": (1, "use an ordinary convolution"),
 }
 # Parts of the names, in torch, timm and ONNX, of activations and norms that the chip lacks.
-_MISSING = ("gelu", "erf", "silu", "swish", "sigmoid", "tanh", "mish", "leaky", "prelu")
-_MISSING += ("softplus", "relu6", "layernorm", "groupnorm", "instancenorm", "responsenorm")  # type: ignore[assignment]
+_MISSING = (
+    *("gelu", "erf", "silu", "swish", "sigmoid", "tanh", "mish", "leaky", "prelu", "softplus"),
+    *("relu6", "layernorm", "groupnorm", "instancenorm", "responsenorm"),
+)
 
 
 @dataclass

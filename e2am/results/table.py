@@ -59,11 +59,7 @@ COLUMNS: dict[str, tuple[type, str]] = {
 }
 
 
-def hardware_name(record: Record) -> str | None:
-    return name_of(record.hardware)
-
-
-def name_of(hardware: dict[str, Any]) -> str | None:
+def hardware_name(hardware: dict[str, Any]) -> str | None:
     name = hardware.get("gpu") or hardware.get("cpu")
     if (threads := hardware.get("threads")) and not hardware.get("gpu"):
         name = f"{name}, {threads} thread{'s' * (threads != 1)}"
@@ -80,7 +76,7 @@ def row(record: Record) -> dict[str, Any]:
         **vars(record.energy),
         **{key: train.get(key) for key in ("epochs", "batch_size", "lr")},
         "device": record.hardware.get("device"),
-        "hardware": hardware_name(record),
+        "hardware": hardware_name(record.hardware),
         "train_images": record.data.get("train_images"),
         "energy_source": record.energy.source,
         "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),

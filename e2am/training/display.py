@@ -25,7 +25,7 @@ def announce(job: Job) -> None:
     record = job.record
     parts = [
         f"{record.variant_name}, seed {record.seed}: {record.model_name} on {record.dataset_name}",
-        f"{job.device} ({table.hardware_name(record)}), {record.engine} engine",
+        f"{job.device} ({table.hardware_name(record.hardware)}), {record.engine} engine",
         f"energy {record.energy.source}",
         f"on: {', '.join(job.techniques) or 'nothing'}",
     ]
