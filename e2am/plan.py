@@ -14,6 +14,7 @@ from typing import Any
 
 from e2am import units
 from e2am.errors import UserError
+from e2am.text_table import Table, print_table
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +28,18 @@ def _forecasts(requests: list) -> list[dict[str, Any]]:
 
     load_trainer()
     from e2am.config import parse
-    from e2am.results.store import Store
     from e2am.training import device, probe
     from e2am.training.job import Preparer
-    from e2am.training.run import finished_run
+    from e2am.training.run import Survey
 
     importing = time.perf_counter() - began
     configs = [parse(request.config) for request in requests]
-    stored = {root: Store(root).records() for root in {config.results_dir for config in configs}}
-    survey, jobs = Preparer(reuse_models=True), []
+    look_over, jobs = Survey(), []
     probed: dict[str, dict[str, Any]] = {}
     for config in configs:
-        record = survey(config).record
-        earlier = [r for r in stored[config.results_dir] if r.config_key == record.config_key]
+        record, done = look_over(config)
         key = str({**config.stored(), "seed": None, "variant": None}) + str(record.data)
-        finished = finished_run(earlier, config.repeat) is not None
+        finished = done is not None
         if not finished and key not in probed:
             log.info("Probing %s.", record.variant_name)
             began = time.perf_counter()
@@ -72,9 +70,6 @@ def _total(jobs: list[dict[str, Any]]) -> dict[str, float | None]:
 
 
 def _show(jobs: list[dict[str, Any]], finished: int) -> None:
-    from e2am.analysis.formats import print_table
-    from e2am.analysis.tables import Table
-
     groups: dict[tuple, list] = {}
     for job in sorted(jobs, key=lambda job: job["variant_name"]):
         groups.setdefault((job["variant_name"], job["probe"]), []).append(job)

@@ -4,12 +4,9 @@ import contextlib
 import importlib
 import io
 import json
-import os
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT
 
 
 def command(name, *arguments):
@@ -21,13 +18,6 @@ def command(name, *arguments):
 
 def answer(name, *arguments):
     return json.loads(command(name, *arguments, "--json")[1], parse_constant=pytest.fail)
-
-
-def outside(variable, name):
-    path = Path(os.environ.get(variable, ROOT.parent / "shared" / name))
-    if not path.exists():
-        pytest.skip(f"set {variable}; docs/architecture.md says to what")
-    return path
 
 
 def pixels(count=4, seed=0):

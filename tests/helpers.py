@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import timm
 import torch
 from PIL import Image
@@ -36,6 +37,13 @@ SMALL = [
     "train.lr=2e-3",
 ]
 CIFAR_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()  # noqa: SIM905
+
+
+def outside(variable, name):
+    path = Path(os.environ.get(variable, ROOT.parent / "shared" / name))
+    if not path.exists():
+        pytest.skip(f"set {variable}; docs/architecture.md says to what")
+    return path
 
 
 def small(*overrides):

@@ -3,12 +3,11 @@ import os
 import pickle
 import tarfile
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, config, png, python, random_images, write_parquet
+from helpers import config, outside, png, python, random_images, write_parquet
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms import functional as vision
@@ -134,9 +133,7 @@ def test_the_fingerprint_follows_the_contents_and_not_the_path(tmp_path):
 
 
 def test_the_real_cifar10():
-    root = Path(os.environ.get("E2AM_CIFAR10", ROOT.parent / "shared" / "cifar10"))
-    if not root.exists():
-        pytest.skip("set E2AM_CIFAR10 to a copy of CIFAR-10")
+    root = outside("E2AM_CIFAR10", "cifar10")
     limits = [f"data.{split}_limit=null" for split in ("train", "val", "test")]
     data = open_dataset(cifar(root, *limits))
     assert (data.name, len(data.train), len(data.val)) == ("cifar10", 45_000, 5_000)

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from edge_helpers import answer, command, images, lively, outside, quantized, save
-from helpers import ROOT, e2am, python, train
+from edge_helpers import answer, command, images, lively, quantized, save
+from helpers import ROOT, e2am, outside, python, train
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import prune
 
 from e2am.edge import checkpoint, integer, restore
-from e2am.edge.networks import NasLarge, SimpleNet
-from e2am.edge.resnet import CifarResNet
 from e2am.errors import UserError
+from e2am.models.max78000.networks import NasLarge, SimpleNet
+from e2am.models.resnet import CifarResNet
 from e2am.results.store import Store
 
 

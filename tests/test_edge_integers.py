@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from edge_helpers import answer, command, images, lively, outside, pixels, quantized, save
-from helpers import on, rows, train
+from edge_helpers import answer, command, images, lively, pixels, quantized, save
+from helpers import on, outside, rows, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 from e2am.analysis import report
-from e2am.edge import arithmetic, checkpoint, integer, per_channel, restore
-from e2am.edge.networks import Nas, NasLarge, SimpleNet
+from e2am.edge import checkpoint, integer, per_channel, restore
 from e2am.errors import UserError
+from e2am.models.max78000 import arithmetic
+from e2am.models.max78000.networks import Nas, NasLarge, SimpleNet
 from e2am.results.store import Store
 
 POOLED = {"conv5", "conv8", "conv10", "conv11", "conv13"}

@@ -17,6 +17,7 @@ from simulated import run
 
 from e2am.analysis import cohorts, formats, plots, report, stats, study
 from e2am.errors import UserError
+from e2am.text_table import Table, print_table
 
 BASE, AMP, CACHE = "M0_baseline_fp32", "M2_amp_only", "M1_cache_only"
 
@@ -296,7 +297,7 @@ def test_mistakes(argv, message):
 def test_a_narrow_terminal_splits_no_figure(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    formats.print_table(formats.Table("T", ["Variant", "Energy"], [["v" * 36, "10.0 ± 0.1 kJ"]]))
+    print_table(Table("T", ["Variant", "Energy"], [["v" * 36, "10.0 ± 0.1 kJ"]]))
     assert capsys.readouterr().out.splitlines()[3:5] == ["v" * 36, "  10.0 ± 0.1 kJ"]
 
 

@@ -2,13 +2,11 @@
 
 import base64
 import re
-import shutil
-import sys
 from pathlib import Path
 
 from e2am.analysis import tables
 from e2am.analysis.study import Study
-from e2am.analysis.tables import Table
+from e2am.text_table import Table, one_line, print_table
 
 _LATEX = {
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
@@ -25,11 +23,6 @@ _LATEX = {
 }
 
 
-def one_line(text: str) -> str:
-    """Without line breaks or the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
-
-
 def markdown_text(text: str) -> str:
     # An underscore between letters or digits is never emphasis, so names stay readable.
     text = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
@@ -39,26 +32,6 @@ def markdown_text(text: str) -> str:
 def latex_text(text: str) -> str:
     text = "".join(_LATEX.get(symbol, symbol) for symbol in one_line(text))
     return re.sub(r"(?<![\w.=-])-(?=\d)", "$-$", text)
-
-
-def print_table(table: Table) -> None:
-    """Where a terminal is too narrow, each name gets a line of its own, and no figure is split."""
-    rows = [[one_line(cell) for cell in row] for row in (table.columns, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    stacked = sum(widths) + 2 * len(widths) - 2 > room
-    print(one_line(table.title))
-    for number, row in enumerate(rows):
-        cells = [
-            cell.ljust(width) if is_text else cell.rjust(width)
-            for cell, width, is_text in zip(row, widths, table.is_text, strict=True)
-        ]
-        if stacked:
-            cells[0] = f"{row[0]}\n" if number else ""
-        print("  ".join(cells).rstrip())
-        if not number:
-            print("-" * min(room, sum(widths[stacked:]) + 2 * (len(widths) - 1)))
-    print()
 
 
 def print_studies(studies: list[Study], notes: list[str]) -> None:

@@ -12,9 +12,9 @@ from matplotlib.ticker import EngFormatter
 
 from e2am.analysis import comparison
 from e2am.analysis.cohorts import CUMULATIVE
-from e2am.analysis.formats import one_line
 from e2am.analysis.study import Study, Variant
 from e2am.results import files
+from e2am.text_table import one_line
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from e2am import units
@@ -10,6 +9,7 @@ from e2am.analysis.cohorts import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.stats import Effect, Spread
 from e2am.analysis.study import Study, Variant
+from e2am.text_table import Table
 
 METHOD = (
     "Figures are means ± SD over seeds, and accuracy is on test data, at the epoch that was best "
@@ -22,18 +22,6 @@ _GROUP_TITLES = {
     RECIPES: "Recipes",
     "quantization": "Quantization",
 }
-_TEXT_COLUMNS = ("Variant", "Verdict", "Inactive", "Against", "Layer", "Tensor")
-
-
-@dataclass
-class Table:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
-
-    @property
-    def is_text(self) -> list[bool]:
-        return [column in _TEXT_COLUMNS for column in self.columns]
 
 
 def _with_spread(value: Spread | None, show: Callable[[float], str]) -> str:
@@ -99,7 +87,8 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
         columns["Epochs"] = mean("epochs_run", lambda n: units.MISSING if n is None else f"{n:g}")
     if any(variant.inactive_techniques for variant in variants):
         columns["Inactive"] = [", ".join(variant.inactive_techniques) for variant in variants]
-    return Table(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
+    return Table(title, list(columns), rows, ("Inactive",))
 
 
 def _changes(title: str, found: list[tuple[str, Comparison]], role: str) -> Table:
@@ -112,7 +101,7 @@ def _changes(title: str, found: list[tuple[str, Comparison]], role: str) -> Tabl
         for name, c in found
     ]
     title = f"{title}: change against {role}" + ("" if several else f", {references.pop()}")
-    return Table(title, columns + ["Against"] * several, rows)
+    return Table(title, columns + ["Against"] * several, rows, ("Verdict", "Against"))
 
 
 def of(study: Study) -> list[Table]:

@@ -1,7 +1,7 @@
-"""Low-bit models for edge chips. docs/edge.md describes the formats and the commands.
+"""From a trained model to an edge chip. docs/edge.md describes the formats and the commands.
 
-Models: `networks` (of `layer`s, with the MAX78000's `arithmetic`), `integer` and `resnet`.
-Files: `checkpoint` reads any, `restore` gives back the model and its data, and `onnx_file` is the
-only module that needs the optional packages. `statistics` and `targets` judge what was read.
-The commands are `quantize`, `evaluate` (through `measure`) and `inspect`.
+`checkpoint` reads any file, `restore` gives back its model and data, `integer` converts and runs
+MAX78000 networks, and `onnx_file` is the only module that needs the optional packages.
+`statistics` and `targets` judge what was read. The commands are `quantize`, `evaluate` (through
+`measure`) and `inspect`.
 """

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from e2am.flags import Parser
+from e2am.text_table import Table, one_line, print_table
 
 
 def _number(value: Any) -> str:
@@ -38,16 +39,14 @@ def _rows(layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _print(answer: dict[str, Any]) -> None:
-    from e2am.analysis.formats import one_line, print_table
-    from e2am.analysis.tables import Table
-
     for key, value in answer.items():
         if key not in ("layers", "target") and value not in (None, []):
             shown = json.dumps(value) if isinstance(value, dict | list) else _number(value)
             print(one_line(f"{key}: {shown}"))
     if rows := _rows(answer["layers"]):
         columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-        print_table(Table("", columns, [[_number(row[name]) for name in columns] for row in rows]))
+        cells = [[_number(row[name]) for name in columns] for row in rows]
+        print_table(Table("", columns, cells, ("Tensor",)))
     if target := answer.get("target"):
         for failure in target["failures"]:
             text = "FAIL {layer}: {quantity} is {value}, and the limit is {limit}. Cure: {cure}."
@@ -68,7 +67,8 @@ def main(argv: list[str]) -> int:
     )
     args = parser.parse_args(argv)
 
-    from e2am.edge import checkpoint, networks, statistics, targets
+    from e2am.edge import checkpoint, statistics, targets
+    from e2am.models.max78000 import networks
 
     found = checkpoint.read(args.checkpoint)
     stored, network = statistics.layers(found), networks.recognise(found.tensors)

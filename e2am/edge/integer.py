@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from e2am.edge.arithmetic import round_half_up, to_integers
-from e2am.edge.layer import Layer
-from e2am.edge.networks import Network
+from e2am.models.max78000.arithmetic import round_half_up, to_integers
+from e2am.models.max78000.layer import Layer
+from e2am.models.max78000.networks import Network
 
 
 def faithful_convention(network: Network) -> str:

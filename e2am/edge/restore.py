@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from e2am import models
 from e2am.data import Dataset, DataSettings, open_dataset
 from e2am.data.batches import Batches
-from e2am.edge import networks
-from e2am.edge.arithmetic import BIT_WIDTHS, MAX_SHIFT
 from e2am.edge.checkpoint import Checkpoint
-from e2am.edge.layer import Layer
-from e2am.edge.networks import Network
-from e2am.edge.resnet import CifarResNet
 from e2am.errors import UserError, unknown
 from e2am.launch import compose
+from e2am.models.max78000 import networks
+from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
+from e2am.models.max78000.layer import Layer
+from e2am.models.max78000.networks import Network
+from e2am.models.resnet import CifarResNet
 from e2am.settings import check
 
 
@@ -37,7 +37,7 @@ def _load(model: nn.Module, found: Checkpoint) -> None:
 
 def _fault(layer: Layer, kind: str) -> str | None:
     """What would make the layer's arithmetic other than the one that e2am knows."""
-    fields, top = layer.fields, 2 ** (layer.bits - 1)
+    fields = layer.fields
     if fields["weight_bits"] not in BIT_WIDTHS:
         return f"has {fields['weight_bits']:g}-bit weights, and not 1, 2, 4 or 8"
     if layer.bn is not None:
@@ -52,7 +52,7 @@ def _fault(layer: Layer, kind: str) -> str | None:
         return f"has a shift of {fields['output_shift']:g}, no whole number within ±{MAX_SHIFT}"
     if any((values != values.round()).any() for values in layer.op.parameters()):
         return "has a frozen shift, but values that are not whole numbers"
-    if layer.op.weight.min() < -top or layer.op.weight.max() >= top:
+    if len(misfits(layer.op.weight, layer.bits)):
         return f"has weights beyond {layer.bits} bits"
     return None
 

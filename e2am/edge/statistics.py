@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from e2am.edge import arithmetic, per_channel
+from e2am.edge import per_channel
 from e2am.edge.checkpoint import Checkpoint, plain
-from e2am.edge.layer import FIELDS
+from e2am.models.max78000 import arithmetic
+from e2am.models.max78000.layer import FIELDS
 from e2am.ordering import natural
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from e2am.edge import networks, restore
-from e2am.edge.arithmetic import BIT_WIDTHS, MAX_SHIFT
+from e2am.edge import restore
 from e2am.edge.checkpoint import Checkpoint
 from e2am.edge.statistics import StoredLayer
 from e2am.errors import UserError
+from e2am.models.max78000 import networks
+from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
 
 WEIGHT_BYTES, BIAS_BYTES, BIASED_CHANNELS, LAYERS, CHANNELS = 442_368, 2048, 512, 32, 1024
 LOWEST_MEAN = {"int8": -127, "int16": -32_767, "fp16": -65_504}
@@ -63,8 +64,7 @@ def _layer_limits(layer: StoredLayer) -> Iterator[Failure]:
         cure = "its weights are too " + ("large" if shift > 0 else "small") + "; rescale them"
         yield Failure(name, "output_shift + 8 − bits", shift, f"±{MAX_SHIFT}", cure)
     if layer.fields.get("adjust_output_shift") == 0 and layer.kernel.numel():
-        top, values = 2 ** (int(layer.bits) - 1), layer.kernel.float()
-        wrong = values[(values < -top) | (values >= top) | (values != values.round())]
+        top, wrong = 2 ** (int(layer.bits) - 1), misfits(layer.kernel.float(), int(layer.bits))
         if len(wrong):
             allowed, cure = f"whole, {-top} to {top - 1}", "convert it again with e2am quantize"
             yield Failure(name, "a weight", f"{wrong[0].item():g}", allowed, cure)

@@ -48,20 +48,14 @@ def survey(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """For each job, why it cannot run or which run makes it needless, so it needs no process."""
     load_trainer()
     from e2am.config import parse
-    from e2am.results.store import Store
-    from e2am.training.job import Preparer
-    from e2am.training.run import finished_run
+    from e2am.training.run import Survey
 
-    prepare = Preparer(reuse_models=True)
-    stored = {root: Store(root).records() for root in {c["results_dir"] for c in configs}}
+    look_over = Survey()
     logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
     answers: list[dict[str, Any]] = []
     for values in configs:
         try:
-            config = parse(values)
-            key = prepare(config).record.config_key
-            earlier = [r for r in stored[config.results_dir] if r.config_key == key]
-            done = finished_run(earlier, config.repeat)
+            _, done = look_over(parse(values))
             answers.append({"finished": done.run_id, "error": done.error} if done else {})
         except UserError as error:
             answers.append({"error": str(error)})

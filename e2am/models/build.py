@@ -16,10 +16,10 @@ MeanStd = tuple[Sequence[float], Sequence[float]]
 # The models that timm does not have.
 BUILT_IN = {
     "fastnet": "e2am.models.fastnet.FastNet",
-    "simplenet": "e2am.edge.networks.SimpleNet",
-    "nas": "e2am.edge.networks.Nas",
-    "nas_large": "e2am.edge.networks.NasLarge",
-    "cifar_resnet": "e2am.edge.resnet.CifarResNet",
+    "simplenet": "e2am.models.max78000.networks.SimpleNet",
+    "nas": "e2am.models.max78000.networks.Nas",
+    "nas_large": "e2am.models.max78000.networks.NasLarge",
+    "cifar_resnet": "e2am.models.resnet.CifarResNet",
 }
 
 

@@ -12,6 +12,7 @@ from e2am.analysis import formats, tables
 from e2am.analysis.study import Study
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
+from e2am.text_table import one_line
 
 KEPT_MARK = "<!-- e2am rewrites the text above this line, and keeps what you add below it. -->"
 
@@ -93,7 +94,7 @@ def write(
     old_card: str,
 ) -> str:
     versions = sorted({f"{k} {v}" for record in records for k, v in record.versions.items()})
-    commands = "\n".join(f"    {formats.one_line(command)}" for command in _commands(records))
+    commands = "\n".join(f"    {one_line(command)}" for command in _commands(records))
     blocks = [
         _front_matter(paths, old_card),
         "# Training energy, metered with e2am",

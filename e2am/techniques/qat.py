@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from torch import nn
 
-from e2am.edge.networks import Network
 from e2am.errors import UserError, unknown
+from e2am.models.max78000.networks import Network
 from e2am.settings import Count, Positive
 from e2am.techniques.base import Technique
 from e2am.training.state import Training, TrainSettings

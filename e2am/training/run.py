@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from functools import cache
 
 from e2am import console
 from e2am.config import Config
@@ -17,10 +18,24 @@ from e2am.training.ranks import join
 log = logging.getLogger(__name__)
 
 
-def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
+def _finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
     """The run that makes another with its config_key needless."""
     finished = [record for record in earlier if record.finished]
     return finished[-1] if repeat is not True and len(finished) > repeat else None
+
+
+class Survey:
+    """Looks over many jobs without running any. The data, model and records are read once."""
+
+    def __init__(self) -> None:
+        self._prepare = Preparer(reuse_models=True)
+        self._stored = cache(lambda root: Store(root).records())
+
+    def __call__(self, config: Config) -> tuple[Record, Record | None]:
+        """The record that the job would start with, and the run that makes it needless."""
+        record = self._prepare(config).record
+        earlier = [r for r in self._stored(config.results_dir) if r.config_key == record.config_key]
+        return record, _finished_run(earlier, config.repeat)
 
 
 def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
@@ -50,7 +65,7 @@ def run(config: Config, overrides: list[str] | None = None) -> Record:
         with ExitStack() as claimed:
             claim = store.claim(job.record.config_key)
             earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
-            if record := finished_run(earlier, config.repeat):
+            if record := _finished_run(earlier, config.repeat):
                 display.skipped(record)
             else:
                 if ranks.leads and not earlier:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 from pydantic import Field
@@ -14,8 +14,10 @@ from torch import Tensor, nn
 
 from e2am.data.batches import Batches
 from e2am.settings import Count, Fraction, NonNegative, Positive, Settings
-from e2am.techniques.base import Technique
 from e2am.training.ranks import ALONE, Ranks
+
+if TYPE_CHECKING:
+    from e2am.techniques.base import Technique
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Any
 
 from e2am.errors import UserError
 from e2am.flags import Parser
+from e2am.text_table import one_line
 
 # Rules set each variant against all the others.
 MAX_VARIANTS = 1000
@@ -34,8 +35,6 @@ def audit(name: str, decimal: str | None = None) -> list[dict[str, Any]]:
 
 
 def _show(name: str, findings: list[dict[str, Any]]) -> None:
-    from e2am.analysis.formats import one_line
-
     print(f"{name}: {len(findings) or 'no'} finding{'s' * (len(findings) != 1)}")
     last = None
     for finding in findings:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from e2am.edge.arithmetic import packed_bytes, to_grid
-from e2am.edge.layer import Layer
+from e2am.models.max78000.arithmetic import packed_bytes, to_grid
+from e2am.models.max78000.layer import Layer
 
 # Written channels/kernel. P is a 2×2 max-pool before the convolution.
 _SIMPLE = "16/3 20/3 20/3 20/3 P20/3 20/3 44/3 P48/3 48/3 P96/3 P512/1 128/1 P128/3"

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from e2am.edge.arithmetic import fitting_shift, round_half_up, to_grid
+from e2am.models.max78000.arithmetic import fitting_shift, round_half_up, to_grid
 
 # The one-element tensors beside each layer's weights, and their values in float training.
 FIELDS = {

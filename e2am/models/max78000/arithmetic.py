@@ -31,6 +31,12 @@ def to_integers(values: Tensor, bits: int) -> Tensor:
     return round_half_up(values * top).clamp(-top, top - 1)
 
 
+def misfits(values: Tensor, bits: int) -> Tensor:
+    """Those of the values that are no signed integer of this width."""
+    top = 2 ** (bits - 1)
+    return values[(values < -top) | (values >= top) | (values != values.round())]
+
+
 def to_grid(values: Tensor, bits: int, scale: Tensor | float = 1.0) -> Tensor:
     """What integers of this width can hold of the values, at their own scale."""
     return to_integers(values / scale, bits) * (scale / 2 ** (bits - 1))
