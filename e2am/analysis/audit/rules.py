@@ -19,8 +19,9 @@ TWIN_ENERGY_GAP, TWIN_MEMORY_GAP = 0.01, 0.10
 MAX_KG_PER_KWH, WATTS = 2.0, (0.1, 1e7)
 # Behind a mean ± SD, in a table that does not say.
 ASSUMED_RUNS = 3
-# Columns that are empty when all is well.
-_REMARKS = r"inactive_techniques|active_techniques|resumed_from_epoch|warnings?|notes?|errors?"
+# Columns that are empty when all is well, or that only some models have.
+_REMARKS = r"(in)?active_techniques|resumed_from_epoch|stopped_by|packed_bytes"
+_REMARKS += r"|warnings?|notes?|errors?"
 
 
 def _differing_settings(a: Variant, b: Variant) -> list[str]:
