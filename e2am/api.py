@@ -1,4 +1,4 @@
-"""The Python interface, which `e2am` itself exports. docs/python.md describes it."""
+"""The Python interface, which `e2am` itself exports. docs/extending.md describes it."""
 
 from __future__ import annotations
 
