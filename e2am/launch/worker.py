@@ -52,6 +52,7 @@ def survey(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
     look_over = Survey()
     logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
+    logging.getLogger("e2am.results").setLevel(logging.WARNING)  # Even if no job is left to run.
     answers: list[dict[str, Any]] = []
     for values in configs:
         try:
