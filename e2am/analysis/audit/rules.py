@@ -145,8 +145,11 @@ def effect_within_noise(sheet: Sheet) -> Found:
     for variant, reference in _steps(sheet):
         if (gap := _gap(variant, reference, "energy")) is None:
             continue
-        change = f"its {math.expm1(gap):+.1%} in energy against {reference.name}"
-        if effect := _tested(variant, reference):
+        effect = _tested(variant, reference)
+        # The figure that the interval is about, which is also the report's.
+        share = effect.change if effect else math.expm1(gap)
+        change = f"its {share:+.1%} in energy against {reference.name}"
+        if effect:
             if (effect.p or 0) >= stats.ALPHA:
                 yield (
                     [variant],
