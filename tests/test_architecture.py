@@ -15,7 +15,9 @@ LAYERS = [
     "training",
     "launch",
     "analysis",
-    "train plan api edge publish",
+    "publish",
+    "edge",
+    "train plan api",
     "cli",
     "__main__",
 ]
@@ -53,5 +55,6 @@ def test_meters_and_what_reads_records_need_no_torch(graph, package):
 @pytest.mark.parametrize("package", ["analysis", "publish"])
 def test_conclusions_come_from_records_alone(graph, package):
     reached = graph.find_upstream_modules(f"e2am.{package}", as_package=True)
+    assert not {m for m in reached if m.startswith(("e2am.data", "e2am.models"))}
     levels = {LEVEL[part(module)] for module in reached if module.startswith("e2am.")}
     assert not levels & set(range(LEVEL["e2am.training.ranks"], LEVEL["e2am.analysis"]))

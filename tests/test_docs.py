@@ -35,4 +35,6 @@ def test_every_page_column_and_study_is_listed():
     )
     assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
     assert [name for name in COLUMNS if f"`{name}`" not in results] == []
-    assert [name for name in compose.options("experiment") if f"`{name}`" not in studies] == []
+    # The manual's own example may have been tried in this clone.
+    ours = set(compose.options("experiment")) - {"my_study"}
+    assert [name for name in ours if f"`{name}`" not in studies] == []
