@@ -192,6 +192,7 @@ def test_the_cheapest_reaches_the_target_in_every_run_and_never_diverged():
     assert found.cheapest == CACHE
     costs = [v.energy_to_target_j and v.energy_to_target_j.mean for v in found.variants]
     assert costs == [750, 600, None, None]
+    assert [v.runs_at_target for v in found.variants] == [3, 3, 2, 2]
     assert analyse(runs)[0].target_accuracy == 0.8
 
 

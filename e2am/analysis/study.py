@@ -35,6 +35,7 @@ class Variant:
     curve: list[tuple[float, float]]
     is_baseline: bool = False
     energy_to_target_j: stats.Spread | None = None
+    runs_at_target: int = 0
     vs_baseline: Comparison | None = None
     vs_previous: Comparison | None = None
 
@@ -176,7 +177,8 @@ def _default_target(arms: list[Arm], baselines: list[Arm]) -> float | None:
 def _rank(study: Study, arms: list[Arm], target: float) -> None:
     measure, ranked = _energy_to(target), []
     for arm, variant in zip(arms, study.variants, strict=True):
-        if not arm.diverged and all(measure(run) is not None for run in arm.runs):
+        variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
+        if not arm.diverged and variant.runs_at_target == len(arm.runs):
             variant.energy_to_target_j = stats.spread(list(by_seed(arm, measure).values()))
         if variant.energy_to_target_j:
             ranked.append((variant.energy_to_target_j.mean, arm))

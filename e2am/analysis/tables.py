@@ -55,6 +55,13 @@ def verdict(comparison: Comparison) -> str:
     return comparison.verdict + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
+def _energy_to_target(variant: Variant) -> str:
+    if variant.energy_to_target_j:
+        return _with_spread(variant.energy_to_target_j, units.joules)
+    reached, runs = variant.runs_at_target, variant.runs + variant.diverged
+    return f"only {reached} of {runs} runs" if reached else "not reached"
+
+
 def _figures(title: str, variants: list[Variant], target: float | None) -> Table:
     def figure(name: str, show: Callable[[float], str]) -> list[str]:
         return [_with_spread(variant.figures[name], show) for variant in variants]
@@ -77,12 +84,7 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
         ),
     }
     if target and any(variant.curve for variant in variants):
-        columns[f"Energy to {100 * target:g}%"] = [
-            _with_spread(v.energy_to_target_j, units.joules)
-            if v.energy_to_target_j
-            else "not reached"
-            for v in variants
-        ]
+        columns[f"Energy to {100 * target:g}%"] = [_energy_to_target(v) for v in variants]
     if variants[0].group == RECIPES:
         columns["Epochs"] = mean("epochs_run", lambda n: units.MISSING if n is None else f"{n:g}")
     if any(variant.inactive_techniques for variant in variants):
