@@ -185,6 +185,7 @@ def test_download_happens_once_and_fails_plainly(tmp_path):
             env = {
                 "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}{prefix}",
                 "HF_HOME": str(tmp_path / "hf"),
+                "HF_HUB_OFFLINE": "0",
                 "HF_HUB_DISABLE_XET": "1",
                 "HF_HUB_DISABLE_TELEMETRY": "1",
             }

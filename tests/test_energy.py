@@ -1,3 +1,5 @@
+import gc
+import os
 import subprocess
 import sys
 import time
@@ -25,29 +27,40 @@ def estimating_meter(**settings):
     return meter
 
 
+def kernels_count():
+    """CPU seconds of this process and its ended children, with any pause to collect garbage."""
+    return sum(os.times()[:4])
+
+
 def test_an_estimate_charges_this_process_and_not_others():
-    with subprocess.Popen(["sh", "-c", f'"{sys.executable}" -c "{BURN.format(1)}" &']):
-        pass  # The shell has gone, so the burner is nobody's child here.
     with estimating_meter() as meter:
+        gc.collect()  # So that no collection falls in the idle window.
+        # Once the shell has gone, the burner is nobody's child here.
+        subprocess.run(["sh", "-c", f'"{sys.executable}" -c "{BURN.format(1)}" &'], check=True)
         with meter.window("idle"):
             time.sleep(0.7)
+        before = kernels_count()
         with meter.window("busy"):
             burn(0.5)
+        expected = kernels_count() - before
     idle, busy = meter.windows["idle"], meter.windows["busy"]
     assert idle.cpu_energy_j < 0.2 * busy.cpu_energy_j
     assert idle.other_cpu_time_sec > 0.1
-    assert busy.cpu_time_sec == pytest.approx(0.5, abs=0.1)
+    assert 0.5 <= busy.cpu_time_sec == pytest.approx(expected, abs=0.1)
 
 
 def test_a_child_that_has_ended_still_counts():
     with estimating_meter() as meter:
         with meter.window("own"):
             burn(0.4)
+        before = kernels_count()
         with meter.window("child"):
             python("-c", BURN.format(0.4))
+        expected = kernels_count() - before
     own, child = meter.windows["own"], meter.windows["child"]
-    assert child.cpu_time_sec == pytest.approx(0.4, abs=0.1)
-    assert child.cpu_energy_j == pytest.approx(own.cpu_energy_j, rel=0.3)
+    assert 0.37 < child.cpu_time_sec == pytest.approx(expected, abs=0.1)
+    watts = own.cpu_energy_j / own.cpu_time_sec
+    assert child.cpu_energy_j == pytest.approx(watts * child.cpu_time_sec, rel=0.05)
 
 
 def test_the_estimate_agrees_with_codecarbons_own():
