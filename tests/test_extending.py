@@ -48,7 +48,7 @@ def test_the_manuals_own_study_runs():
 def test_editing_your_code_makes_a_new_run():
     write_the_manuals_files()
     first = train("+model._target_=mine.make_net", "+model.width=8")
-    assert (first.model_name, first.totals.num_parameters) == ("mine.make_net", 8 * 28 + 90)
+    assert (first.model_name, first.totals.num_parameters) == ("mine.make_net", 8 * 3073 + 90)
     Path("mine.py").write_text(Path("mine.py").read_text().replace("ReLU", "Sigmoid"))
     del sys.modules["mine"]
     assert train("+model._target_=mine.make_net", "+model.width=8").run_id != first.run_id
