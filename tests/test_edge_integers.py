@@ -145,6 +145,7 @@ def test_the_vendors_checkpoint_scores_as_published():
     assert (found["correct"], found["images"], found["accuracy"]) == (9002, 10_000, 0.9002)
 
 
+@pytest.mark.slow
 def test_a_qat_run_keeps_its_accuracy_as_integers_and_the_report_gives_its_size(capsys):
     settings = ["model.name=simplenet", "data.train_limit=384", "train.epochs=5"]
     record = train(*settings, "+variant=qat_mixed")

@@ -106,6 +106,7 @@ def test_a_killed_sweep_runs_only_what_is_missing():
     assert len(rows()) == 5 and not changed.interruptions
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing():
     settings, moments = ["train.epochs=24", "train.checkpoint_every_sec=0.02"], random.Random(1)
     whole = train(*settings, "results_dir=whole")
