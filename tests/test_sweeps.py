@@ -106,11 +106,11 @@ def test_a_killed_sweep_runs_only_what_is_missing():
     assert len(rows()) == 5 and not changed.interruptions
 
 
-@pytest.mark.slow
-def test_kills_at_random_moments_change_nothing():
+@pytest.mark.parametrize("kills", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_kills_at_random_moments_change_nothing(kills):
     settings, moments = ["train.epochs=24", "train.checkpoint_every_sec=0.02"], random.Random(1)
     whole = train(*settings, "results_dir=whole")
-    for _ in range(3):
+    for _ in range(kills):
         process = start(*settings)
         read_until(process, "epoch ")
         time.sleep(moments.uniform(0, 0.2))
