@@ -213,6 +213,7 @@ def test_a_low_mean_fails_nvdla_until_it_is_folded():
 @pytest.mark.parametrize(
     "name", ["cifar_resnet", pytest.param("test_convnext", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_float_run_becomes_per_channel_int8(name):
     onnx = pytest.importorskip("onnx")
     epochs = 3 if name == "cifar_resnet" else 6

@@ -84,6 +84,7 @@ both.leave()
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_process_and_count_energy_once(fake_nvml):
     Path("both.py").write_text(BOTH_RANKS)
     result = python(*TORCHRUN, "both.py", json.dumps(CASES), env=LOOPBACK | fake_nvml)
