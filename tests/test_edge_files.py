@@ -210,9 +210,7 @@ def test_a_low_mean_fails_nvdla_until_it_is_folded():
     assert [limit for _, limit in failures("unfolded.onnx", "nvdla").values()] == [-127]
 
 
-@pytest.mark.parametrize(
-    "name", ["cifar_resnet", pytest.param("test_convnext", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["cifar_resnet", "test_convnext"])
 @pytest.mark.slow
 def test_a_float_run_becomes_per_channel_int8(name):
     onnx = pytest.importorskip("onnx")
