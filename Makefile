@@ -14,7 +14,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: install
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 # Ray and Slurm are given a network of their own, with nothing but loopback.
 # Its second address is for Slurm, since glibc resolves nothing where 127.0.0.1 is the only one.

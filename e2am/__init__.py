@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from e2am.errors import UserError
+from e2am.common import VERSION
+from e2am.common.errors import UserError
 
 if TYPE_CHECKING:
     from e2am.api import Meter, load_results, run
-    from e2am.techniques.base import Technique
+    from e2am.training.hooks import Technique
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Meter", "Technique", "UserError", "load_results", "run"]
 
 
@@ -17,5 +18,5 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that the commands start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'e2am' has no attribute '{name}'")
-    module = "e2am.techniques.base" if name == "Technique" else "e2am.api"
+    module = "e2am.training.hooks" if name == "Technique" else "e2am.api"
     return getattr(importlib.import_module(module), name)

@@ -1,6 +1,7 @@
 import gc
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ torch.set_num_threads(1)
 
 def pytest_collection_modifyitems(items):
     # The longest go first, so that no worker is left alone with one at the end.
-    items.sort(key=lambda item: item.path.name != "test_sweeps.py")
+    items.sort(key=lambda item: item.path.parent.name != "launch")
     gc.freeze()  # Torch's and timm's objects would be walked again and again.
 
 
@@ -35,11 +36,19 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
 
 
+@pytest.fixture
+def users_imports(monkeypatch):
+    """The user's module `mine` is imported from the test's own folder, and then forgotten."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("mine", None)
+
+
 @pytest.fixture(scope="session")
 def fake_nvml(tmp_path_factory):
     """The environment in which the real bindings load a fake libnvidia-ml."""
     folder = tmp_path_factory.mktemp("nvml")
-    source = Path(__file__).with_name("fake_nvml.c")
+    source = Path(__file__).parent / "support" / "fake_nvml.c"
     try:
         command = ["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source]
         subprocess.run(command, check=True)

@@ -1,60 +1,89 @@
-"""Imports follow the one-way flow of docs/architecture.md, also those made inside functions."""
+"""Imports follow docs/architecture.md, also those in functions and those for type hints."""
+
+import ast
+import re
 
 import grimp
 import pytest
 
-# Each may import only from the lines above its own. A module belongs to its longest match.
+from tests.support.runs import ROOT
+
+# Each may import only from the lines below its own.
 LAYERS = [
-    "errors ordering paths signals text_table torchrun units energy",
-    "console flags settings usercode",
-    "results data models",
-    "training.ranks",
-    "training.state",
-    "techniques",
-    "config",
-    "training",
-    "launch",
-    "analysis",
-    "publish",
-    "edge",
-    "train plan api",
-    "cli",
     "__main__",
+    "cli train api",
+    "commands",
+    "launch",
+    "edge publish audit",
+    "runs",
+    "techniques",
+    "training",
+    "analysis",
+    "results",
+    "data models",
+    "energy",
+    "common",
 ]
-LEVEL = {f"e2am.{name}": n for n, names in enumerate(LAYERS) for name in names.split()}
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+SOURCES = {p.relative_to(ROOT).as_posix(): p.read_text("utf-8") for p in ROOT.glob("e2am/**/*.py")}
 
 
 @pytest.fixture(scope="module")
 def graph():
-    return grimp.build_graph(
-        "e2am", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
-    )
+    return grimp.build_graph("e2am", include_external_packages=True, cache_dir=None)
 
 
-def part(module):
-    matches = [name for name in LEVEL if f"{module}.".startswith(f"{name}.")]
-    assert matches, f"give {module} its place in LAYERS"
-    return max(matches, key=len)
+def packages_reached(graph, package):
+    modules = graph.find_upstream_modules(f"e2am.{package}", as_package=True)
+    return {module.split(".")[1] if module.startswith("e2am.") else module for module in modules}
 
 
-def test_imports_flow_one_way(graph):
-    # The bare package is left out: it holds the version, and loads its public names on first use.
+def test_each_package_imports_only_those_below_it(graph):
     ours = graph.find_descendants("e2am")
+    assert {module.split(".")[1] for module in ours} == set(DEPTH)
+    assert graph.find_modules_that_directly_import("e2am") == set()
     imports = [(a, b) for a in ours for b in graph.find_modules_directly_imported_by(a) & ours]
-    across = [(a, b) for a, b in imports if part(a) != part(b)]
-    assert ("e2am.training.job", "e2am.config") in across
-    assert [(a, b) for a, b in across if LEVEL[part(a)] <= LEVEL[part(b)]] == []
+    across = [(a, b) for a, b in imports if a.split(".")[1] != b.split(".")[1]]
+    assert ("e2am.runs.job", "e2am.training.trainer") in across
+    assert [(a, b) for a, b in across if DEPTH[a.split(".")[1]] >= DEPTH[b.split(".")[1]]] == []
 
 
-@pytest.mark.parametrize("package", ["energy", "results", "analysis", "publish"])
+@pytest.mark.parametrize("package", ["common", "energy", "results", "analysis", "audit", "publish"])
 def test_meters_and_what_reads_records_need_no_torch(graph, package):
-    assert graph.chain_exists("e2am.training", "torch", as_packages=True)
-    assert not graph.find_shortest_chains(f"e2am.{package}", "torch")
+    assert "torch" in packages_reached(graph, "training")
+    assert "torch" not in packages_reached(graph, package)
 
 
-@pytest.mark.parametrize("package", ["analysis", "publish"])
-def test_conclusions_come_from_records_alone(graph, package):
+@pytest.mark.parametrize("package", ["training", "techniques"])
+def test_training_knows_no_record_signal_or_terminal(graph, package):
     reached = graph.find_upstream_modules(f"e2am.{package}", as_package=True)
-    assert not {m for m in reached if m.startswith(("e2am.data", "e2am.models"))}
-    levels = {LEVEL[part(module)] for module in reached if module.startswith("e2am.")}
-    assert not levels & set(range(LEVEL["e2am.training.ranks"], LEVEL["e2am.analysis"]))
+    barred = ("e2am.results", "e2am.common.signals", "e2am.common.console")
+    assert [module for module in reached if module.startswith((*barred, "rich"))] == []
+
+
+def test_only_the_builder_makes_records():
+    makers = [path for path, text in SOURCES.items() if re.search(r"(?<!class)\WRecord\(", text)]
+    assert makers == ["e2am/results/builder.py"]
+
+
+def test_only_training_writes_progress():
+    def writes_progress(node):
+        written = isinstance(node, ast.Attribute | ast.Subscript) and type(node.ctx) is ast.Store
+        return written and re.search(r"\bprogress\b", ast.unparse(node.value))
+
+    writers = [
+        p for p, text in SOURCES.items() if any(map(writes_progress, ast.walk(ast.parse(text))))
+    ]
+    assert {path.split("/")[1] for path in writers} == {"training"}
+
+
+def test_only_adapters_reach_into_dependencies():
+    private = r"^ *from (?!__future__|e2am)[\w.]*(\._|.* import _)"
+    private += r"|\btorch[\w.]*\._[a-z]|^ *from codecarbon"
+    users = {path for path, text in SOURCES.items() if re.search(private, text, re.MULTILINE)}
+    assert users == {path for path in SOURCES if path.endswith("_adapter.py")}
+
+
+def test_no_test_imports_another():
+    for path in ROOT.glob("tests/**/*.py"):
+        assert not re.search(r"^ *(from|import) \S*\btest_", path.read_text("utf-8"), re.MULTILINE)

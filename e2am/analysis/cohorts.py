@@ -7,14 +7,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from e2am.ordering import natural
+from natsort import natsorted
+
+from e2am.common.settings import flatten
 from e2am.results.record import Record
 from e2am.results.store import Run
-from e2am.results.table import hardware_name
 
 INDIVIDUAL, CUMULATIVE, RECIPES = "individual_methods", "cumulative_ablation", "recipes"
 # A recipe chooses these for itself, so they tell its arms apart and not its cohort.
 _RECIPES_OWN = ("model", "budget", "engine")
+
+# By topic, its values; or None where each recipe has its own.
+Conditions = dict[str, dict[str, Any] | None]
 
 
 @dataclass
@@ -41,58 +45,42 @@ class Arm:
 
 @dataclass
 class Cohort:
-    conditions: dict[str, str]
+    conditions: Conditions
     arms: list[Arm]
     first: Record
 
 
-def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, dict):
-            flat |= flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = value
-    return flat
-
-
-def _listed(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={value}" for key, value in sorted(flatten(values).items()))
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flatten(values).items() if value is not None}
 
 
 def group_of(record: Record) -> str:
     """A recipe with a technique switched is named as custom, but belongs beside the recipes."""
-    started_from = flatten(record.config).get("variant.group")
+    started_from = _stated(record.config).get("variant.group")
     return RECIPES if started_from == RECIPES else record.method_group
 
 
-def conditions(record: Record) -> dict[str, str]:
-    """What runs must share to be compared, in words for the report."""
-    config, energy = flatten(record.config), record.energy
-    revision = f" {record.engine_revision}" if record.engine_revision else ""
+def conditions(record: Record) -> Conditions:
+    """What runs must share to be compared."""
+    config, energy = _stated(record.config), record.energy
+    model = {key: value for key, value in _stated(record.config.get("model", {})).items() if value}
+    limits = ("train.epochs", "train.max_", "train.target_")
     data = {**record.data, "image_size": config.get("data.image_size")}
-    model = {key[6:]: value for key, value in config.items() if key.startswith("model.") and value}
-    budget = [f"{config['train.epochs']} epochs"] if "train.epochs" in config else []
-    budget += [
-        f"{k[6:]}={v}" for k, v in config.items() if k.startswith(("train.max_", "train.target_"))
-    ]
-    found = {
-        "model": _listed({**model, "name": record.model_name}),
-        "data": f"{record.dataset_name} ({_listed(data)})",
-        "budget": ", ".join(budget) or "not stated",
-        "hardware": f"{hardware_name(record.hardware)} ({_listed(record.hardware)})",
-        "software": _listed({name: record.versions.get(name) for name in ("torch", "timm")})
-        or "not stated",
-        "engine": f"{record.engine or 'own loop'}{revision}",
-        "energy source": f"{energy.source}, PUE {energy.pue:g}",
-        "carbon intensity": f"{energy.carbon_intensity_g_per_kwh or 0:g} g/kWh",
+    shared: Conditions = {
+        "model": {**model, "name": record.model_name},
+        "data": {"name": record.dataset_name, **_stated(data)},
+        "budget": {k.removeprefix("train."): v for k, v in config.items() if k.startswith(limits)},
+        "hardware": _stated(record.hardware),
+        "software": _stated({name: record.versions.get(name) for name in ("torch", "timm")}),
+        "engine": _stated({"name": record.engine, "revision": record.engine_revision}),
+        "energy source": {"source": energy.source, "pue": energy.pue},
+        "carbon intensity": {"g_per_kwh": energy.carbon_intensity_g_per_kwh or 0},
     }
-    is_recipe = group_of(record) == RECIPES
-    return found | dict.fromkeys(_RECIPES_OWN if is_recipe else (), "each recipe's own")
+    return shared | dict.fromkeys(_RECIPES_OWN) if group_of(record) == RECIPES else shared
 
 
 def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
-    config = flatten(record.config)
+    config = _stated(record.config)
     switches = (re.fullmatch(r"techniques\.([^.]+)\.enabled", key) for key in config)
     states = {match[1]: config[match[0]] for match in switches if match}
     ignored = (
@@ -129,13 +117,13 @@ def _name_apart(arms: list[Arm]) -> None:
 
 def gather(runs: Iterable[Run]) -> list[Cohort]:
     """Finished runs in cohorts, the largest first."""
-    cohorts: dict[tuple, tuple[Cohort, dict[str, Arm]]] = {}
+    cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
     for run in runs:
         record = run.record
         if not record.finished:
             continue
-        found = conditions(record)
-        _, arms = cohorts.setdefault(tuple(found.values()), (Cohort(found, [], record), {}))
+        cohort = Cohort(conditions(record), [], record)
+        _, arms = cohorts.setdefault(json.dumps(cohort.conditions, sort_keys=True), (cohort, {}))
         settings, techniques = _settings(record)
         group, variant = group_of(record), record.variant_name
         key = json.dumps([group, variant, settings], sort_keys=True)
@@ -146,9 +134,9 @@ def gather(runs: Iterable[Run]) -> list[Cohort]:
             arm.diverged += 1
     for cohort, arms in cohorts.values():
         _name_apart(list(arms.values()))
+        by_name = natsorted(arms.values(), key=lambda arm: arm.name)
         cohort.arms = sorted(
-            arms.values(),
-            key=lambda a: (a.group != INDIVIDUAL, a.group != CUMULATIVE, a.group, natural(a.name)),
+            by_name, key=lambda a: (a.group != INDIVIDUAL, a.group != CUMULATIVE, a.group)
         )
     ordered = [cohort for cohort, _ in cohorts.values()]
     return sorted(ordered, key=lambda cohort: -sum(len(arm.runs) for arm in cohort.arms))

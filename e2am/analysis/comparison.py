@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from itertools import pairwise
 from statistics import fmean
 
@@ -11,14 +12,19 @@ from e2am.analysis import stats
 from e2am.analysis.cohorts import Arm
 from e2am.results.store import Run
 
-SAVES, LESS_ACCURATE, COSTS = "saves", "saves but is less accurate", "costs"
-CANNOT_TELL, DID_NOT_ACT = "cannot tell", "did not act"
-SEE_TARGET = "see energy to target"
-
 # A mean loss beyond a point is remarked on, even where the seeds cannot confirm it.
 NOTABLE_ACCURACY = 0.01
 
 Measure = Callable[[Run], float | None]
+
+
+class Verdict(str, Enum):
+    SAVES = "saves"
+    LESS_ACCURATE = "saves but is less accurate"
+    COSTS = "costs"
+    CANNOT_TELL = "cannot tell"
+    DID_NOT_ACT = "did not act"
+    SEE_TARGET = "see energy to target"
 
 
 def total(name: str) -> Measure:
@@ -51,14 +57,14 @@ class Comparison:
     time: stats.Effect | None
     accuracy: stats.Effect | None
     confounded_by: list[str]
-    verdict: str = CANNOT_TELL
+    verdict: Verdict = Verdict.CANNOT_TELL
     reason: str | None = None
     p_holm: float | None = None
 
 
 def _acted(arm: Arm, names: frozenset[str]) -> bool:
-    found = (run.record.techniques.get(name) for run in arm.runs for name in names)
-    return any(evidence.acted for evidence in found if evidence)
+    records = (run.record.techniques.get(name) for run in arm.runs for name in names)
+    return any(evidence.acted for evidence in records if evidence)
 
 
 def compare(arm: Arm, reference: Arm) -> Comparison:
@@ -78,7 +84,7 @@ def compare(arm: Arm, reference: Arm) -> Comparison:
     elif result.seeds < 2:
         result.reason = "one seed" if result.seeds else "no seed in common"
     elif switched and not (_acted(arm, switched) or _acted(reference, switched)):
-        result.verdict, result.reason = DID_NOT_ACT, ", ".join(sorted(switched))
+        result.verdict, result.reason = Verdict.DID_NOT_ACT, ", ".join(sorted(switched))
     elif result.energy is None or result.energy.p is None:
         result.reason = "no energy reading"
     return result
@@ -96,11 +102,11 @@ def judge(comparisons: list[Comparison], noise_floor: float | None) -> None:
         elif abs(math.log1p(energy.change)) <= math.log1p(noise_floor or 0):
             comparison.reason = "within the noise floor"
         elif energy.change > 0:
-            comparison.verdict = COSTS
+            comparison.verdict = Verdict.COSTS
         else:
             # Not corrected: here a correction would only help a loss of accuracy to hide.
             worse = accuracy is not None and accuracy.high is not None and accuracy.high < 0
-            comparison.verdict = LESS_ACCURATE if worse else SAVES
+            comparison.verdict = Verdict.LESS_ACCURATE if worse else Verdict.SAVES
             if accuracy and not worse and accuracy.change < -NOTABLE_ACCURACY:
                 comparison.reason = "may be less accurate"
 
@@ -114,7 +120,7 @@ def noise_floor(arms: list[Arm]) -> tuple[float | None, list[tuple[str, str]]]:
             alike[str(sorted(arm.settings.items()))].append(arm)
     gaps, names = [], []
     for a, b in (pair for twins in alike.values() for pair in pairwise(twins)):
-        if found := log_ratios(a, b, total("total_energy_j")):
-            gaps += found
+        if ratios := log_ratios(a, b, total("total_energy_j")):
+            gaps += ratios
             names.append((a.name, b.name))
     return (math.expm1(stats.root_mean_square(gaps)) if gaps else None), names

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from e2am.analysis import tables
 from e2am.analysis.study import Study
-from e2am.text_table import Table, one_line, print_table
+from e2am.common.text_table import Table, one_line, print_table
 
 _LATEX = {
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
@@ -63,8 +63,8 @@ def markdown_study(study: Study, plots: dict[str, str], level: int = 2) -> str:
 
 def markdown(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -> str:
     sections = [
-        markdown_study(study, {path.name: caption for path, caption in found.items()})
-        for study, found in zip(studies, plots, strict=True)
+        markdown_study(study, {path.name: caption for path, caption in drawn.items()})
+        for study, drawn in zip(studies, plots, strict=True)
     ]
     blocks = ["# Energy report", *sections, "## Method", *map(markdown_text, notes)]
     return "\n\n".join(blocks) + "\n"
@@ -77,7 +77,9 @@ def latex(studies: list[Study], notes: list[str]) -> str:
             header, *rows = (
                 " & ".join(map(latex_text, row)) + r" \\" for row in (table.columns, *table.rows)
             )
-            caption = f"{table.title}. {study.title}." + " Energy is estimated." * study.estimated
+            caption = f"{table.title}. {study.title}."
+            if study.estimated:
+                caption += " Energy is estimated."
             alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
             lines += [
                 r"\begin{table}[htbp]\centering",
@@ -100,8 +102,8 @@ def html(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -
         {
             "study": study,
             "tables": tables.of(study),
-            "plots": {c: base64.b64encode(path.read_bytes()).decode() for path, c in found.items()},
+            "plots": {c: base64.b64encode(path.read_bytes()).decode() for path, c in drawn.items()},
         }
-        for study, found in zip(studies, plots, strict=True)
+        for study, drawn in zip(studies, plots, strict=True)
     ]
     return template.render(sections=sections, notes=notes)

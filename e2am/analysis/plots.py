@@ -10,20 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from e2am.analysis import comparison
 from e2am.analysis.cohorts import CUMULATIVE
+from e2am.analysis.comparison import Verdict
 from e2am.analysis.study import Study, Variant
-from e2am.results import files
-from e2am.text_table import one_line
+from e2am.common import files
+from e2am.common.text_table import one_line
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20
 GREEN, ORANGE, RED, GREY, BLUE = "#009e73", "#e69f00", "#d55e00", "#7f8c8d", "#0072b2"
-_VERDICT_COLOURS = {
-    comparison.SAVES: GREEN,
-    comparison.LESS_ACCURATE: ORANGE,
-    comparison.COSTS: RED,
-}
+_VERDICT_COLOURS = {Verdict.SAVES: GREEN, Verdict.LESS_ACCURATE: ORANGE, Verdict.COSTS: RED}
 _STYLE: dict = {
     "font.size": 9,
     "text.parse_math": False,
@@ -51,7 +47,7 @@ def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None
     else:
         axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter("J"))
-    axes.set_xlabel("Energy" + " (estimated)" * study.estimated)
+    axes.set_xlabel("Energy (estimated)" if study.estimated else "Energy")
 
 
 def _legend(axes: Axes, handles: list, variants: list[Variant]) -> None:
@@ -61,8 +57,8 @@ def _legend(axes: Axes, handles: list, variants: list[Variant]) -> None:
 
 
 def _savings(axes: Axes, study: Study, variants: list[Variant]) -> bool:
-    found = [(v, c, c.energy) for v in variants if (c := v.vs_baseline) and c.energy]
-    for y, (_, compared, energy) in enumerate(found):
+    rows = [(v, c, c.energy) for v in variants if (c := v.vs_baseline) and c.energy]
+    for y, (_, compared, energy) in enumerate(rows):
         colour = _VERDICT_COLOURS.get(compared.verdict, GREY)
         if energy.low is not None and energy.high is not None:
             axes.plot([-100 * min(energy.high, 1e3), -100 * energy.low], [y, y], color=colour)
@@ -71,12 +67,12 @@ def _savings(axes: Axes, study: Study, variants: list[Variant]) -> bool:
         axes.axvspan(-100 * study.noise_floor, 100 * study.noise_floor, color="#ecf0f1", zorder=0)
     axes.axvline(0, color="black", linewidth=0.8)
     # One huge interval must not squash the others.
-    worst = max((100 * energy.change for *_, energy in found), default=0)
+    worst = max((100 * energy.change for *_, energy in rows), default=0)
     axes.set_xlim(left=max(axes.get_xlim()[0], min(-100, -1.5 * worst)))
-    axes.set_yticks(range(len(found)), [_label(variant) for variant, *_ in found])
-    axes.set_ylim(len(found), -1)
-    axes.set_xlabel("Energy saved, %" + " (estimated)" * study.estimated)
-    return bool(found)
+    axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
+    axes.set_ylim(len(rows), -1)
+    axes.set_xlabel("Energy saved, % (estimated)" if study.estimated else "Energy saved, %")
+    return bool(rows)
 
 
 def _waterfall(axes: Axes, study: Study, variants: list[Variant]) -> bool:

@@ -39,15 +39,15 @@ def critical_t(degrees: float) -> float:
 
 def difference(changes: Sequence[float]) -> Effect | None:
     """Student's t on the changes within pairs."""
-    found = spread(changes)
-    if found is None or found.sd is None:
-        return Effect(found.mean) if found else None
-    return _t_test(found.mean, found.sd / math.sqrt(len(changes)), len(changes) - 1)
+    sample = spread(changes)
+    if sample is None or sample.sd is None:
+        return Effect(sample.mean) if sample else None
+    return _t_test(sample.mean, sample.sd / math.sqrt(len(changes)), len(changes) - 1)
 
 
 def welch(*samples: tuple[Spread, int]) -> Effect:
     """The first sample's mean less the second's, when they cannot be paired."""
-    parts = [((found.sd or 0) ** 2 / count, count - 1) for found, count in samples]
+    parts = [((sample.sd or 0) ** 2 / count, count - 1) for sample, count in samples]
     variance = sum(part for part, _ in parts)
     degrees = 1 / sum((part / variance) ** 2 / free for part, free in parts) if variance else 1
     return _t_test(samples[0][0].mean - samples[1][0].mean, math.sqrt(variance), degrees)

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from e2am import units
-from e2am.analysis import comparison, stats
+from e2am.analysis import comparison, stats, wording
 from e2am.analysis.cohorts import CUMULATIVE, RECIPES, Arm, Cohort
-from e2am.analysis.comparison import Comparison, Measure, by_seed, total
+from e2am.analysis.comparison import Comparison, Measure, Verdict, by_seed, total
+from e2am.common import units
 from e2am.results.table import hardware_name
 
 FIGURES = (
@@ -141,9 +141,8 @@ def _compare_all(
             variant.vs_previous = made[-1]
         if arm.group == RECIPES and not variant.is_baseline:
             more = [a for a in arms if a.techniques > arm.techniques]
-            if whole := _Nearest([a for a in more if len(a.techniques - arm.techniques) == 1]).to(
-                arm
-            ):
+            one_more = [a for a in more if len(a.techniques - arm.techniques) == 1]
+            if whole := _Nearest(one_more).to(arm):
                 made.append(comparison.compare(arm, whole))
                 variant.vs_previous = made[-1]
     return made
@@ -235,8 +234,8 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         ],
         "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
     }
-    for text, found in counts.items():
-        if names := [f"{arm.name} ({n} run{'s' * (n > 1)})" for arm, n in found if n]:
+    for text, by_arm in counts.items():
+        if names := [f"{arm.name} ({units.counted(n, 'run')})" for arm, n in by_arm if n]:
             notes.append(f"{text}: {', '.join(names)}.")
     return notes
 
@@ -244,25 +243,26 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
 def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = None) -> Study:
     arms, record = cohort.arms, cohort.first
     variants = [_describe(arm) for arm in arms]
+    conditions = {topic: wording.describe(topic, own) for topic, own in cohort.conditions.items()}
     title = f"{record.model_name} on {record.dataset_name}"
     if arms[0].group == RECIPES:
         models = " and ".join(sorted({arm.settings["model.name"] for arm in arms}))
         title = f"Recipes for {models} on {record.dataset_name}"
     elif "train.epochs" in arms[0].settings:
-        title += f", {cohort.conditions['budget']}"
+        title += f", {conditions['budget']}"
     study = Study(
         f"{title} ({hardware_name(record.hardware)})",
-        cohort.conditions,
+        conditions,
         variants,
-        "estimated" in record.energy.source,
+        record.energy.estimated,
         *comparison.noise_floor(arms),
     )
     baselines = _baselines(arms, baseline)
     compared = _compare_all(arms, variants, baselines)
     if arms[0].group == RECIPES:
         # Total energy says little of recipes that end at different accuracies.
-        for found in compared:
-            found.verdict, found.confounded_by = comparison.SEE_TARGET, []
+        for pair in compared:
+            pair.verdict, pair.confounded_by = Verdict.SEE_TARGET, []
     else:
         comparison.judge(compared, study.noise_floor)
     study.target_accuracy = target or _default_target(arms, baselines)
@@ -276,22 +276,9 @@ def analyse_all(
     cohorts: list[Cohort], target: float | None = None, baseline: str | None = None
 ) -> list[Study]:
     studies = [analyse(cohort, target, baseline) for cohort in cohorts]
-    for number, study in enumerate(studies, 1):
+    for number, (study, cohort) in enumerate(zip(studies, cohorts, strict=True), 1):
         if len(studies) > 1:
             study.title = f"Set {number}: {study.title}"
-        first = studies[0].conditions
-        if reasons := [
-            _contrast(k, v, first[k]) for k, v in study.conditions.items() if v != first[k]
-        ]:
-            study.notes.insert(
-                0, f"Not compared with set 1, which differs in {'; '.join(reasons)}."
-            )
+        if differences := wording.contrast(cohort.conditions, cohorts[0].conditions):
+            study.notes.insert(0, f"Not compared with set 1, which differs in {differences}.")
     return studies
-
-
-def _contrast(name: str, here: str, there: str) -> str:
-    """Only the parts that differ."""
-    ours, theirs = (text.replace(" (", ", ").rstrip(")").split(", ") for text in (here, there))
-    only_here = ", ".join(part for part in ours if part not in theirs) or "the default"
-    only_there = ", ".join(part for part in theirs if part not in ours) or "the default"
-    return f"{name} ({only_there} there, {only_here} here)"

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from e2am import units
 from e2am.analysis.cohorts import CUMULATIVE, INDIVIDUAL, RECIPES
-from e2am.analysis.comparison import Comparison
+from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.stats import Effect, Spread
 from e2am.analysis.study import Study, Variant
-from e2am.text_table import Table
+from e2am.common import units
+from e2am.common.text_table import Table
 
 METHOD = (
     "Figures are means ± SD over seeds, and accuracy is on test data, at the epoch that was best "
@@ -22,19 +22,19 @@ _GROUP_TITLES = {
     RECIPES: "Recipes",
     "quantization": "Quantization",
 }
+_MARKS = {Verdict.SAVES: "good", Verdict.LESS_ACCURATE: "good", Verdict.COSTS: "bad"}
 
 
-def _with_spread(value: Spread | None, show: Callable[[float], str]) -> str:
+def _with_spread(value: Spread | None, scale_of: Callable[[float], units.Scale]) -> str:
     if value is None:
         return units.MISSING
-    if value.sd is None or not value.mean:
-        return show(value.mean)
-    # The SD takes the mean's unit and decimals.
-    number, _, unit = show(value.mean).partition(" ")
-    sd = value.sd * float(number.replace(",", "")) / value.mean
-    decimals = len(number.partition(".")[2])
-    decimals += round(sd, decimals) == 0
-    return f"{number} ± {sd:.{decimals}f} {unit}".strip()
+    scale = scale_of(value.mean)
+    text = scale.number(value.mean)
+    if value.sd is not None and value.mean:
+        # The SD takes the mean's unit and decimals, or one more where it would show as zero.
+        sd = value.sd / scale.size
+        text += f" ± {sd:.{scale.decimals if round(sd, scale.decimals) else scale.decimals + 1}f}"
+    return f"{text} {scale.unit}".strip()
 
 
 def _effect(effect: Effect | None, digits: int) -> str:
@@ -52,32 +52,32 @@ def verdict(comparison: Comparison) -> str:
     remarks = [comparison.reason] if comparison.reason else []
     if comparison.confounded_by:
         remarks.append(f"confounded with {', '.join(comparison.confounded_by)}")
-    return comparison.verdict + (f" ({'; '.join(remarks)})" if remarks else "")
+    return comparison.verdict.value + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
 def _energy_to_target(variant: Variant) -> str:
     if variant.energy_to_target_j:
-        return _with_spread(variant.energy_to_target_j, units.joules)
+        return _with_spread(variant.energy_to_target_j, units.joules.scale)
     reached, runs = variant.runs_at_target, variant.runs + variant.diverged
     return f"only {reached} of {runs} runs" if reached else "not reached"
 
 
 def _figures(title: str, variants: list[Variant], target: float | None) -> Table:
-    def figure(name: str, show: Callable[[float], str]) -> list[str]:
-        return [_with_spread(variant.figures[name], show) for variant in variants]
+    def figure(name: str, scale_of: Callable[[float], units.Scale]) -> list[str]:
+        return [_with_spread(variant.figures[name], scale_of) for variant in variants]
 
     def mean(name: str, show: Callable[[float | None], str]) -> list[str]:
-        return [show(found.mean if (found := v.figures[name]) else None) for v in variants]
+        return [show(spread.mean if (spread := v.figures[name]) else None) for v in variants]
 
     packed = {"Packed bytes": mean("packed_bytes", lambda n: f"{n:,.0f}" if n else units.MISSING)}
     on_gpu = any(variant.figures["peak_vram_mb"] for variant in variants)
     columns = {
         "Variant": [variant.name for variant in variants],
         "Seeds": [str(variant.seeds) for variant in variants],
-        "Accuracy %": figure("best_accuracy", lambda value: f"{100 * value:.2f}"),
+        "Accuracy %": figure("best_accuracy", lambda _: units.Scale("", 0.01, 2)),
         **(packed if any(variant.figures["packed_bytes"] for variant in variants) else {}),
-        "Energy": figure("total_energy_j", units.joules),
-        "Time": figure("total_time_sec", units.duration),
+        "Energy": figure("total_energy_j", units.joules.scale),
+        "Time": figure("total_time_sec", units.duration.scale),
         "CO2": mean("total_co2_kg", units.mass),
         "VRAM" if on_gpu else "RAM": mean(
             "peak_vram_mb" if on_gpu else "peak_ram_mb", units.memory
@@ -93,17 +93,22 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
     return Table(title, list(columns), rows, ("Inactive",))
 
 
-def _changes(title: str, found: list[tuple[str, Comparison]], role: str) -> Table:
-    references = {comparison.reference for _, comparison in found}
-    several = len(references) > 1
+def _changes(title: str, compared: list[tuple[str, Comparison]], role: str) -> Table:
     columns = ["Variant", "Energy %", "Time %", "Accuracy, points", "Verdict"]
-    rows = [
-        [name, _effect(c.energy, 1), _effect(c.time, 1), _effect(c.accuracy, 2), verdict(c)]
-        + [re.sub(r"^([MC]\d)_\w+$", r"\1", c.reference)] * several
-        for name, c in found
-    ]
-    title = f"{title}: change against {role}" + ("" if several else f", {references.pop()}")
-    return Table(title, columns + ["Against"] * several, rows, ("Verdict", "Against"))
+    table = Table(f"{title}: change against {role}", columns, [], ("Verdict", "Against"))
+    references = {comparison.reference for _, comparison in compared}
+    for number, (name, c) in enumerate(compared):
+        row = [name, _effect(c.energy, 1), _effect(c.time, 1), _effect(c.accuracy, 2), verdict(c)]
+        if len(references) > 1:
+            row.append(re.sub(r"^([MC]\d)_\w+$", r"\1", c.reference))
+        table.rows.append(row)
+        if c.verdict in _MARKS:
+            table.marks[number, columns.index("Verdict")] = _MARKS[c.verdict]
+    if len(references) > 1:
+        columns.append("Against")
+    else:
+        table.title += f", {references.pop()}"
+    return table
 
 
 def of(study: Study) -> list[Table]:
@@ -112,15 +117,12 @@ def of(study: Study) -> list[Table]:
         variants = [variant for variant in study.variants if variant.group == group]
         title = _GROUP_TITLES.get(group, group)
         tables.append(_figures(title, variants, study.target_accuracy))
-        if found := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
-            tables.append(_changes(title, found, "the baseline"))
-        found = [(v.name, v.vs_previous) for v in variants if v.vs_previous]
+        if compared := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
+            tables.append(_changes(title, compared, "the baseline"))
+        compared = [(v.name, v.vs_previous) for v in variants if v.vs_previous]
         if any(v.vs_previous not in (None, v.vs_baseline) for v in variants):
-            tables.append(
-                _changes(
-                    title, found, "the whole recipe" if group == RECIPES else "the previous step"
-                )
-            )
+            role = "the whole recipe" if group == RECIPES else "the previous step"
+            tables.append(_changes(title, compared, role))
     return tables
 
 
@@ -138,19 +140,23 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
     }
     spreads = {**variant.figures, "energy_to_target_j": variant.energy_to_target_j}
     for name, value in spreads.items():
-        row[f"{name}_mean"], row[f"{name}_sd"] = (
-            (float, value and value.mean),
-            (float, value and value.sd),
+        row[f"{name}_mean"] = float, value and value.mean
+        row[f"{name}_sd"] = float, value and value.sd
+    for side, compared in (
+        ("vs_baseline", variant.vs_baseline),
+        ("vs_previous", variant.vs_previous),
+    ):
+        row[f"{side}_reference"] = str, compared and compared.reference
+        row[f"{side}_verdict"] = str, compared and compared.verdict.value
+        row[f"{side}_reason"] = str, compared and compared.reason
+        row[f"{side}_confounded_by"] = (
+            str,
+            (compared and "+".join(compared.confounded_by)) or None,
         )
-    for side, found in (("vs_baseline", variant.vs_baseline), ("vs_previous", variant.vs_previous)):
-        row[f"{side}_reference"] = str, found and found.reference
-        row[f"{side}_verdict"] = str, found and found.verdict
-        row[f"{side}_reason"] = str, found and found.reason
-        row[f"{side}_confounded_by"] = str, (found and "+".join(found.confounded_by)) or None
-        row[f"{side}_p_holm"] = float, found and found.p_holm
+        row[f"{side}_p_holm"] = float, compared and compared.p_holm
         for measure in ("energy", "time", "accuracy"):
             for part in ("change", "low", "high"):
-                effect = getattr(found, measure, None)
+                effect = getattr(compared, measure, None)
                 row[f"{side}_{measure}_{part}"] = float, getattr(effect, part, None)
     return row | {name.replace(" ", "_"): (str, text) for name, text in study.conditions.items()}
 

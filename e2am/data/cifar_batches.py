@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from e2am.common.errors import UserError, first_line
 from e2am.data.source import Part, Pixels, Source
-from e2am.errors import UserError, first_line
 
 IMAGE_BYTES = 3 * 32 * 32
 # The largest official file, CIFAR-100's training batch, has 155 MB.
@@ -59,7 +59,7 @@ def _too_large(name: str) -> UserError:
 
 
 def _from_archive(path: Path, layout: Layout) -> dict[str, bytes]:
-    found = {}
+    blobs = {}
     try:
         with tarfile.open(path) as archive:
             for member in archive:
@@ -67,7 +67,7 @@ def _from_archive(path: Path, layout: Layout) -> dict[str, bytes]:
                 if member.isfile() and layout.has(name):
                     if member.size > MAX_BATCH_BYTES:
                         raise _too_large(name)
-                    found[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+                    blobs[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
             # Reading to the end makes gzip check its checksum.
             while archive.fileobj.read(2**20):
                 pass
@@ -75,7 +75,7 @@ def _from_archive(path: Path, layout: Layout) -> dict[str, bytes]:
         raise UserError(
             f"{path} is truncated or is not a .tar.gz ({first_line(error)}). Download it again."
         ) from None
-    return found
+    return blobs
 
 
 def find(root: Path, layout: Layout) -> dict[str, bytes]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from e2am.common.errors import UserError, first_line, unknown
 from e2am.data import decode, digits, folder, standard
 from e2am.data.source import DataSettings, Images, Part, Source
-from e2am.errors import UserError, first_line, unknown
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,8 @@ class Dataset:
     def check(self) -> None:
         """Decode everything once, so that bad images stop the run before it starts."""
         spans = zip(self.images, (self.train, self.val, self.test), strict=True)
-        found = [_unreadable(images, self.rows[span], self.image_size) for images, span in spans]
-        if problems := [problem for split in found for problem in split.values()]:
+        bad = [_unreadable(images, self.rows[span], self.image_size) for images, span in spans]
+        if problems := [problem for split in bad for problem in split.values()]:
             raise UserError(
                 f"cannot read {_listed(problems)}. data.skip_unreadable=true skips such images."
             )
@@ -93,8 +93,8 @@ def _unreadable(images: Images, rows: Iterable[int], size: int) -> dict[int, str
 
 
 def _listed(problems: list[str]) -> str:
-    count = f"{len(problems)} images: " * (len(problems) > 1)
-    return count + "; ".join(problems[:10]) + "; and more" * (len(problems) > 10)
+    listed = "; ".join([*problems[:10], "and more"] if len(problems) > 10 else problems)
+    return f"{len(problems)} images: {listed}" if len(problems) > 1 else listed
 
 
 def _ordered(part: Part, settings: DataSettings) -> np.ndarray:

@@ -5,8 +5,8 @@ from importlib.metadata import distribution
 
 import numpy as np
 
+from e2am.common.errors import UserError
 from e2am.data.source import DataSettings, Part, Pixels, Source
-from e2am.errors import UserError
 
 
 def read(settings: DataSettings) -> Source:

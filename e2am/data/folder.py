@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from e2am.common.errors import UserError
 from e2am.data import decode, parquet
 from e2am.data.source import DataSettings, Part, Source
-from e2am.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +60,12 @@ def images_under(folder: str | Path, above: tuple[str, ...] = ()) -> list[str]:
 
 def classes_in(folder: str | Path) -> Classes:
     folders, loose = _entries(folder)
-    found = {_plain(entry.name): paths for entry in folders if (paths := images_under(entry.path))}
+    classes = {
+        _plain(entry.name): paths for entry in folders if (paths := images_under(entry.path))
+    }
     if loose:
         log.warning("%s is in no class folder, so it is left out (%d such).", loose[0], len(loose))
-    return found
+    return classes
 
 
 def _find_splits(root: Path) -> dict[str, Classes]:
@@ -79,7 +81,7 @@ def _find_splits(root: Path) -> dict[str, Classes]:
             raise UserError(f"{twice[0]} and another folder beside it look like the same split.")
         for path in others:
             log.warning("%s is no train, val or test folder, so it is left out.", path)
-        return {split: found for split, path in splits.items() if (found := classes_in(path))}
+        return {split: classes for split, path in splits.items() if (classes := classes_in(path))}
     if "train" in splits and len(splits) > 1 and not others:
         raise UserError(f"{splits['train']} needs a folder of images for each class.")
     if len(filled) == 1 and not loose and _entries(filled[0].path)[0]:

@@ -5,7 +5,7 @@ import queue
 import threading
 from pathlib import Path
 
-from e2am.errors import UserError, first_line
+from e2am.common.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 

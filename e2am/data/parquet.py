@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from e2am.common.errors import UserError, first_line
 from e2am.data import decode
 from e2am.data.scratch import Scratch
 from e2am.data.source import Part, Source, hash_files
-from e2am.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -144,13 +144,13 @@ def read(name: str, splits: dict[str, list[Path]]) -> Source:
     if "train" not in splits:
         folder = next(iter(splits.values()))[0].parent
         raise UserError(f"{folder} has no train parquet file.")
-    found = {split: _read_split(paths) for split, paths in sorted(splits.items())}
-    _, train_labels, names = found["train"]
+    tables = {split: _read_split(paths) for split, paths in sorted(splits.items())}
+    _, train_labels, names = tables["train"]
     numbered = all(isinstance(label, int) for label in train_labels)
     values = range(len(names)) if names and numbered else sorted(set(train_labels) - {None})
     number = {value: index for index, value in enumerate(values)}
     parts = {}
-    for split, (images, labels, own_names) in found.items():
+    for split, (images, labels, own_names) in tables.items():
         if split != "train" and all(label in (-1, None) for label in labels):
             log.warning("%s has no labels, so it is left out.", splits[split][0])
             continue

@@ -6,7 +6,7 @@ import weakref
 from pathlib import Path
 from typing import IO, Any
 
-from e2am.errors import UserError
+from e2am.common.errors import UserError
 
 
 def _scratch_folder() -> Path:

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from e2am.errors import UserError
-from e2am.paths import expand
-from e2am.settings import Count, Positive, Settings, Whole
+from e2am.common.errors import UserError
+from e2am.common.paths import expand
+from e2am.common.settings import Count, Positive, Settings, Whole
 
 
 @dataclass

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from e2am.common.errors import UserError
 from e2am.data import cifar_batches, hub, parquet, tiny_imagenet
 from e2am.data.source import DataSettings, Source
-from e2am.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from e2am.errors import UserError, first_line
-from e2am.paths import expand
+from e2am.common.errors import UserError, first_line
+from e2am.common.paths import expand
+from e2am.models import torch_adapter
 from e2am.results import record as records
 from e2am.training.checkpoint import BEST_FILE
 
@@ -47,8 +48,8 @@ class Checkpoint:
 
     def field_values(self, name: str) -> list[float]:
         """One MAX78000 field, of each layer that has it."""
-        found = (value for key, value in self.tensors.items() if key.endswith(f".{name}"))
-        return [value.item() for value in found if value.numel() == 1]
+        saved = (value for key, value in self.tensors.items() if key.endswith(f".{name}"))
+        return [value.item() for value in saved if value.numel() == 1]
 
     @property
     def kind(self) -> str:
@@ -88,9 +89,9 @@ def _unpickle(path: Path, zipped: bool) -> Any:
         with torch.serialization.safe_globals(_ALLOWED):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
-        if wanted := re.search(r"GLOBAL ([\w.]+)", str(error)):
-            raise _needs_code(path, wanted[1]) from None
-        if "Unsupported operand 149" in str(error):  # A frame, as from protocol 4 on.
+        if wanted := torch_adapter.refused_global(error):
+            raise _needs_code(path, wanted) from None
+        if torch_adapter.refused_protocol(error):
             raise UserError(
                 f"{path} has a pickle protocol that torch cannot load safely. "
                 "Save it with torch.save's default."
@@ -170,7 +171,7 @@ def _weights_file(given: str) -> Path:
         return path / BEST_FILE
     if (path / "run.json").exists():
         raise UserError(f"the run {path} has no weights: it is unfinished, or did not keep them.")
-    inside = sorted(str(found.parent) for found in path.glob(f"runs/*/{BEST_FILE}"))
+    inside = sorted(str(best.parent) for best in path.glob(f"runs/*/{BEST_FILE}"))
     hint = f" Choose one, such as {inside[-1]}." if inside else ""
     raise UserError(f"{path} is a folder, but not a run's.{hint}")
 
@@ -178,23 +179,23 @@ def _weights_file(given: str) -> Path:
 def read(given: str) -> Checkpoint:
     path = _weights_file(given)
     try:
-        found = _by_content(path)
+        saved = _by_content(path)
     except UserError:
         raise
     except Exception as error:  # The parsers raise nearly every type.
         if isinstance(error, OSError) and error.filename:
             raise UserError(f"cannot read {path} ({error.strerror}).") from None
         raise UserError(f"{path} is truncated or damaged ({first_line(error)[:120]}).") from None
-    tensors = {key: value for key, value in found.tensors.items() if not value.is_meta}
+    tensors = {key: value for key, value in saved.tensors.items() if not value.is_meta}
     if not tensors:
         raise UserError(f"{path} is not a checkpoint: it holds no weights.")
     if sum(value.numel() for value in tensors.values()) > MAX_VALUES:
         raise UserError(f"{path} holds over {MAX_VALUES:,} values, which is the limit.")
-    found.tensors = {
+    saved.tensors = {
         _WRAPPERS.sub("", key): (value.dequantize() if value.is_quantized else value.to_dense())
         for key, value in ((key, value.detach()) for key, value in tensors.items())
     }
-    found.record = _record_beside(path)
-    if found.record:
-        found.dataset = found.record.config.get("data", {}).get("name")
-    return found
+    saved.record = _record_beside(path)
+    if saved.record:
+        saved.dataset = saved.record.config.get("data", {}).get("name")
+    return saved

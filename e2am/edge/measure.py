@@ -3,7 +3,6 @@
 import logging
 import statistics
 import time
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +11,11 @@ import torch
 from torch import Tensor
 
 from e2am import models
-from e2am.data import Dataset, DataSettings
+from e2am.common.errors import UserError, first_line
+from e2am.data import Dataset, DataSettings, open_dataset
 from e2am.edge import integer, restore
 from e2am.edge.checkpoint import Checkpoint
 from e2am.energy import Meter
-from e2am.errors import UserError, first_line
 from e2am.results.table import hardware_name
 from e2am.training import device as devices
 
@@ -42,37 +41,44 @@ class Subject:
     bias_convention: str | None = None
 
 
-def prepare(found: Checkpoint, args: Namespace) -> Subject:
-    device, kind = devices.choose(args.device), found.kind
+def prepare(
+    saved: Checkpoint,
+    data_defaults: dict[str, Any],
+    limit: int | None,
+    device_name: str,
+    model_name: str | None,
+    bias: str | None,
+) -> Subject:
+    device, kind = devices.choose(device_name), saved.kind
     if kind in ("integer", "onnx") and device.type != "cpu":
         raise UserError(f"{kind} models are evaluated on the CPU. Leave out --device.")
-    if args.bias and kind != "integer":
+    if bias and kind != "integer":
         raise UserError(f"--bias is for integer checkpoints, and this is a {kind} model.")
     stated: dict[str, Any] = {}
     network = None
     if kind == "onnx":
         from e2am.edge import onnx_file
 
-        stated = onnx_file.preparation(found.onnx)
-    elif network := restore.max78000(found):
+        stated = onnx_file.preparation(saved.onnx)
+    elif network := restore.max78000(saved):
         stated = {"image_size": 32, "crop_padding": 0}
-    data = restore.data_settings(found, args.data, args.data_root, test_limit=args.limit, **stated)
-    dataset = restore.open_data(data)
+    data = restore.data_settings(saved, data_defaults, test_limit=limit, **stated)
+    dataset = open_dataset(data)
     if kind == "onnx":
         if "mean" not in stated:
             log.warning(
                 "the file does not say how to normalise images, so %s's way is used.", data.name
             )
-        session, size = onnx_file.Session(found.onnx), found.onnx.ByteSize()
+        session, size = onnx_file.Session(saved.onnx), saved.onnx.ByteSize()
         return Subject(session, device, dataset, data, (data.mean, data.std), kind, size)
-    model = network or restore.model(found, args.model, len(dataset.classes), data.image_size)
-    size = sum(tensor.nbytes for tensor in found.tensors.values())
-    mean_std = restore.normalisation(found, model, data)
+    model = network or restore.model(saved, model_name, len(dataset.classes), data.image_size)
+    size = sum(tensor.nbytes for tensor in saved.tensors.values())
+    mean_std = restore.normalisation(saved, model, data)
     subject = Subject(model.to(device), device, dataset, data, mean_std, kind, size)
     if network:
         subject.size_bytes = network.packed_bytes()
         if kind == "integer":
-            subject.bias_convention = args.bias or integer.stated_convention(network)
+            subject.bias_convention = bias or integer.stated_convention(network)
             subject.run = integer.IntegerNetwork(network, subject.bias_convention)
     return subject
 

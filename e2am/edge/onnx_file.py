@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from e2am.errors import UserError, first_line
+from e2am.common.errors import UserError, first_line
 
 try:
     import onnx

@@ -7,31 +7,30 @@ import torch
 from torch import Tensor, nn
 
 from e2am import models
-from e2am.data import Dataset, DataSettings, open_dataset
+from e2am.common.errors import UserError
+from e2am.common.settings import check
+from e2am.data import Dataset, DataSettings
 from e2am.data.batches import Batches
 from e2am.edge.checkpoint import Checkpoint
-from e2am.errors import UserError, unknown
-from e2am.launch import compose
 from e2am.models.max78000 import networks
 from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
 from e2am.models.max78000.layer import Layer
 from e2am.models.max78000.networks import Network
 from e2am.models.resnet import CifarResNet
-from e2am.settings import check
 
 
-def _load(model: nn.Module, found: Checkpoint) -> None:
+def _load(model: nn.Module, saved: Checkpoint) -> None:
     # The vendor's later files state this, and it is always on.
-    tensors = {k: v for k, v in found.tensors.items() if not k.endswith(".clamp_activation")}
+    tensors = {k: v for k, v in saved.tensors.items() if not k.endswith(".clamp_activation")}
     if not hasattr(model, "model") and all(key.startswith("model.") for key in tensors):
         tensors = {key.removeprefix("model."): value for key, value in tensors.items()}  # Lightning
     if name := next((k for k, v in tensors.items() if not v.isfinite().all()), None):
-        raise UserError(f"{found.path}: {name} holds values that are not finite.")
+        raise UserError(f"{saved.path}: {name} holds values that are not finite.")
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         reason = str(error).splitlines()[-1].strip()[:200]
-        raise UserError(f"{found.path} does not fit {type(model).__name__}: {reason}") from None
+        raise UserError(f"{saved.path} does not fit {type(model).__name__}: {reason}") from None
     model.eval()
 
 
@@ -57,21 +56,21 @@ def _fault(layer: Layer, kind: str) -> str | None:
     return None
 
 
-def max78000(found: Checkpoint) -> Network | None:
-    network = networks.recognise(found.tensors)
+def max78000(saved: Checkpoint) -> Network | None:
+    network = networks.recognise(saved.tensors)
     if network is None:
-        if found.kind in ("qat", "integer"):
+        if saved.kind in ("qat", "integer"):
             raise UserError(
-                f"{found.path} has the MAX78000 layout, but not the layers of simplenet, nas or "
+                f"{saved.path} has the MAX78000 layout, but not the layers of simplenet, nas or "
                 "nas_large, so e2am cannot run it. `e2am inspect` still reads it."
             )
         return None
-    _load(network, found)
-    for name, layer in network.layers().items() if found.kind != "float" else ():
-        if found.kind == "integer" and f"{name}.output_shift" not in found.tensors:
-            raise UserError(f"{found.path}: {name} has no output_shift, so its scale is unknown.")
-        if fault := _fault(layer, found.kind):
-            raise UserError(f"{found.path}: {name} {fault}.")
+    _load(network, saved)
+    for name, layer in network.layers().items() if saved.kind != "float" else ():
+        if saved.kind == "integer" and f"{name}.output_shift" not in saved.tensors:
+            raise UserError(f"{saved.path}: {name} has no output_shift, so its scale is unknown.")
+        if fault := _fault(layer, saved.kind):
+            raise UserError(f"{saved.path}: {name} {fault}.")
     return network
 
 
@@ -82,9 +81,9 @@ def _instructs_hydra(value: Any) -> bool:
     return any(map(_instructs_hydra, value)) if isinstance(value, list) else "$" in str(value)
 
 
-def _recorded_model(found: Checkpoint, named: str | None) -> models.ModelSettings:
-    assert found.record
-    settings = check(models.ModelSettings, found.record.config.get("model"), "run.json's model.")
+def _recorded_model(saved: Checkpoint, named: str | None) -> models.ModelSettings:
+    assert saved.record
+    settings = check(models.ModelSettings, saved.record.config.get("model"), "run.json's model.")
     # A record is data. What it says to import or fetch, only the user may ask for.
     outside = settings.factory or (":" in settings.name and settings.name)
     if outside and named != outside:
@@ -103,53 +102,39 @@ def _recorded_model(found: Checkpoint, named: str | None) -> models.ModelSetting
 
 
 def model(
-    found: Checkpoint, named: str | None = None, classes: int = 10, size: int = 32
+    saved: Checkpoint, named: str | None = None, classes: int = 10, size: int = 32
 ) -> nn.Module:
     """With its weights. `named`, `classes` and `size` serve for a file that does not tell."""
-    built: nn.Module | None = max78000(found)
+    built: nn.Module | None = max78000(saved)
     if built is not None:
         return built
-    if found.record:
-        classes = found.record.data.get("classes", classes)
-        size = found.record.config.get("data", {}).get("image_size", size)
-        built = models.build(_recorded_model(found, named), classes, size)
+    if saved.record:
+        classes = saved.record.data.get("classes", classes)
+        size = saved.record.config.get("data", {}).get("image_size", size)
+        built = models.build(_recorded_model(saved, named), classes, size)
     elif named:
         built = models.build(models.ModelSettings(named, False, {}), classes, size)
-    elif "first_conv_bn.running_mean" in found.tensors and "fc.bias" in found.tensors:
-        built = CifarResNet(found.tensors["fc.bias"].numel())
+    elif "first_conv_bn.running_mean" in saved.tensors and "fc.bias" in saved.tensors:
+        built = CifarResNet(saved.tensors["fc.bias"].numel())
     else:
         raise UserError(
-            f"cannot tell which model {found.path} is for. Name it with --model, "
+            f"cannot tell which model {saved.path} is for. Name it with --model, "
             "or give the run's folder."
         )
-    _load(built, found)
+    _load(built, saved)
     return built
 
 
-def data_settings(
-    found: Checkpoint, name: str | None, root: str | None, **changes: Any
-) -> DataSettings:
+def data_settings(saved: Checkpoint, defaults: dict[str, Any], **changes: Any) -> DataSettings:
     """The run's own, with its split and normalisation; for other files, the data set's defaults."""
-    recorded = found.record.config.get("data", {}) if found.record else {}
-    name = name or found.dataset or "cifar10"
-    if name not in (options := compose.options("data")):
-        raise unknown("data set", name, options)
-    values = compose.requests([[f"data={name}"]])[0].config["data"]
-    kept = recorded if recorded.get("name") == values["name"] else ("image_size", "mean", "std")
-    values |= {key: recorded[key] for key in kept if key in recorded}
-    return check(DataSettings, values | {"root": root, **changes}, "data.")
+    recorded = saved.record.config.get("data", {}) if saved.record else {}
+    same_data = recorded.get("name") == defaults["name"]
+    kept = {k: v for k, v in recorded.items() if same_data or k in ("image_size", "mean", "std")}
+    return check(DataSettings, defaults | kept | {"root": defaults["root"], **changes}, "data.")
 
 
-def open_data(settings: DataSettings) -> Dataset:
-    try:
-        return open_dataset(settings)
-    except UserError as error:  # These commands take flags where the trainer takes keys.
-        text = str(error).replace("data.root=", "--data-root ").replace("data=", "--data ")
-        raise UserError(text) from None
-
-
-def normalisation(found: Checkpoint, built: nn.Module, data: DataSettings) -> models.MeanStd:
-    pretrained = bool(found.record and found.record.config.get("model", {}).get("pretrained"))
+def normalisation(saved: Checkpoint, built: nn.Module, data: DataSettings) -> models.MeanStd:
+    pretrained = bool(saved.record and saved.record.config.get("model", {}).get("pretrained"))
     return models.normalisation(built, pretrained) or (data.mean, data.std)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from natsort import natsorted
 from torch import Tensor
 
 from e2am.edge import per_channel
 from e2am.edge.checkpoint import Checkpoint, plain
 from e2am.models.max78000 import arithmetic
 from e2am.models.max78000.layer import FIELDS
-from e2am.ordering import natural
 
 
 @dataclass
@@ -30,20 +30,20 @@ class StoredLayer:
     def bits(self) -> float:
         """0 for float."""
         in_bytes = self.kernel is not None and self.kernel.dtype in (torch.int8, torch.uint8)
-        return self.fields.get("weight_bits", 8 * in_bytes)
+        return self.fields.get("weight_bits", 8 if in_bytes else 0)
 
     @property
     def biases(self) -> int:
         return self.tensors["bias"].numel() if "bias" in self.tensors else 0
 
 
-def layers(found: Checkpoint) -> list[StoredLayer]:
+def layers(saved: Checkpoint) -> list[StoredLayer]:
     # A safetensors file keeps no order.
-    unordered = found.path.suffix == ".safetensors"
+    unordered = saved.path.suffix == ".safetensors"
     by_name: dict[str, StoredLayer] = {}
-    for key in sorted(found.tensors, key=natural) if unordered else found.tensors:
+    for key in natsorted(saved.tensors) if unordered else saved.tensors:
         name, _, role = key.rpartition(".")
-        name, value = name.removesuffix(".op") or "(top)", found.tensors[key]
+        name, value = name.removesuffix(".op") or "(top)", saved.tensors[key]
         layer = by_name.setdefault(name, StoredLayer(name))
         if role in FIELDS and value.numel() == 1 and value.isfinite():
             # Through float32's shortest text, so that 0.985 stays 0.985.

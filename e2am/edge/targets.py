@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from e2am.common.errors import UserError
 from e2am.edge import restore
 from e2am.edge.checkpoint import Checkpoint
 from e2am.edge.statistics import StoredLayer
-from e2am.errors import UserError
 from e2am.models.max78000 import networks
 from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
 
@@ -85,14 +85,14 @@ def _totals(weighted: list[StoredLayer]) -> Iterator[Failure]:
 
 
 def _structure(
-    found: Checkpoint, named: str | None, classes: int
+    saved: Checkpoint, named: str | None, classes: int
 ) -> tuple[dict[str, dict], dict[str, str]]:
     """Each convolution's geometry, and each operation's kind."""
-    if found.onnx is not None:
+    if saved.onnx is not None:
         from e2am.edge import onnx_file
 
-        return onnx_file.convolutions(found.onnx), onnx_file.operations(found.onnx)
-    modules = dict(restore.model(found, named, classes).named_modules())
+        return onnx_file.convolutions(saved.onnx), onnx_file.operations(saved.onnx)
+    modules = dict(restore.model(saved, named, classes).named_modules())
     geometry = {
         name.removesuffix(".op"): {
             "stride": conv.stride,
@@ -107,12 +107,12 @@ def _structure(
 
 
 def max78000(
-    found: Checkpoint, stored: list[StoredLayer], named: str | None
+    saved: Checkpoint, stored: list[StoredLayer], named: str | None
 ) -> tuple[list[Failure], list[str]]:
     """The failures, and notes on what the check could not see."""
     weighted = [layer for layer in stored if layer.kernel is not None]
     if not weighted:
-        raise UserError(f"{found.path} has no convolution or linear layer to check.")
+        raise UserError(f"{saved.path} has no convolution or linear layer to check.")
     failures = [*_totals(weighted), *(f for layer in weighted for f in _layer_limits(layer))]
     notes = ["Fitting in weight memory is necessary, not sufficient: placement matters too."]
     if not all(layer.bits for layer in weighted):
@@ -126,9 +126,9 @@ def max78000(
         cure = "keep to convolutions and linear layers, each with one `weight`"
         failures.append(Failure(others[0], "tensors of no known layer", len(others), 0, cure))
     try:
-        geometry, operations = _structure(found, named, len(weighted[-1].tensors["weight"]))
+        geometry, operations = _structure(saved, named, len(weighted[-1].tensors["weight"]))
     except UserError as error:
-        if networks.recognise(found.tensors) and not failures:
+        if networks.recognise(saved.tensors) and not failures:
             raise  # A known network that cannot be run is damaged.
         notes.append(f"Strides, padding, groups and activations are unchecked: {error}")
         return failures, notes

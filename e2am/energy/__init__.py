@@ -1,9 +1,4 @@
-"""Energy, time, memory and carbon. Imports nothing else of e2am, and works without torch.
-
-`meter` joins the parts: `nvml` (GPU), `host` (CPU and RAM, through CodeCarbon), `process` (CPU
-time and memory) and `carbon` (intensity). Each reading is a `usage.Usage`. `joint` adds up the
-meters of several processes.
-"""
+"""Energy, time, memory and carbon, without torch. `meter` puts the `readers` on one clock."""
 
 from e2am.energy.joint import JointMeter
 from e2am.energy.meter import EnergySettings, Meter

@@ -6,13 +6,13 @@ from typing import Any
 
 from e2am.energy.meter import EnergySettings, Meter
 from e2am.energy.process import machine_id
+from e2am.energy.readers import Reader
 from e2am.energy.usage import Usage
 
 
 @dataclass
-class _ReadByAnother:
-    source: str
-    counter: str | None = None
+class _ReadByAnother(Reader):
+    method: str
 
     def joules(self) -> float:
         return 0.0
@@ -40,7 +40,7 @@ class JointMeter(Meter):
         taken = set().union(*counters[:rank]) - {None}
         for part in self._parts:
             if part.reader and part.counter in taken:
-                part.reader = _ReadByAnother(part.reader.source)
+                part.reader = _ReadByAnother(part.reader.method)
         self.counters = sorted(set().union(*gather(self.counters)))
         self._exchange(Usage())
 
@@ -56,13 +56,13 @@ class JointMeter(Meter):
             self._latest = self._exchange(super().read())
         return self._latest
 
-    def glance(self) -> Usage:
-        return self._add(self._gather(super().glance()))
+    def read_cheaply(self) -> Usage:
+        return self._add(self._gather(super().read_cheaply()))
 
     def _exchange(self, usage: Usage) -> Usage:
         own = {
             "usage": usage,
-            "source": super().source,
+            "methods": super().methods,
             "warnings": self.warnings,
             "resident_mb": super().resident_mb,
             "peak_ram_mb": super().peak_ram_mb,
@@ -83,8 +83,8 @@ class JointMeter(Meter):
         return replace(sum(usages, Usage()), time_sec=usages[0].time_sec, other_cpu_time_sec=other)
 
     @property
-    def source(self) -> str:
-        return "+".join(dict.fromkeys("+".join(self._all["source"]).split("+")))
+    def methods(self) -> list[tuple[str, str]]:
+        return [method for methods in self._all["methods"] for method in methods]
 
     @property
     def resident_mb(self) -> float:

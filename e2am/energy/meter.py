@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Protocol
+from typing import Literal
 
-from e2am.energy import carbon, host, nvml
+from e2am.energy.codecarbon_adapter import intensity_g_per_kwh
 from e2am.energy.process import ProcessTree
-from e2am.energy.usage import JOULES_PER_KWH, Usage
+from e2am.energy.readers import UNAVAILABLE, Reader, cpu, nvml, ram
+from e2am.energy.usage import JOULES_PER_KWH, Usage, highest
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +43,16 @@ class EnergySettings:
     def intensity(self) -> float:
         if self.carbon_intensity_g_per_kwh is not None:
             return self.carbon_intensity_g_per_kwh
-        return carbon.intensity_g_per_kwh(self.country, self.region)
-
-
-class Source(Protocol):
-    source: str
-    # Names the hardware counter, which other processes may be reading too. An estimate has none.
-    counter: str | None
-
-    def joules(self) -> float: ...
+        return intensity_g_per_kwh(self.country, self.region)
 
 
 class _Part:
     """One component. After any failure it stays unread, since a sum with a hole is wrong."""
 
-    def __init__(self, name: str, make: Callable[[], Source], warnings: list[str]) -> None:
+    def __init__(self, name: str, make: Callable[[], Reader], warnings: list[str]) -> None:
         self.name, self._warnings = name, warnings
         self.joules: float | None = 0.0
-        self.reader: Source | None = None
+        self.reader: Reader | None = None
         try:
             self.reader = make()
         except Exception as error:
@@ -81,12 +74,6 @@ class _Part:
         log.warning("%s, so it and any total that needs it stay empty.", self._warnings[-1])
 
 
-def _open_gpu(uuid: str | None) -> nvml.Gpu:
-    if uuid is None:
-        raise OSError("this GPU has no NVML; energy.scope=host counts CPU and RAM alone")
-    return nvml.Gpu(uuid)
-
-
 class Meter:
     """Meters the `with` block, and any named windows inside it.
 
@@ -106,13 +93,13 @@ class Meter:
         self._sync = sync
         self._tree = ProcessTree()
         scoped_gpu = "gpu" in _SCOPES[self.settings.scope]
-        makers: list[tuple[str, Callable[[], Source]]] = [
-            *(("gpu", partial(_open_gpu, uuid)) for uuid in gpus if uuid or scoped_gpu),
-            ("cpu", partial(host.open_cpu, self._tree)),
-            ("ram", partial(host.Ram, self._tree)),
+        makers: list[tuple[str, Callable[[], Reader]]] = [
+            *(("gpu", partial(nvml.Gpu, uuid)) for uuid in gpus if uuid or scoped_gpu),
+            ("cpu", partial(cpu.open_cpu, self._tree)),
+            ("ram", partial(ram.RamEstimate, self._tree)),
         ]
         self._parts = [_Part(name, make, self.warnings) for name, make in makers]
-        self._gpus = [part.reader for part in self._parts if isinstance(part.reader, nvml.Gpu)]
+        self._readers = [part.reader for part in self._parts if part.reader]
         if self.settings.scope == "gpu" and not gpus:
             self.warnings.append("energy.scope=gpu, but no GPU is in use")
             log.warning("%s, so the total stays empty.", self.warnings[-1])
@@ -124,8 +111,8 @@ class Meter:
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
         self._origin: Usage | None = None
         self._final: Usage | None = None
-        self._glanced: Usage | None = None
-        self._next_glance = 0.0
+        self._cheap_reading: Usage | None = None
+        self._next_real_reading = 0.0
 
     def __enter__(self) -> "Meter":
         if self._origin is not None:
@@ -149,20 +136,24 @@ class Meter:
             self._sync()
         return self._final or self._sample(host=True) - self._origin
 
-    def glance(self) -> Usage:
-        """A cheap estimate of `read`, with no GPU sync.
+    def read_cheaply(self) -> Usage:
+        """An estimate of `read`, with no GPU sync.
 
         Real readings take at most 0.5% of the time. Between them, the last one is carried forward
         at the mean power so far.
         """
         assert self._origin is not None
         start = time.perf_counter()
-        if self._glanced is None or start >= self._next_glance:
-            self._glanced = self._sample(host=True) - self._origin
-            self._next_glance = start + 200 * (time.perf_counter() - start)
-        return self._glanced * (
-            (time.perf_counter() - self._origin.time_sec) / self._glanced.time_sec
+        if self._cheap_reading is None or start >= self._next_real_reading:
+            self._cheap_reading = self._sample(host=True) - self._origin
+            self._next_real_reading = start + 200 * (time.perf_counter() - start)
+        return self._cheap_reading * (
+            (time.perf_counter() - self._origin.time_sec) / self._cheap_reading.time_sec
         )
+
+    def glance(self) -> Usage:
+        """The released name of `read_cheaply`."""
+        return self.read_cheaply()
 
     @contextmanager
     def window(self, name: str) -> Iterator[None]:
@@ -174,13 +165,15 @@ class Meter:
             self.windows[name] = self.windows.get(name, Usage()) + (self.read() - start)
 
     @property
+    def methods(self) -> list[tuple[str, str]]:
+        """Each component of the total, and how it is read."""
+        methods = [(p.name, p.reader.method if p.reader else UNAVAILABLE) for p in self._counted()]
+        return methods or [("gpu", UNAVAILABLE)]
+
+    @property
     def source(self) -> str:
-        """How each part of the total is read, such as `gpu:nvml_counter+cpu:estimated`."""
-        names = [
-            f"{part.name}:{part.reader.source if part.reader else 'unavailable'}"
-            for part in self._counted()
-        ]
-        return "+".join(dict.fromkeys(names)) or "gpu:unavailable"
+        """`methods` as a row states them, such as `gpu:nvml_counter+cpu:estimated`."""
+        return "+".join(f"{name}:{method}" for name, method in dict.fromkeys(self.methods))
 
     @property
     def resident_mb(self) -> float:
@@ -192,11 +185,11 @@ class Meter:
 
     @property
     def peak_vram_nvml_mb(self) -> float | None:
-        return max((gpu.peak_memory_mb for gpu in self._gpus if gpu.peak_memory_mb), default=None)
+        return highest(reader.peak_memory_mb for reader in self._readers)
 
     @property
     def other_gpu_processes(self) -> int | None:
-        return max((gpu.other_processes for gpu in self._gpus), default=None)
+        return highest(reader.other_processes for reader in self._readers)
 
     def co2_kg(self, usage: Usage) -> float | None:
         if usage.energy_j is None:
@@ -207,7 +200,7 @@ class Meter:
         return [part for part in self._parts if part.name in _SCOPES[self.settings.scope]]
 
     def _keep_sampling(self) -> None:
-        sampled = any(gpu.sampled for gpu in self._gpus)
+        sampled = any(reader.samples_power for reader in self._readers)
         last_host = time.perf_counter()
         while not self._stopped.wait(POWER_INTERVAL_SEC if sampled else HOST_INTERVAL_SEC):
             due = time.perf_counter() - last_host >= HOST_INTERVAL_SEC
@@ -219,8 +212,8 @@ class Meter:
         with self._lock:
             if host:
                 self._tree.sample()
-                for gpu in self._gpus:
-                    gpu.watch()
+                for reader in self._readers:
+                    reader.watch()
             for part in self._parts:
                 if host or part.name == "gpu":
                     part.sample()

@@ -10,12 +10,12 @@ from typing import Any
 
 import psutil
 
+from e2am.energy.codecarbon_adapter import cpu_name
+
 
 def describe_machine() -> dict[str, Any]:
-    from codecarbon.core.util import detect_cpu_model
-
     return {
-        "cpu": detect_cpu_model() or platform.machine(),
+        "cpu": cpu_name() or platform.machine(),
         "cpu_count": psutil.cpu_count(),
         "ram_gib": round(psutil.virtual_memory().total / 2**30),
         "system": platform.system(),
@@ -64,5 +64,5 @@ class ProcessTree:
     def _kernel_peak(self) -> float:
         if not self._kernel_keeps_peak:
             return 0.0
-        found = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
-        return int(found[1]) / 1024 if found else 0.0
+        peak = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
+        return int(peak[1]) / 1024 if peak else 0.0

@@ -1,10 +1,17 @@
 """What a stretch of work used."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 JOULES_PER_KWH = 3.6e6
+N = TypeVar("N", int, float)
+
+
+def highest(values: Iterable[N | None]) -> N | None:
+    """Of those that are known."""
+    return max((value for value in values if value is not None), default=None)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from e2am.errors import UserError
+from e2am.common.errors import UserError
 
 PATH_KEYS = ("results_dir", "data.root")
 # Hydra's flags that take the next word as their value.
@@ -29,7 +29,7 @@ def _parses(argument: str) -> bool:
     return True
 
 
-def mend(argument: str, multirun: bool) -> str:
+def quote_if_needed(argument: str, multirun: bool = False) -> str:
     """Quote a value that Hydra's grammar would reject or misread, such as a path with accents."""
     key, equals, value = argument.partition("=")
     if key.lstrip("+") == "variant.techniques":
@@ -48,7 +48,7 @@ def mend(argument: str, multirun: bool) -> str:
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
-    """Hydra's own flags, and the mended overrides."""
+    """Hydra's own flags, and the overrides."""
     multirun = "-m" in argv or "--multirun" in argv
     flags: list[str] = []
     overrides = []
@@ -56,7 +56,7 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
         if argument.startswith("-") or (previous in _VALUE_FLAGS and "=" not in argument):
             flags.append(argument)
         else:
-            overrides.append(mend(argument, multirun))
+            overrides.append(quote_if_needed(argument, multirun))
     return flags, overrides
 
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from e2am import console
-from e2am.errors import Interrupted, UserError, first_line
+from e2am.common import console
+from e2am.common.errors import Interrupted, UserError, first_line
+from e2am.common.signals import StopRequest, requeue_signal
 from e2am.launch import compose, sweep, worker
-from e2am.signals import StopRequest, requeue_signal
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
     if launcher.endswith("SlurmLauncher") and not shutil.which("srun"):
         raise UserError("Slurm's srun is not on the PATH. Submit from the cluster's login node.")
     worker.load_trainer()
-    from e2am.config import parse
+    from e2am.runs.config import parse
 
     # Only the settings: this machine need not have the GPUs or the data.
     for request in requests:

@@ -1,6 +1,5 @@
-"""Where Hydra finds e2am's configs and the user's, and what its errors mean."""
+"""Where Hydra finds e2am's configs and the user's."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,22 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from e2am.errors import UserError, first_line, unknown
-from e2am.launch import arguments
+from e2am.common.errors import UserError, unknown
+from e2am.launch import arguments, hydra_adapter
+from e2am.launch.mistakes import explaining
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has conf/ and experiments/ inside the package, and a checkout has them beside it.
@@ -37,38 +31,6 @@ class Request:
 
     config: dict[str, Any]
     overrides: list[str]
-
-
-class _Studies(FileConfigSource):
-    """Shows Hydra a folder of studies as the group `experiment`."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "studies"
-
-    @staticmethod
-    def _inside(config_path: str) -> str | None:
-        group, _, rest = config_path.partition("/")
-        return rest if group == "experiment" else None
-
-    def available(self) -> bool:
-        return Path(self.path).is_dir()
-
-    def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment")
-
-    def is_config(self, config_path: str) -> bool:
-        name = self._inside(config_path)
-        return name is not None and super().is_config(name)
-
-    def load_config(self, config_path: str) -> Any:
-        return super().load_config(self._inside(config_path) or "")
-
-    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if config_path == "":
-            return [] if results_filter == ObjectType.CONFIG else ["experiment"]
-        studies = sorted(path.stem for path in Path(self.path).glob("*.yaml"))
-        return [] if results_filter == ObjectType.GROUP else studies
 
 
 class _Folders(SearchPathPlugin):
@@ -93,12 +55,13 @@ def _is_on(name: str, if_on: Any, if_off: Any, *, _root_: DictConfig) -> Any:
 def _by_model(choices: dict[str, Any], *, _root_: DictConfig) -> Any:
     """A recipe's setting for the model: under `pretrained`, its name, or `other`."""
     model = _root_.model
-    names = ["pretrained"] * bool(model.pretrained) + [model.name] * ("_target_" not in model)
-    return next(choices[name] for name in [*names, "other"] if name in choices)
+    if model.pretrained and "pretrained" in choices:
+        return choices["pretrained"]
+    return choices[model.name if "_target_" not in model and model.name in choices else "other"]
 
 
 def register() -> None:
-    Plugins.instance().register(_Studies)
+    Plugins.instance().register(hydra_adapter.StudyFolder)
     Plugins.instance().register(_Folders)
     OmegaConf.register_new_resolver("if_on", _is_on, replace=True)
     OmegaConf.register_new_resolver("by_model", _by_model, replace=True)
@@ -113,7 +76,7 @@ def request_of(config: DictConfig, overrides: list[str] | None = None) -> Reques
     # The launcher needs these before the whole config is checked.
     for key, kind in (("results_dir", str | int), ("model", dict), ("data", dict)):
         if not isinstance(values.get(key), kind) or values[key] == "":
-            raise UserError(f"{key} should be set{' to a folder' * (key == 'results_dir')}.")
+            raise UserError(f"{key} should be set{' to a folder' if key == 'results_dir' else ''}.")
     values["results_dir"] = str(values["results_dir"])
     return Request(values, arguments.shareable(overrides))
 
@@ -137,7 +100,7 @@ def options(group: str) -> list[str]:
 
 def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
     """The overrides of each job, as Hydra's sweeper will make them, and whether it is a sweep."""
-    with _loader() as loader, explaining(loader):
+    with _loader() as loader, explaining(loader, overrides):
         parser = OverridesParser.create(config_loader=loader)
         base = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
         params = base.hydra.sweeper.get("params") or {}
@@ -147,60 +110,26 @@ def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
                 options = ", ".join(loader.get_group_options(override.key_or_group))
                 raise UserError(f"{override.input_line} matches nothing. There are: {options}.")
         is_sweep = bool(params) or any(override.is_sweep_override() for override in parsed)
-        return BasicSweeper.split_arguments(parsed, None)[0], is_sweep
+        return hydra_adapter.split_into_jobs(parsed), is_sweep
 
 
 def launcher(overrides: list[str]) -> str:
     """The class of the Hydra launcher that a sweep would go through."""
-    with _loader() as loader, explaining(loader):
+    with _loader() as loader, explaining(loader, overrides):
         config = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
         return config.hydra.launcher._target_
 
 
 def requests(jobs: list[list[str]]) -> list[Request]:
-    with _loader() as loader, explaining(loader):
-        return [request_of(loader.load_configuration("config", job, RunMode.RUN)) for job in jobs]
+    composed = []
+    with _loader() as loader:
+        for job in jobs:
+            with explaining(loader, job):
+                composed.append(request_of(loader.load_configuration("config", job, RunMode.RUN)))
+    return composed
 
 
-def _setting_names(values: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _setting_names(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key
-
-
-def _explain(error: Exception, loader: Any) -> UserError:
-    text = str(error)
-    if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        if group == "hydra/launcher" and name.startswith(("submitit", "ray")):
-            package = f"hydra-{name.partition('_')[0]}-launcher"
-            return UserError(f"this launcher needs a plugin: pip install {package}")
-        found = unknown(group, name, loader.get_group_options(group))
-        if group == "model":
-            return UserError(f"{found} For any timm model, write model.name={name}.")
-        return found
-    if match := re.match(r"Could not override '([^']+)'\.(.*)", text, re.DOTALL):
-        key = match[1]
-        if "defaults list" in match[2]:
-            return UserError(f"write +{key}=NAME, with the plus sign.")
-        defaults = OmegaConf.to_container(loader.load_configuration("config", [], RunMode.RUN))
-        names = [name for name in _setting_names(defaults) if not name.startswith("hydra.")]
-        endings = [name for name in names if name.endswith(f".{key}")]
-        if endings:
-            return UserError(f"unknown setting '{key}'. Did you mean {' or '.join(endings)}?")
-        return unknown("setting", key, [*names, "+variant", "+experiment"])
-    if match := re.match(r"Multiple values for (\w+)", text):
-        return UserError(f"{match[1]} is chosen twice. Write {match[1]}=NAME, once, with no plus.")
-    cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
-    whole = isinstance(error, yaml.YAMLError)  # Its later lines name the file.
-    return UserError(" ".join(text.split()) if whole else first_line(error) + cause)
-
-
-@contextmanager
-def explaining(loader: Any) -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise _explain(error, loader) from None
+def data_defaults(name: str) -> dict[str, Any]:
+    if name not in options("data"):
+        raise unknown("data set", name, options("data"))
+    return requests([[f"data={name}"]])[0].config["data"]

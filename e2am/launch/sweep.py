@@ -11,12 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from e2am import console
-from e2am.errors import Interrupted, UserError
+from e2am.common import console
+from e2am.common.errors import Interrupted, UserError
+from e2am.common.signals import StopRequest
 from e2am.launch.compose import Request
-from e2am.results.record import Record, new_run_id, now
+from e2am.results.builder import RecordBuilder
+from e2am.results.record import now
 from e2am.results.store import Store
-from e2am.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -69,22 +70,17 @@ def store_failure(request: Request, error: str) -> None:
     if any(r.overrides == request.overrides and r.error == error for r in store.records()):
         return
     variant = config.get("variant") or {}
-    name = str(variant.get("name", "custom"))
-    seed = config["seed"] if isinstance(config.get("seed"), int) else None
-    record = Record(
-        run_id=new_run_id(name, seed),
-        status="failed",
-        error=error,
+    builder = RecordBuilder(
+        str(variant.get("name", "custom")),
+        config["seed"] if isinstance(config.get("seed"), int) else None,
         finished_at=now(),
         model_name=str(config["model"].get("name")),
         dataset_name=str(config["data"].get("name")),
         method_group=str(variant.get("group", "custom")),
-        variant_name=name,
-        seed=seed,
         overrides=request.overrides,
     )
     with suppress(OSError):  # The error is on the screen, and may itself be a full disk.
-        store.save(record)
+        store.save(builder.end("failed", error))
 
 
 def _names(requests: list[Request]) -> list[str]:
@@ -115,7 +111,7 @@ def run_all(requests: list[Request]) -> None:
     failed, skipped = [], 0
     with StopRequest() as stop:
         log.info("Checking %d jobs.", len(requests))
-        _, answers = _in_worker({"survey": [request.config for request in requests]}, stop)
+        _, answers = _in_worker({"preflight": [request.config for request in requests]}, stop)
         jobs = list(zip(_names(requests), requests, answers or [{}] * len(requests), strict=True))
         refusals = [(n, a["error"]) for n, _, a in jobs if "error" in a and "finished" not in a]
         if len(refusals) == len(jobs) and len({error for _, error in refusals}) == 1:

@@ -8,9 +8,9 @@ from typing import Any
 import timm
 from torch import nn
 
-from e2am import usercode
-from e2am.errors import UserError, first_line, unknown
-from e2am.settings import Settings
+from e2am.common import usercode
+from e2am.common.errors import UserError, first_line, unknown
+from e2am.common.settings import Settings
 
 MeanStd = tuple[Sequence[float], Sequence[float]]
 # The models that timm does not have.
@@ -93,7 +93,7 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
     try:
         return timm.create_model(name, **args)
     except Exception as error:
-        with_weights = " with pretrained weights" * settings.pretrained
+        with_weights = " with pretrained weights" if settings.pretrained else ""
         raise UserError(f"cannot build {name}{with_weights}: {first_line(error)}") from None
 
 

@@ -17,7 +17,7 @@ def _conv(inputs: int, outputs: int, pool: bool) -> list[nn.Module]:
     # Pooling comes before the norm and the activation, which then have a quarter of the work.
     return [
         nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-        *[nn.MaxPool2d(2)] * pool,
+        *([nn.MaxPool2d(2)] if pool else []),
         nn.BatchNorm2d(outputs, momentum=0.3),
         nn.GELU(),
     ]

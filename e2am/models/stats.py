@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from e2am.errors import UserError, first_line
+from e2am.common.errors import UserError, first_line
 
 
 @contextmanager

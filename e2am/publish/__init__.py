@@ -1,5 +1,1 @@
-"""From records to a Hugging Face dataset.
-
-`privacy` cleans the records, `dataset` merges them and writes the files, `card` writes the README,
-`upload` talks to the Hub, and `export` is the command.
-"""
+"""From records to a Hugging Face dataset: cleaned, merged, described in a card, and uploaded."""

@@ -10,9 +10,9 @@ import yaml
 
 from e2am.analysis import formats, tables
 from e2am.analysis.study import Study
+from e2am.common.text_table import one_line
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
-from e2am.text_table import one_line
 
 KEPT_MARK = "<!-- e2am rewrites the text above this line, and keeps what you add below it. -->"
 
@@ -47,37 +47,36 @@ def _commands(records: list[Record]) -> list[str]:
         typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)
-        root = ["data.root=YOUR_COPY"] * (record.config.get("data", {}).get("name") == "folder")
-        words = (*typed.values(), *root)
+        words = tuple(typed.values())
+        if record.config.get("data", {}).get("name") == "folder":
+            words += ("data.root=YOUR_COPY",)
         if "ranks" in record.hardware:  # torchrun takes no sweep.
             ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
-            meeting = f" --nnodes {nodes} --rdzv-backend c10d --rdzv-endpoint HOST:29400"
-            start = (
-                f"torchrun{meeting * (nodes > 1)} --nproc-per-node {ranks // nodes} -m e2am.train"
-            )
-            own = [*words, *[f"+variant={variant}"] * bool(variant), f"seed={record.seed}"]
-            singles[f"{start} {shlex.join(own)}"] = None
+            start = "torchrun"
+            if nodes > 1:
+                start += f" --nnodes {nodes} --rdzv-backend c10d --rdzv-endpoint HOST:29400"
+            start += f" --nproc-per-node {ranks // nodes} -m e2am.train"
+            singles[_command(start, words, [variant], str(record.seed))] = None
         else:
             seeds[words, variant].add(record.seed)
     sweeps = defaultdict(list)
-    for (overrides, variant), found in seeds.items():
-        sweeps[overrides, ",".join(map(str, sorted(found))), bool(variant)].append(variant)
-    return [
-        shlex.join(
-            ["e2am", "train", *overrides]
-            + [f"+variant={','.join(sorted(variants))}"] * named
-            + [f"seed={seed_list}"]
-        )
-        for (overrides, seed_list, named), variants in sweeps.items()
-    ] + list(singles)
+    for (words, variant), own_seeds in seeds.items():
+        sweeps[words, ",".join(map(str, sorted(own_seeds))), bool(variant)].append(variant)
+    lines = [_command("e2am train", key[0], variants, key[1]) for key, variants in sweeps.items()]
+    return lines + list(singles)
+
+
+def _command(start: str, words: tuple[str, ...], variants: list[str], seeds: str) -> str:
+    named = [f"+variant={','.join(sorted(variants))}"] if any(variants) else []
+    return f"{start} {shlex.join([*words, *named, f'seed={seeds}'])}"
 
 
 def _front_matter(paths: dict[str, str], old_card: str) -> str:
     """Ours, with whatever the owner has added, such as a licence."""
     values: dict[str, Any] = {"tags": ["e2am", "energy", "ablation", "green-ai"]}
-    if found := re.match(r"---\r?\n(.*?)\n---", old_card, re.DOTALL):
+    if match := re.match(r"---\r?\n(.*?)\n---", old_card, re.DOTALL):
         with suppress(yaml.YAMLError, TypeError, ValueError):
-            values.update(yaml.safe_load(found[1]))
+            values.update(yaml.safe_load(match[1]))
     values["configs"] = [
         {"config_name": name, "data_files": [{"split": "train", "path": path}]}
         | ({"default": True} if name == "runs" else {})

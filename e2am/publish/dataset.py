@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from e2am.analysis import cohorts, plots, study, tables
-from e2am.errors import UserError
+from e2am.common import files
+from e2am.common.errors import UserError
 from e2am.publish import card
-from e2am.results import files, table
-from e2am.results.record import parse
+from e2am.results import table
+from e2am.results.record import UnreadableRecord, parse
 from e2am.results.store import Run
 
 RECORDS, CARD = "e2am/records.jsonl", "README.md"
@@ -42,7 +43,7 @@ def _read_records(text: bytes, where: str) -> list[Run]:
                 epochs = (record.model_extra or {}).pop("epochs", None)
                 runs.append(Run(record, [_numbers(epoch) for epoch in epochs]))
         except (ValueError, TypeError, AttributeError) as error:
-            reason = error if str(error).startswith("it ") else "its epochs are damaged"
+            reason = error if isinstance(error, UnreadableRecord) else "its epochs are damaged"
             raise UserError(
                 f"cannot merge with {where}: line {number} of {RECORDS} would be lost, as {reason}."
             ) from None
@@ -88,8 +89,8 @@ def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
     built = {path: _parquet(*configs[name]) for name, path in paths.items()}
     with tempfile.TemporaryDirectory() as folder:
         drawn = plots.draw(studies, Path(folder), ["png"])
-        built |= {f"plots/{path.name}": path.read_bytes() for found in drawn for path in found}
-    links = [{f"plots/{path.name}": caption for path, caption in found.items()} for found in drawn]
+        built |= {f"plots/{path.name}": path.read_bytes() for own in drawn for path in own}
+    links = [{f"plots/{path.name}": caption for path, caption in own.items()} for own in drawn]
     built[CARD] = card.write([run.record for run in runs], studies, links, paths, old_card).encode()
     lines = (json.dumps({**record.model_dump(), "epochs": epochs}) for record, epochs in runs)
     # Last, so that a folder export which is cut short is done again in full.
@@ -134,10 +135,10 @@ def merge(
 
 def export_folder(runs: list[Run], folder: Path, overwrite: bool, dry_run: bool) -> Change:
     try:
-        found = (
+        names = (
             path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
         )
-        existing = sorted(name for name in found if not name.startswith(".git/"))
+        existing = sorted(name for name in names if not name.startswith(".git/"))
         change = merge(runs, existing, lambda n: (folder / n).read_bytes(), str(folder), overwrite)
         if change.files and not dry_run:
             (folder / RECORDS).parent.mkdir(parents=True, exist_ok=True)

@@ -3,53 +3,24 @@
 import logging
 import re
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
-from huggingface_hub import constants
+import tenacity
 from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
-from huggingface_hub.utils._http import default_client_factory
 
-from e2am.errors import UserError
+from e2am.common.errors import UserError
 from e2am.publish import dataset
+from e2am.publish.hub_adapter import with_timeouts
 from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SEC = 60.0
-# The wait before each further attempt.
-WAITS_SEC = (1.0, 2.0, 4.0, 8.0, 16.0)
-MAX_RETRY_AFTER_SEC = 300.0
-
-
-def _client() -> Any:
-    """The usual client, except that no request may wait for ever, as they all do by default."""
-
-    def limit(request: Any) -> None:
-        stages = ("connect", "read", "write", "pool")
-        request.extensions["timeout"] = dict.fromkeys(stages, TIMEOUT_SEC)
-
-    client = default_client_factory()
-    client.event_hooks["request"].append(limit)
-    return client
-
-
-@contextmanager
-def _with_timeouts() -> Iterator[None]:
-    # Xet uploads through its own client, beyond these time-outs. Small files gain nothing by it.
-    xet_disabled, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
-    hub.set_client_factory(_client)
-    try:
-        yield
-    finally:
-        hub.set_client_factory(default_client_factory)
-        constants.HF_HUB_DISABLE_XET = xet_disabled
+ATTEMPTS, FIRST_WAIT_SEC, MAX_RETRY_AFTER_SEC = 6, 1.0, 300.0
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -58,24 +29,33 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _response(error: Exception) -> Any:
+def _response(error: BaseException) -> Any:
     """The Hub's answer behind an error, which the client often wraps in another."""
     responses = (getattr(cause, "response", None) for cause in _causes(error))
     return next((response for response in responses if response is not None), None)
 
 
-def _status(error: Exception) -> int | None:
+def _status(error: BaseException) -> int | None:
     return getattr(_response(error), "status_code", None)
 
 
-def _asked_wait(error: Exception) -> float:
-    headers = getattr(_response(error), "headers", {})
+def _wait(attempt: Any) -> float:
+    """Twice as long each time, or as long as the Hub asks."""
+    headers = getattr(_response(attempt.outcome.exception()), "headers", {})
     limit = re.search(r"r=0;\s*t=(\d+)", headers.get("RateLimit", ""))
     seconds = limit[1] if limit else headers.get("Retry-After", "")
-    return float(seconds) if seconds.isdigit() else 0.0
+    asked = min(float(seconds), MAX_RETRY_AFTER_SEC) if seconds.isdigit() else 0.0
+    return max(asked, tenacity.wait_exponential(FIRST_WAIT_SEC)(attempt))
 
 
-def _is_passing(error: Exception) -> bool:
+def _announce_wait(attempt: Any) -> None:
+    cause = _status(attempt.outcome.exception()) or "no answer"
+    log.info("The Hub did not take it (%s). Trying again in %.0f s.", cause, attempt.upcoming_sleep)
+
+
+def _is_passing(error: BaseException) -> bool:
+    if isinstance(error, OfflineModeIsEnabled | UserError):
+        return False
     # A proxy's HTML error page surfaces as a JSONDecodeError. 409 and 412 are another's commit.
     if (status := _status(error)) is not None:
         return status in (408, 409, 412, 429) or status >= 500
@@ -117,26 +97,24 @@ class Upload:
     def __call__(self, runs: list[Run]) -> dataset.Change:
         """Each attempt starts from what the Hub now holds, so none can lose or double a run."""
         self._sent: dataset.Change | None = None
-        with _with_timeouts():
-            for wait in (*WAITS_SEC, None):
-                try:
-                    return self._attempt(runs)
-                except OfflineModeIsEnabled:
-                    raise UserError("cannot upload while HF_HUB_OFFLINE is set.") from None
-                except UserError:
-                    raise
-                except Exception as error:
-                    # The client reports a refused file or card as a ValueError or a RuntimeError.
-                    refused = isinstance(error, ValueError | RuntimeError | OSError)
-                    if _status(error) is None and not _is_passing(error) and not refused:
-                        raise
-                    if wait is None or not _is_passing(error):
-                        raise _explained(error, self.repo_id) from None
-                    wait = max(wait, min(_asked_wait(error), MAX_RETRY_AFTER_SEC))
-                    cause = _status(error) or "no answer"
-                    log.info("The Hub did not take it (%s). Trying again in %.0f s.", cause, wait)
-                    time.sleep(wait)
-        raise AssertionError("the last attempt returns or raises")
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_passing),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            wait=_wait,
+            reraise=True,
+            before_sleep=_announce_wait,
+        )
+        try:
+            with with_timeouts():
+                return retrying(self._attempt, runs)
+        except OfflineModeIsEnabled:
+            raise UserError("cannot upload while HF_HUB_OFFLINE is set.") from None
+        except Exception as error:
+            # The client reports a refused file or card as a ValueError or a RuntimeError.
+            refused = isinstance(error, ValueError | RuntimeError | OSError)
+            if _status(error) is None and not _is_passing(error) and not refused:
+                raise
+            raise _explained(error, self.repo_id) from None
 
     def _info(self) -> Any:
         """None if there is no such dataset, and this is a dry run."""
@@ -164,10 +142,10 @@ class Upload:
 
         def read(name: str) -> bytes:
             with tempfile.TemporaryDirectory() as cache:
-                found = self._api.hf_hub_download(
+                path = self._api.hf_hub_download(
                     self.repo_id, name, repo_type="dataset", revision=info.sha, cache_dir=cache
                 )
-                return Path(found).read_bytes()
+                return Path(path).read_bytes()
 
         change = dataset.merge(runs, existing, read, self.repo_id, self.overwrite)
         if not change.files or self.dry_run:

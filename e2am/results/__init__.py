@@ -1,1 +1,1 @@
-"""What runs leave behind: `record` (the schema), `store` (the folder), `table` (a row a run)."""
+"""What runs leave behind. `builder` makes a `record`, which `store` keeps and `table` shows."""

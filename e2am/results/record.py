@@ -1,16 +1,22 @@
 """The schema of run.json. docs/results.md describes it."""
 
 import json
-import re
-import uuid
 from datetime import datetime, timezone
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from e2am.energy.readers import ESTIMATED
+
 FORMAT_VERSION = 1
 # Other work above both of these marks a run as disturbed: in cores, and as a share of all cores.
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
+
+Status = Literal["running", "interrupted", "failed", "diverged", "completed"]
+
+
+class UnreadableRecord(ValueError):
+    """It is damaged, or has a newer format. The message is a short reason."""
 
 
 class _Part(BaseModel):
@@ -65,6 +71,11 @@ class Energy(_Part):
     warnings: list[str] = []
     spans: list[Span] = []
 
+    @property
+    def estimated(self) -> bool:
+        """In any of the `component:method` parts that `source` stores."""
+        return any(part.partition(":")[2] == ESTIMATED for part in self.source.split("+"))
+
 
 class Evidence(_Part):
     """Whether a technique did anything. Its own figures are further fields."""
@@ -84,18 +95,11 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
-def new_run_id(variant_name: str, seed: int | None) -> str:
-    """Readable, safe as a folder name, and unique across machines."""
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", variant_name)[:48]
-    stamp = datetime.now(timezone.utc).strftime("%Y%m%d-%H%M%S")
-    return f"{stamp}-{name}-s{seed}-{uuid.uuid4().hex[:10]}"
-
-
 class Record(_Part):
     format_version: int = FORMAT_VERSION
     run_id: str = Field(pattern=r"^\w[\w.-]*$")
     config_key: str = ""
-    status: Literal["running", "interrupted", "failed", "diverged", "completed"] = "running"
+    status: Status = "running"
     error: str | None = None
     started_at: str = Field(default_factory=now)
     finished_at: str | None = None
@@ -132,18 +136,17 @@ class Record(_Part):
 
 
 def parse(text: str | bytes) -> Record:
-    """Raises ValueError, with a short reason, for a damaged record or a newer format."""
     try:
         values = json.loads(text)
     except (ValueError, RecursionError):
-        raise ValueError("it is damaged (not JSON)") from None
+        raise UnreadableRecord("it is damaged (not JSON)") from None
     version = values.get("format_version") if isinstance(values, dict) else None
     if not isinstance(version, int):
-        raise ValueError("it is damaged (no format_version)")
+        raise UnreadableRecord("it is damaged (no format_version)")
     if version > FORMAT_VERSION:
-        raise ValueError(f"it has format {version}, from a newer e2am; upgrade to read it")
+        raise UnreadableRecord(f"it has format {version}, from a newer e2am; upgrade to read it")
     try:
         return Record.model_validate(values)
     except ValidationError as error:
         where = ".".join(map(str, error.errors()[0]["loc"]))
-        raise ValueError(f"it is damaged (at {where})") from None
+        raise UnreadableRecord(f"it is damaged (at {where})") from None

@@ -4,16 +4,17 @@ import csv
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from e2am.errors import UserError
-from e2am.paths import expand
-from e2am.results import files, overlap, table
+from e2am.common import files
+from e2am.common.errors import UserError
+from e2am.common.paths import expand
+from e2am.results import overlap, table
 from e2am.results.record import Record, parse
 
 log = logging.getLogger(__name__)
@@ -61,17 +62,17 @@ class Store:
 
     def records(self) -> list[Record]:
         """Every readable record, oldest first. Each other one is named once, and left alone."""
-        found: dict[str, Record] = {}
+        records = []
         for path in sorted(self.root.glob("runs/*/run.json")):
             try:
                 record = parse(path.read_bytes())
                 if record.run_id != path.parent.name:
                     raise ValueError(f"its folder should be named {record.run_id}")
-                found[record.run_id] = record
+                records.append(record)
             except (OSError, ValueError) as error:
                 self._skip(path, error)
-        overlap.mark(found.values())
-        return sorted(found.values(), key=lambda record: record.started_at)
+        overlap.mark(records)
+        return sorted(records, key=lambda record: record.started_at)
 
     def _skip(self, path: Path, error: Exception) -> None:
         if path not in self.skipped:
@@ -82,7 +83,7 @@ class Store:
         self.folder(record).mkdir(parents=True, exist_ok=True)
         files.write_text(self.folder(record) / "run.json", record.model_dump_json(indent=1) + "\n")
 
-    def save_epochs(self, record: Record, epochs: list[Epoch]) -> None:
+    def save_epochs(self, record: Record, epochs: Sequence[Mapping[str, Any]]) -> None:
         columns = dict.fromkeys(column for epoch in epochs for column in epoch)
         files.write_csv(self.folder(record) / "epochs.csv", columns, epochs)
 

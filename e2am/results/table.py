@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from e2am.common.units import counted
 from e2am.results.record import Record
 
 # Name: (type, meaning). The first 16 are the published table's, in its order.
@@ -62,14 +63,14 @@ COLUMNS: dict[str, tuple[type, str]] = {
 def hardware_name(hardware: dict[str, Any]) -> str | None:
     name = hardware.get("gpu") or hardware.get("cpu")
     if (threads := hardware.get("threads")) and not hardware.get("gpu"):
-        name = f"{name}, {threads} thread{'s' * (threads != 1)}"
+        name = f"{name}, {counted(threads, 'thread')}"
     return f"{name} × {hardware['ranks']} ranks" if "ranks" in hardware else name
 
 
 def row(record: Record) -> dict[str, Any]:
     train = record.config.get("train", {})
     resumes = [interruption.resumed_from_epoch for interruption in record.interruptions]
-    flags = ["other load"] * record.disturbed + ["shared counter"] * record.overlapped
+    flags = {"other load": record.disturbed, "shared counter": record.overlapped}
     values = {
         **vars(record),
         **vars(record.totals),
@@ -82,7 +83,7 @@ def row(record: Record) -> dict[str, Any]:
         "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),
         "inactive_techniques": "+".join(n for n, e in record.techniques.items() if not e.acted),
         "resumed_from_epoch": resumes[-1] if resumes else None,
-        "warnings": "; ".join(record.energy.warnings + flags),
+        "warnings": "; ".join(record.energy.warnings + [flag for flag in flags if flags[flag]]),
         **{key: record.hardware.get(key, 1) for key in ("ranks", "nodes")},
     }
     return {name: None if values[name] == "" else values[name] for name in COLUMNS}

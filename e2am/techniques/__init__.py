@@ -1,43 +1,46 @@
 """One file a technique, named as its entry under `techniques` in the config."""
 
 import importlib
-import pkgutil
-from typing import Any, TypeGuard
+from typing import Any
 
-from e2am import usercode
-from e2am.errors import UserError, unknown
-from e2am.settings import check
-from e2am.techniques.base import Technique
+from e2am.common import usercode
+from e2am.common.errors import UserError, unknown
+from e2am.common.settings import check
+from e2am.training.hooks import Technique
+
+# Each one's class, in the order in which their hooks run. Users' own come after these.
+BUILT_IN = {
+    "cache": "Cache",  # First, so that the others read their images from it.
+    "amp": "Amp",  # It unscales the gradients before any other sees them.
+    "grad_accum": "GradAccum",
+    "adaptive_lr": "AdaptiveLr",
+    "l1": "L1",
+    "eag": "Eag",
+    "whiten": "Whiten",
+    "identity_init": "IdentityInit",
+    "muon": "Muon",  # After whiten, which freezes a layer.
+    "alt_flip": "AltFlip",
+    "budget_lr": "BudgetLr",
+    "unfreeze": "Unfreeze",
+    "qat": "Qat",
+    "compile": "Compile",  # Last, since it must know whether gradients are accumulated.
+}
 
 
-def names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__) if module.name != "base"]
-
-
-def _is_technique(kind: object) -> TypeGuard[type[Technique]]:
-    return isinstance(kind, type) and issubclass(kind, Technique)
-
-
-def _find(name: str) -> type[Technique]:
-    if name not in names():
-        raise unknown("technique", name, names())
-    module = importlib.import_module(f"{__name__}.{name}")
-    for kind in vars(module).values():
-        if _is_technique(kind) and kind.__module__ == module.__name__:
-            return kind
-    raise UserError(f"{module.__name__} has no dataclass that extends Technique.")
-
-
-def _find_users(target: str) -> type[Technique]:
-    kind = usercode.find(str(target))
-    if not _is_technique(kind):
-        raise UserError(f"{target} should be a dataclass that extends e2am.Technique.")
-    return kind
+def in_order(names: list[str]) -> list[str]:
+    return [n for n in BUILT_IN if n in names] + [n for n in names if n not in BUILT_IN]
 
 
 def build(name: str, entry: dict[str, Any]) -> Technique:
     """The technique of one config entry, with its settings checked."""
-    kind = _find_users(entry["_target_"]) if "_target_" in entry else _find(name)
+    if "_target_" in entry:
+        kind = usercode.find(str(entry["_target_"]))
+    elif name in BUILT_IN:
+        kind = getattr(importlib.import_module(f"{__name__}.{name}"), BUILT_IN[name])
+    else:
+        raise unknown("technique", name, BUILT_IN)
+    if not (isinstance(kind, type) and issubclass(kind, Technique)):
+        raise UserError(f"{entry['_target_']} should be a dataclass that extends e2am.Technique.")
     if kind.evidence is Technique.evidence:
         raise UserError(f"{kind.__name__} needs an evidence() method, to say whether it acted.")
     settings = {k: v for k, v in entry.items() if k not in ("enabled", "_target_", "source_hash")}

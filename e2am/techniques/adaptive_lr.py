@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from e2am.settings import Count, Fraction, Positive
-from e2am.techniques.base import Technique
+from e2am.common.settings import Count, Fraction, Positive
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 

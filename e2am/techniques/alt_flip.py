@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from e2am.techniques.base import Technique
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import torch
 
-from e2am.errors import UserError
-from e2am.techniques.base import Technique
+from e2am.common.errors import UserError
+from e2am.models.torch_adapter import onednn_has_bfloat16
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 
@@ -21,8 +22,7 @@ def native_dtype(device: torch.device) -> str | None:
     cpu = torch.cpu.get_capabilities()
     in_hardware = any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
     # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.
-    usable = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return "bfloat16" if in_hardware and usable else None
+    return "bfloat16" if in_hardware and onednn_has_bfloat16() else None
 
 
 def all_have_bfloat16(training: Training) -> bool:

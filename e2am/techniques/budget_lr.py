@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from e2am.settings import Fraction
-from e2am.techniques.base import Technique
+from e2am.common.settings import Fraction
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import psutil
 import torch
 
+from e2am.common.settings import NonNegative
 from e2am.data.feeds import DiskFeed, TensorFeed
 from e2am.data.scratch import Scratch
-from e2am.settings import NonNegative
-from e2am.techniques.base import Technique
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 # The model needs the rest.

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from e2am.errors import unknown
-from e2am.techniques.base import Technique
+from e2am.common.errors import unknown
+from e2am.models.torch_adapter import compiled_graphs
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -24,10 +25,6 @@ def _restore(folder: str, variables: dict[str, str | None]) -> None:
         if os.environ.get(name) == folder:
             del os.environ[name]
             os.environ.update({name: value} if value else {})
-
-
-def _compiled_graphs() -> int:
-    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
 @dataclass
@@ -58,7 +55,7 @@ class Compile(Technique):
         weakref.finalize(self, _restore, folder, {n: os.environ.get(n) for n in _CACHE_VARIABLES})
         os.environ.update(dict.fromkeys(_CACHE_VARIABLES, folder))
         torch.compiler.reset()
-        self._graphs_before = _compiled_graphs()
+        self._graphs_before = compiled_graphs()
         # A replayed graph overwrites its gradients, so accumulation rules graphs out.
         single = training.batches_per_update == 1
         self._cuda_graphs = training.device.type == "cuda" and self.backend == "inductor" and single
@@ -81,5 +78,5 @@ class Compile(Technique):
         training.forward = forward
 
     def evidence(self, training: Training) -> dict[str, Any]:
-        acted = _compiled_graphs() > self._graphs_before
+        acted = compiled_graphs() > self._graphs_before
         return {"acted": acted, "cuda_graphs": self._cuda_graphs}

@@ -6,9 +6,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from e2am.settings import Count, Fraction, Positive, Whole
-from e2am.techniques.base import Technique
-from e2am.training.state import Training
+from e2am.common.settings import Count, Fraction, Positive, Whole
+from e2am.training.hooks import Technique
+from e2am.training.state import EpochRow, Training
 
 # Energy counters tick up to 100 ms apart, so a shorter window's joules are mostly rounding.
 MIN_WINDOW_SEC = 1.0
@@ -22,22 +22,19 @@ class Gradient(NamedTuple):
     unit: str
 
 
-def gradient(epochs: list[dict[str, Any]], window: int, chance: float) -> Gradient:
+def gradient(epochs: list[EpochRow], window: int, chance: float) -> Gradient:
     """Points of accuracy per Wh (or per hour): lately, and on average since chance level."""
     first, last = epochs[-window], epochs[-1]
-
-    def spent(column: str) -> float:
-        known = first[column] is not None and last[column] is not None
-        return last[column] - first[column] if known else 0.0
-
-    column, unit = "cumulative_time_sec", "hour"
-    if spent(column) >= MIN_WINDOW_SEC and spent("cumulative_energy_j") > 0:
-        column, unit = "cumulative_energy_j", "wh"
+    before, total, unit = first["cumulative_time_sec"], last["cumulative_time_sec"], "hour"
+    joules_before, joules = first["cumulative_energy_j"], last["cumulative_energy_j"]
+    long_enough = total - before >= MIN_WINDOW_SEC
+    if long_enough and joules is not None and joules_before is not None and joules > joules_before:
+        before, total, unit = joules_before, joules, "wh"
     points = [100 * epoch["val_accuracy"] for epoch in epochs[-window:]]
     # Fitted against the epoch's number, which no meter's noise can blur.
     gain = linear_regression(range(window), points).slope * (window - 1)
-    average = (fmean(points) - 100 * chance) / last[column]
-    return Gradient(3600 * gain / spent(column), 3600 * average, unit)
+    average = (fmean(points) - 100 * chance) / total
+    return Gradient(3600 * gain / (total - before), 3600 * average, unit)
 
 
 @dataclass
@@ -56,21 +53,21 @@ class Eag(Technique):
         progress, done = training.progress, len(training.progress.epochs)
         if done < self.window:
             return
-        found = gradient(progress.epochs, self.window, 1 / len(training.batches.dataset.classes))
-        progress.epochs[-1][f"eag_points_per_{found.unit}"] = found.recent
-        self.state["gradients"].append({"epoch": done, **found._asdict()})
-        threshold = self.fraction * max(found.average, 0)
-        if self.min_points_per_wh is not None and found.unit == "wh":
+        gain = gradient(progress.epochs, self.window, 1 / len(training.batches.dataset.classes))
+        training.add_columns(**{f"eag_points_per_{gain.unit}": gain.recent})
+        self.state["gradients"].append({"epoch": done, **gain._asdict()})
+        threshold = self.fraction * max(gain.average, 0)
+        if self.min_points_per_wh is not None and gain.unit == "wh":
             threshold = max(threshold, self.min_points_per_wh)
-        self.state["low_epochs"] = self.state["low_epochs"] + 1 if found.recent <= threshold else 0
+        self.state["low_epochs"] = self.state["low_epochs"] + 1 if gain.recent <= threshold else 0
         if self.state["low_epochs"] < self.patience or done < self.min_epochs:
             return
         stop = done + (self.cooldown_epochs if progress.lr_factor > DECAYED else 0)
         if self.state["decided_at"] is None and stop < progress.last_epoch:
-            progress.last_epoch = stop
+            training.stop_after_epoch(stop)
             self.state["decided_at"] = done
             self.state["reason"] = (
-                f"the gain fell to {found.recent:.3g} points per {found.unit}, "
+                f"the gain fell to {gain.recent:.3g} points per {gain.unit}, "
                 f"against a threshold of {threshold:.3g}"
             )
 

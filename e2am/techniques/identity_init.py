@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from e2am.settings import Positive
-from e2am.techniques.base import Technique
+from e2am.common.settings import Positive
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from e2am.settings import Positive
-from e2am.techniques.base import Technique
+from e2am.common.settings import Positive
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 

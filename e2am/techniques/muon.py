@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from e2am.settings import Count, Fraction, Positive
+from e2am.common.settings import Count, Fraction, Positive
 from e2am.techniques.amp import all_have_bfloat16
-from e2am.techniques.base import Technique
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 # The published quintic, which drives singular values to about 1 as fast as it can.
@@ -86,8 +86,6 @@ class Muon(Technique):
         self._dtype = "bfloat16" if all_have_bfloat16(training) else "float32"
         if not chosen:
             return
-        for group in training.optimizers[0].param_groups:
-            group["params"] = [p for p in group["params"] if id(p) not in chosen]
         optimizer = MuonOptimizer(
             list(chosen.values()),
             getattr(torch, self._dtype),
@@ -96,7 +94,7 @@ class Muon(Technique):
             momentum=self.momentum,
             steps=self.steps,
         )
-        training.optimizers.append(optimizer)
+        training.add_optimizer(optimizer)
 
     def evidence(self, training: Training) -> dict[str, Any]:
         return {"acted": self._matrices > 0, "matrices": self._matrices, "dtype": self._dtype}

@@ -1,16 +1,15 @@
 """Quantization-aware training of the MAX78000 networks."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from torch import nn
 
-from e2am.errors import UserError, unknown
+from e2am.common.errors import UserError, unknown
+from e2am.common.settings import Count, Positive
 from e2am.models.max78000.networks import Network
-from e2am.settings import Count, Positive
-from e2am.techniques.base import Technique
+from e2am.training.hooks import Technique
 from e2am.training.state import Training, TrainSettings
 
 # As in the published recipe: 210 of 300 epochs in float, and this quantile below 8 bits.
@@ -43,20 +42,21 @@ class Qat(Technique):
 
     def start(self, training: Training) -> None:
         assert isinstance(training.model, Network)
-        self._training, self._network = training, training.model
+        self._network = training.model
         self.state["first_epoch"] = None
 
-    def forward_context(self) -> AbstractContextManager:
-        """It begins with a training pass, so that a run which ends first keeps its float model."""
-        if self.state["first_epoch"] and not self._network.training:
+    def before_step(self, training: Training) -> None:
+        """It begins with a step, so that a run which ends first keeps its float model."""
+        if not self.state["first_epoch"] and self._is_due(training):
+            self._begin(training)
+
+    def before_evaluation(self, training: Training) -> None:
+        if self.state["first_epoch"]:
             for layer in self._network.layers().values():
                 layer.settle()
-        elif not self.state["first_epoch"] and self._network.training and self._due():
-            self._begin()
-        return nullcontext()
 
-    def _due(self) -> bool:
-        epochs, progress = self._training.settings.epochs, self._training.progress
+    def _is_due(self, training: Training) -> bool:
+        epochs, progress = training.settings.epochs, training.progress
         # Between epochs alone do all ranks hold the same BatchNorm statistics.
         if progress.images_done or not progress.epochs:
             return False
@@ -65,19 +65,17 @@ class Qat(Technique):
         planned = self.start_epoch or int(FLOAT_SHARE * epochs + 1e-9) + 1
         return ending or progress.budget_used >= FLOAT_SHARE or len(progress.epochs) + 1 >= planned
 
-    def _begin(self) -> None:
-        network, progress = self._network, self._training.progress
+    def _begin(self, training: Training) -> None:
+        network = self._network
         policy = network.mixed_bits if self.bits == "mixed" else [self.bits] * len(network.layers())
         widths = dict(zip(network.layers(), policy, strict=True)) | self.layers
         quantile = self.shift_quantile or (1.0 if min(widths.values()) == 8 else LOW_BIT_QUANTILE)
         for name, layer in network.layers().items():
             layer.quantize(widths[name], widths[name] if self.narrow_biases else 8, quantile)
-        for optimizer in self._training.optimizers:
+        for optimizer in training.optimizers:
             optimizer.state.clear()  # Its moments are of weights at another scale.
-        for epoch in progress.epochs:
-            epoch["provisional"] = 1
-        progress.best_weights.clear()
-        self.state["first_epoch"] = len(progress.epochs) + 1
+        training.discard_epochs()
+        self.state["first_epoch"] = len(training.progress.epochs) + 1
 
     def lr_factor(self, training: Training) -> float:
         return self.lr_scale if self.state["first_epoch"] else 1.0
@@ -85,7 +83,7 @@ class Qat(Technique):
     def end_epoch(self, training: Training) -> None:
         row, target = training.progress.epochs[-1], training.settings.target_accuracy
         if not self.state["first_epoch"] and target and row["val_accuracy"] >= target:
-            row["provisional"] = 1  # The target is for the quantized model.
+            training.add_columns(provisional=1)  # The target is for the quantized model.
 
     def evidence(self, training: Training) -> dict[str, Any]:
         bits = {name: layer.bits for name, layer in self._network.layers().items()}

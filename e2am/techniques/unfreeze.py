@@ -1,14 +1,13 @@
 """Progressive unfreezing: a pretrained model learns from its head down."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from e2am.settings import Count, Positive
-from e2am.techniques.base import Technique
+from e2am.common.settings import Count, Positive
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 
@@ -19,9 +18,9 @@ class Unfreeze(Technique):
     until_fraction: Annotated[Positive, Field(le=1)]
 
     def start(self, training: Training) -> None:
-        self._training, self._frozen = training, 0
+        self._frozen = 0
         owned = (list(module.parameters(recurse=False)) for module in training.model.modules())
-        layers = [found for own in owned if (found := [p for p in own if p.requires_grad])]
+        layers = [layer for own in owned if (layer := [p for p in own if p.requires_grad])]
         # The new head always learns. It is the last layer, and whatever else timm calls one.
         named: Any = getattr(training.model, "get_classifier", tuple)()
         heads: tuple = named if isinstance(named, tuple) else (named,)
@@ -30,9 +29,8 @@ class Unfreeze(Technique):
         self._body = body if training.pretrained else []
         self.state["updates_partly_frozen"] = 0
 
-    def forward_context(self) -> AbstractContextManager:
-        """Set before every pass, so that a resumed run is frozen as it was."""
-        training = self._training
+    def before_step(self, training: Training) -> None:
+        """Set before every step, so that a resumed run is frozen as it was."""
         done = max(training.epochs_done / training.settings.epochs, training.progress.budget_used)
         stages_left = max(0, self.stages - math.floor(self.stages * done / self.until_fraction))
         frozen = round(len(self._body) * stages_left / self.stages)
@@ -41,7 +39,6 @@ class Unfreeze(Technique):
             for index, layer in enumerate(self._body):
                 for parameter in layer:
                     parameter.requires_grad_(index >= frozen)
-        return nullcontext()
 
     def after_update(self, training: Training) -> None:
         self.state["updates_partly_frozen"] += self._frozen > 0

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from e2am.settings import Positive
-from e2am.techniques.base import Technique
+from e2am.common.settings import Positive
+from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
 # Enough for the covariance of a small patch.

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
-from e2am.errors import first_line
-from e2am.results import files
-from e2am.training.ledger import Ledger
-from e2am.training.state import Progress, Training
+from e2am.common import files
+from e2am.common.errors import first_line
+from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +18,8 @@ FORMAT_VERSION = 1
 RESUME_FILE, BEST_FILE = "resume.pt", "best.safetensors"
 
 
-def write(folder: Path, training: Training, ledger: Ledger) -> None:
+def write(folder: Path, training: Training, **further: Any) -> None:
+    """`further` entries are the caller's own, and come back from `read`."""
     device = training.device
     own = {"random": torch.get_rng_state(), "tally": training.progress.tally.cpu()}
     if device.type != "cpu":
@@ -33,8 +33,8 @@ def write(folder: Path, training: Training, ledger: Ledger) -> None:
         "optimizers": [optimizer.state_dict() for optimizer in training.optimizers],
         "techniques": {name: technique.state for name, technique in training.techniques.items()},
         "progress": vars(training.progress),
-        "ledger": ledger.state_dict(),
         "ranks": by_rank,
+        **further,
     }
     with files.replacing(folder / RESUME_FILE) as path, path.open("wb") as file:
         try:
@@ -62,7 +62,7 @@ def read(folder: Path) -> dict[str, Any] | None:
     return state
 
 
-def restore(state: dict[str, Any], training: Training, ledger: Ledger) -> None:
+def restore(state: dict[str, Any], training: Training) -> None:
     device = training.device
     training.model.load_state_dict(state["model"])
     for optimizer, saved in zip(training.optimizers, state["optimizers"], strict=True):
@@ -70,22 +70,12 @@ def restore(state: dict[str, Any], training: Training, ledger: Ledger) -> None:
     for name, technique in training.techniques.items():
         technique.state.clear()
         technique.state.update(state["techniques"][name])
-    training.progress = Progress(**state["progress"])
+    vars(training.progress).update(state["progress"])
     own = state["ranks"][training.ranks.rank]
     training.progress.tally = own["tally"].to(device)
-    ledger.load_state_dict(state["ledger"])
     torch.set_rng_state(own["random"])
     if device.type != "cpu":
         torch.get_device_module(device).set_rng_state(own["device_random"], device)
-
-
-def note_best(training: Training) -> None:
-    """Copy the weights to RAM, into the same tensors each time."""
-    best = training.progress.best_weights
-    for name, tensor in training.model.state_dict().items():
-        if name not in best:
-            best[name] = torch.empty(tensor.shape, dtype=tensor.dtype)
-        best[name].copy_(tensor)
 
 
 def write_best(folder: Path, training: Training) -> None:

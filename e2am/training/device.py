@@ -11,14 +11,15 @@ from typing import Any
 
 import torch
 
+from e2am.common.errors import UserError, first_line
+from e2am.common.units import counted
 from e2am.energy import describe_machine
-from e2am.errors import UserError, first_line
-from e2am.training.ranks import ALONE, Ranks
+from e2am.training.distributed import ALONE, Ranks
 
 
 def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
-    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
-    gpus *= torch.cuda.is_available()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
     if setting == "auto":
         setting = "cuda" if gpus else "mps" if has_mps and ranks.size == 1 else "cpu"
     if ranks.size > 1 and setting != "cpu":
@@ -35,7 +36,7 @@ def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
         index = int(cuda[1] or 0)
         if index >= gpus:
             raise UserError(
-                f"device={setting}, but torch sees {gpus or 'no'} CUDA GPU{'s' * (gpus > 1)}. "
+                f"device={setting}, but torch sees {counted(gpus, 'CUDA GPU')}. "
                 "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
             )
         return _usable(torch.device("cuda", index))
@@ -127,19 +128,3 @@ def reset_peak_vram(device: torch.device) -> None:
 def peak_vram_mb(device: torch.device) -> float | None:
     """Torch keeps no peak for MPS."""
     return torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else None
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return True
-    signs = "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
-    signs += "|Invalid buffer size"  # MPS
-    return isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
-
-
-def out_of_memory(batch_size: int, detail: str = "") -> UserError:
-    return UserError(
-        f"out of memory{detail}. Lower train.batch_size (now {batch_size}; "
-        "techniques.grad_accum keeps the effective batch) or data.image_size, "
-        "or set techniques.cache.place=disk."
-    )

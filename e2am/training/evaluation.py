@@ -16,10 +16,8 @@ class Scores(NamedTuple):
 
 
 @torch.no_grad()
-def evaluate(training: Training, span: range) -> Scores:
+def score(training: Training, span: range) -> Scores:
     """Each rank scores its own images, and all get the scores of the whole split."""
-    training.model.eval()
-    training.take_leaders_buffers()
     ranks = training.ranks
     own = span[ranks.rank :: ranks.size]
     loss = torch.zeros((), device=training.device)

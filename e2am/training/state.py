@@ -1,4 +1,4 @@
-"""What the loop and the techniques share."""
+"""What a technique sees of a run, and what it may ask of it. docs/extending.md lists both."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from e2am.common.settings import Count, Fraction, NonNegative, Positive, Settings
 from e2am.data.batches import Batches
-from e2am.settings import Count, Fraction, NonNegative, Positive, Settings
-from e2am.training.ranks import ALONE, Ranks
+from e2am.training import optimizers
+from e2am.training.distributed import ALONE, Ranks
 
 if TYPE_CHECKING:
-    from e2am.techniques.base import Technique
+    from e2am.training.hooks import Technique
 
 
 @dataclass
@@ -36,9 +37,30 @@ class TrainSettings(Settings):
     keep_weights: bool
 
 
+class EpochRow(TypedDict, total=False):
+    """A line of epochs.csv. The costs are there when the run is metered."""
+
+    epoch: int
+    train_loss: float
+    train_accuracy: float
+    val_loss: float
+    val_accuracy: float
+    lr: float
+    energy_j: float | None
+    train_time_sec: float
+    cumulative_energy_j: float | None
+    cumulative_time_sec: float
+    cumulative_cpu_time_sec: float
+    val_energy_j: float | None
+    val_time_sec: float
+    ram_mb: float
+    images: int
+    provisional: int
+
+
 @dataclass
 class Progress:
-    """How far the run has come. A checkpoint keeps all of it."""
+    """How far the run has come. Only this package writes it, and a checkpoint keeps all of it."""
 
     last_epoch: int
     # The current epoch's summed loss and correct answers, of this rank. It stays on the device.
@@ -48,20 +70,12 @@ class Progress:
     lr_factor: float = 1.0
     # Of a budget in joules, CO2 or time: 0 at the first update, and 1 when training must end.
     budget_used: float = 0.0
+    # The images, and each budget's share, that the first slow updates took.
     warmed_up: dict[str, Any] = field(default_factory=dict)
     stopped_by: str | None = None
-    epochs: list[dict[str, Any]] = field(default_factory=list)
+    epochs: list[EpochRow] = field(default_factory=list)
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
-
-
-def adamw(model: nn.Module, lr: float, weight_decay: float) -> torch.optim.Optimizer:
-    trained = [p for p in model.parameters() if p.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p.ndim > 1], "weight_decay": weight_decay},
-        {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, lr=lr, fused=True)
 
 
 class Training:
@@ -79,7 +93,7 @@ class Training:
         self.device = batches.device
         self.model = model.to(self.device)
         self.batches, self.settings, self.techniques = batches, settings, techniques
-        self.optimizers = [adamw(model, settings.lr, settings.weight_decay)]
+        self.optimizers = [optimizers.build(model, settings.lr, settings.weight_decay)]
         self.pretrained, self.ranks = pretrained, ranks
         # This rank's share of a whole batch.
         self.own_batch_size = len(range(ranks.rank, settings.batch_size, ranks.size))
@@ -87,24 +101,7 @@ class Training:
         self.batches_per_update = 1
         self.precision = "float32"
         self.progress = Progress(settings.epochs, torch.zeros(2, device=self.device))
-        for technique in techniques.values():
-            technique.start(self)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["initial_lr"] = group["lr"]
-        self._replica = None
-        if ranks.size > 1:
-            self.forward = self._replica = ranks.replicate(model, self.forward, self.device)
-
-    def accumulating(self) -> AbstractContextManager:
-        """Inside it, gradients stay on this rank."""
-        return self._replica.no_sync() if self._replica else nullcontext()
-
-    def take_leaders_buffers(self) -> None:
-        """Each rank has its own BatchNorm statistics, and all must score the same model."""
-        if self._replica:
-            for buffer in self.model.buffers():
-                torch.distributed.broadcast(buffer, 0, self._replica.process_group)
+        self.replica: nn.parallel.DistributedDataParallel | None = None
 
     @property
     def epoch_updates(self) -> int:
@@ -117,9 +114,48 @@ class Training:
         share = self.progress.images_done / len(self.batches.dataset.train)
         return len(self.progress.epochs) + share
 
+    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        """It takes its parameters over from the other optimisers."""
+        taken = {id(p) for group in optimizer.param_groups for p in group["params"]}
+        for other in self.optimizers:
+            for group in other.param_groups:
+                group["params"] = [p for p in group["params"] if id(p) not in taken]
+        self.optimizers.append(optimizer)
+
+    def request_stop(self, reason: str) -> None:
+        """Train no further than the current update. Validation and the test still follow."""
+        self.progress.stopped_by = reason
+
+    def stop_after_epoch(self, epoch: int) -> None:
+        self.progress.last_epoch = min(self.progress.last_epoch, epoch)
+
+    def use_budget(self, share: float) -> None:
+        """Move the schedules that follow a budget on to this share of it."""
+        self.progress.budget_used = max(self.progress.budget_used, share)
+
+    def add_columns(self, **numbers: float | None) -> None:
+        """To the row of the epoch that ended last."""
+        cast(dict, self.progress.epochs[-1]).update(numbers)
+
+    def discard_epochs(self) -> None:
+        """Before more training: the epochs so far become provisional, and none is the best."""
+        for row in self.progress.epochs:
+            row["provisional"] = 1
+        self.progress.best_weights.clear()
+
     @contextmanager
     def forward_context(self) -> Iterator[None]:
         with ExitStack() as stack:
             for technique in self.techniques.values():
                 stack.enter_context(technique.forward_context())
             yield
+
+    def accumulating(self) -> AbstractContextManager:
+        """Inside it, gradients stay on this rank."""
+        return self.replica.no_sync() if self.replica else nullcontext()
+
+    def take_leaders_buffers(self) -> None:
+        """Each rank has its own BatchNorm statistics, and all must score the same model."""
+        if self.replica:
+            for buffer in self.model.buffers():
+                torch.distributed.broadcast(buffer, 0, self.replica.process_group)

@@ -18,11 +18,11 @@ import torch.nn.functional as F
 from e2am.models import engine, stats
 from e2am.models.engine import products
 from e2am.training import device as devices
-from e2am.training.state import adamw
+from e2am.training import optimizers
 
 
 def stepper(model, images, labels, amp):
-    optimizer = adamw(model, 2e-4, 0.05)
+    optimizer = optimizers.build(model, 2e-4, 0.05)
 
     def step():
         with torch.autocast(images.device.type, enabled=amp):

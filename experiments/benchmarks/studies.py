@@ -24,10 +24,10 @@ def e2am(*words):
 
 def metering(folder, overrides):
     """CPU time inside the meter, on all threads. A run with and without it would differ by more."""
-    from e2am import config
     from e2am.energy import Meter
     from e2am.launch import compose
-    from e2am.training.run import run
+    from e2am.runs import config
+    from e2am.runs.run import run
 
     spent, sample = [], Meter._sample
 
@@ -60,8 +60,8 @@ def report(folder, _):
     """The whole command, on simulated runs of 15 variants with 50 epochs each."""
     import numpy as np
 
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
-    import simulated
+    sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+    from tests.support import simulated
 
     for count in (250, 1000, 4000):
         runs = simulated.study(np.random.default_rng(0), seeds=count // 15 + 1, epochs=50)[:count]

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from e2am.models.torch_adapter import onednn_has_linear, onednn_linear
+
 
 @cache
 def _onednn_beats_mkl() -> bool:
@@ -15,20 +17,15 @@ def _onednn_beats_mkl() -> bool:
     return (
         "AMD" in cpu.get("cpu_name", "")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and torch.backends.mkldnn.is_available()
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and onednn_has_linear()
     )
-
-
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _onednn(x, weight, bias)
+        return onednn_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -36,7 +33,7 @@ class _OneDnnLinear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         grad = grad.contiguous()
         return (
-            _onednn(grad, weight.t()) if for_x else None,
+            onednn_linear(grad, weight.t()) if for_x else None,
             _weight_gradient(grad, x) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
@@ -47,8 +44,8 @@ def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     # unless transposing the result back would cost more than that saves.
     rows, inputs = x.shape
     if grad.shape[1] > inputs and rows > 2 * inputs:
-        return _onednn(x.t(), grad.t()).t().contiguous()
-    return _onednn(grad.t(), x.t())
+        return onednn_linear(x.t(), grad.t()).t().contiguous()
+    return onednn_linear(grad.t(), x.t())
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -32,6 +32,7 @@ class Layer(nn.Module):
             self.register_buffer(name, torch.tensor([value]))
         # The same as numbers, since reading a buffer would wait for the device.
         self.fields = dict(FIELDS)
+        self.register_load_state_dict_pre_hook(Layer._take_saved_form)
 
     @property
     def bits(self) -> int:
@@ -96,7 +97,7 @@ class Layer(nn.Module):
                 return
             before = shift
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _take_saved_form(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
         """Take the form of the saved layer: folded or not, with or without its optional parts."""
         if f"{prefix}bn.running_mean" not in state:
             self.bn = None
@@ -106,4 +107,3 @@ class Layer(nn.Module):
             self.op.register_parameter("bias", None)
         for name, value in FIELDS.items():
             self.fields[name] = state.setdefault(prefix + name, torch.tensor([value])).item()
-        super()._load_from_state_dict(state, prefix, *rest)

@@ -1,0 +1,45 @@
+"""A cohort's conditions, in words."""
+
+from typing import Any
+
+from e2am.analysis.cohorts import Conditions
+from e2am.results.table import hardware_name
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(values.items()))
+
+
+def describe(topic: str, values: dict[str, Any] | None) -> str:
+    if values is None:
+        return "each recipe's own"
+    match topic:
+        case "data":
+            return f"{values['name']} ({_listed({k: v for k, v in values.items() if k != 'name'})})"
+        case "budget" if values:
+            return ", ".join(f"{v} {k}" if k == "epochs" else f"{k}={v}" for k, v in values.items())
+        case "hardware":
+            return f"{hardware_name(values)} ({_listed(values)})"
+        case "engine":
+            return " ".join(map(str, values.values())) or "own loop"
+        case "energy source":
+            return f"{values['source']}, PUE {values['pue']:g}"
+        case "carbon intensity":
+            return f"{values['g_per_kwh']:g} g/kWh"
+    return _listed(values) or "not stated"
+
+
+def contrast(here: Conditions, there: Conditions) -> str:
+    """Only the parts that differ."""
+
+    def own_part(topic: str, ours: Conditions, theirs: Conditions) -> str:
+        values, others = ours[topic], theirs[topic]
+        if values is None or others is None or topic not in ("model", "data", "hardware"):
+            return describe(topic, values)
+        return _listed({k: v for k, v in values.items() if others.get(k) != v}) or "the default"
+
+    return "; ".join(
+        f"{topic} ({own_part(topic, there, here)} there, {own_part(topic, here, there)} here)"
+        for topic in here
+        if here[topic] != there[topic]
+    )

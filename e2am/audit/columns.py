@@ -1,0 +1,106 @@
+"""What a column holds, going by its heading."""
+
+import re
+from typing import NamedTuple
+
+JOULES = {
+    "j": 1,
+    "joule": 1,
+    "joules": 1,
+    "kj": 1e3,
+    "mj": 1e6,
+    "millijoules": 1e-3,
+    "wh": 3600,
+    "kwh": 3.6e6,
+}
+SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"ms": 1e-3}
+SECONDS |= dict.fromkeys(("min", "mins", "minutes"), 60) | dict.fromkeys(("h", "hr", "hours"), 3600)
+KILOGRAMS = {
+    unit + gas: kg
+    for unit, kg in (("kg", 1.0), ("g", 1e-3), ("mg", 1e-6))
+    for gas in ("", "co2", "co2e", "co2eq")
+}
+MEBIBYTES = {"mb": 1, "mib": 1, "gb": 1024, "gib": 1024}
+PLAIN = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
+PERCENT = {"pct": 0.01, "percent": 0.01}
+
+# Role: (its headings without their unit, the units that it may have)
+NUMBERS: dict[str, tuple[str, dict]] = {
+    "energy": (r"(total_)?energy(_consumed|_consumption|_used|_total)?", JOULES),
+    "energy_sd": (r"(total_)?energy(_(k?j|k?wh))?_(sd|std|stdev)", JOULES),
+    "time": (r"(total_)?(wall_|run_?)?(time|duration)", SECONDS),
+    "co2": (r"(total_)?(co2e?q?|co2_eq|carbon|emissions|co2_emissions)", KILOGRAMS),
+    "memory": (r"(peak_|max_)?(gpu_)?(vram|mem|memory)", MEBIBYTES),
+    "best_accuracy": (r"best_(test_)?(acc|accuracy|top_?1)(_acc|_accuracy)?", PERCENT),
+    "accuracy": (r"(final_|last_)?(test_)?(acc|accuracy|top_?1)(_acc|_accuracy)?", PERCENT),
+    "parameters": (r"(num_|n_|total_)?(params|parameters)", PLAIN),
+    "nonzero": (r"(num_)?non_?zeros?(_params|_parameters|_weights)?", PLAIN),
+    "sparsity": (r"sparsity", PERCENT),
+    "epochs_run": (r"(epochs_(run|trained|completed)|actual_epochs|stop(ped)?_epoch)", {}),
+    "runs": (r"(n|runs|seeds|repeats|(n|num)_(runs|seeds))", {}),
+}
+# A part that stands in for its total, in a table that has no column for the total.
+_PARTS = r"(gpu|train|training|mean|avg|average)_|_(mean|avg)$"
+# Headings for the variant's name, the likeliest first.
+NAMING = (
+    "variant",
+    "method",
+    "technique",
+    "config",
+    "configuration",
+    "setup",
+    "name",
+    "experiment",
+    "run",
+)
+TEXTS = {
+    "variant": rf"({'|'.join(NAMING)})(_name)?",
+    "model": r"(model|arch|architecture|network|backbone)(_name)?",
+    "dataset": r"(data_?set|data)(_name)?",
+    "group": r"(method_|ablation_|variant_)?group",
+    "seed": r"(random_)?seed",
+    "inactive": r"inactive_techniques",
+    "setting": r"(effective_|train_)?(batch(_size)?|bs)|lr|learning_rate|(num_|max_|n_)?epochs"
+    r"|optimi[sz]er|weight_decay|(image|img|input)_size|resolution|train_images|device|hardware"
+    r"|gpu(_name|_model)?|engine|energy_source|carbon_intensity.*|pue",
+}
+
+
+class Meaning(NamedTuple):
+    role: str
+    # The heading's unit in joules, seconds, kg, MiB or a share; None if it names none.
+    scale: float | None = None
+
+
+def normalise(heading: str) -> str:
+    heading = re.sub(r"(?<![A-Za-z])mJ\b", "millijoules", heading)
+    heading = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", heading)
+    heading = heading.lower().replace("%", " pct").replace("₂", "2")
+    return re.sub(r"[\W_]+", "_", heading).strip("_")
+
+
+def meanings(headings: list[str]) -> dict[int, Meaning]:
+    """By column, for those that are understood."""
+    by_column = {i: known for i, heading in enumerate(headings) if (known := meaning(heading))}
+    for i, heading in enumerate(headings):
+        known = meaning(re.sub(rf"^{_PARTS}", "", normalise(heading)))
+        if (
+            known
+            and known.role in NUMBERS
+            and all(m.role != known.role for m in by_column.values())
+        ):
+            by_column[i] = known
+    return by_column
+
+
+def meaning(heading: str) -> Meaning | None:
+    name = re.sub(r"_(k?g)_co2(e|_?eq)?$", r"_\1", normalise(heading))
+    if name in ("joules", "kj", "kwh", "wh"):
+        name = f"energy_{name}"
+    stem, _, unit = name.rpartition("_")
+    for role, (pattern, scales) in NUMBERS.items():
+        if re.fullmatch(pattern, name):
+            return Meaning(role)
+        if unit in scales and re.fullmatch(pattern, stem.removesuffix("_in")):
+            return Meaning(role, scales[unit])
+    return next((Meaning(r) for r, pattern in TEXTS.items() if re.fullmatch(pattern, name)), None)

@@ -1,0 +1,63 @@
+"""Forecast the time, energy and CO2 of a run or a study, from a short real probe.
+
+usage: e2am plan [--json] [KEY=VALUE ...]
+
+  e2am plan +experiment=ablation data.train_limit=5000 train.epochs=10
+
+It takes the overrides that train takes, stores nothing, and leaves out finished runs.
+"""
+
+import json
+import time
+from typing import Any
+
+from e2am.common import units
+from e2am.common.errors import UserError
+from e2am.common.text_table import Table, print_table
+
+_COSTS = {"time_sec": units.duration, "energy_j": units.joules, "co2_kg": units.mass}
+
+
+def _total(jobs: list[dict[str, Any]]) -> dict[str, float | None]:
+    columns = {key: [job[key] for job in jobs] for key in (*_COSTS, "startup_sec")}
+    return {key: None if None in values else sum(values) for key, values in columns.items()}
+
+
+def _show(jobs: list[dict[str, Any]], finished: int) -> None:
+    groups: dict[tuple, list] = {}
+    for job in sorted(jobs, key=lambda job: job["variant_name"]):
+        groups.setdefault((job["variant_name"], job["probe"]), []).append(job)
+    rows = [
+        [name, str(len(group)), *(show(_total(group)[key]) for key, show in _COSTS.items())]
+        for (name, _), group in [*groups.items(), (("Total", None), jobs)]
+    ]
+    print_table(Table("Forecast", ["Variant", "Runs", "Time", "Energy", "CO2"], rows))
+    total = _total(jobs)
+    clock = units.duration((total["time_sec"] or 0) + (total["startup_sec"] or 0))
+    print(f"About {clock} on the clock, with each run's imports and checks.")
+    for source in dict.fromkeys(job["energy_source"] for job in jobs):
+        print(f"These are estimates; an early exit would lower them. Energy: {source}.")
+    if finished:
+        print(f"Already finished, and left out: {finished}.")
+
+
+def main(argv: list[str]) -> None:
+    if "--help" in argv or "-h" in argv:
+        print(__doc__)
+        return
+    from e2am.launch import arguments, compose, worker
+
+    flags, overrides = arguments.split(argv)
+    if wrong := set(flags) - {"-m", "--multirun", "--json"}:
+        raise UserError(f"plan does not take {wrong.pop()}. See `e2am plan --help`.")
+    requests, began = compose.requests(compose.expand(overrides)[0]), time.perf_counter()
+    worker.load_trainer()
+    from e2am.runs import config, forecast
+
+    import_sec = time.perf_counter() - began
+    jobs = forecast.of_jobs([config.parse(request.config) for request in requests], import_sec)
+    left = [job for job in jobs if not job["finished"]]
+    if "--json" in flags:
+        print(json.dumps({"jobs": jobs, "total": _total(left)}, indent=1))
+    else:
+        _show(left, len(jobs) - len(left))

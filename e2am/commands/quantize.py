@@ -1,0 +1,64 @@
+"""Turn a QAT checkpoint into MAX78000 integers, or a float one into int8 ONNX (--out FILE.onnx)."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from e2am.commands import edge_flags
+from e2am.common import files
+from e2am.common.errors import UserError
+from e2am.common.paths import expand
+
+if TYPE_CHECKING:
+    from e2am.edge.checkpoint import Checkpoint
+
+
+def _check_route(saved: Checkpoint, to_onnx: bool, args: Namespace) -> None:
+    if saved.kind in ("integer", "onnx"):
+        raise UserError(f"{saved.path} is already an {saved.kind} model. Give its source.")
+    if saved.kind == "qat" and (to_onnx or args.float):
+        raise UserError("a QAT checkpoint becomes MAX78000 integers. Write --out FILE.pth.tar.")
+    if saved.kind == "float" and (args.bias or not to_onnx):
+        if saved.record and "qat" in saved.record.techniques:
+            raise UserError("this run ended before qat began, so its model is float. Train longer.")
+        raise UserError(
+            f"{saved.path} is a float model. For int8 ONNX, write --out FILE.onnx, without --bias. "
+            "For the MAX78000, train with techniques.qat.enabled=true."
+        )
+
+
+def main(argv: list[str]) -> None:
+    parser = edge_flags.parser("quantize", __doc__)
+    parser.add_argument("--out", required=True, type=expand, metavar="FILE")
+    parser.add_argument(
+        "--calibration",
+        type=edge_flags.count,
+        default=512,
+        metavar="N",
+        help="images (default: 512)",
+    )
+    parser.add_argument("--float", action="store_true", help="ONNX: fold BatchNorm, and stop there")
+    args = parser.parse_args(argv)
+
+    from e2am.edge import checkpoint, convert, restore
+
+    saved, out = checkpoint.read(args.checkpoint), args.out
+    to_onnx = out.suffix.lower() == ".onnx"
+    _check_route(saved, to_onnx, args)
+    if out.is_dir() or (out.exists() and out.samefile(saved.path)):
+        raise UserError(f"--out {out} is a folder, or the checkpoint itself. Name a new file.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(out) as partial:
+            partial.touch()  # Fails now, and not after the work.
+            if to_onnx:
+                with edge_flags.chosen_data(args, saved.dataset) as defaults:
+                    data = restore.data_settings(saved, defaults, train_limit=args.calibration)
+                    content, summary = convert.to_onnx(saved, data, args.model, not args.float)
+            else:
+                content, summary = convert.to_integers(saved, args.bias)
+            partial.write_bytes(content)
+    except OSError as error:
+        raise UserError(f"cannot write {out} ({error.strerror}).") from None
+    print(f"Wrote {out}: {summary}.")

@@ -1,0 +1,60 @@
+"""A checkpoint as the bytes of an integer or ONNX file, each with a line that describes it."""
+
+import io
+import logging
+
+import torch
+
+from e2am.data import DataSettings, open_dataset
+from e2am.edge import checkpoint, integer, restore
+from e2am.edge.checkpoint import Checkpoint
+from e2am.models import stats
+
+log = logging.getLogger(__name__)
+
+
+def to_integers(saved: Checkpoint, convention: str | None) -> tuple[bytes, str]:
+    network = restore.max78000(saved)
+    assert network
+    convention = convention or integer.faithful_convention(network)
+    state, changed = integer.convert(network, convention)
+    if changed:
+        log.warning(
+            "%d biases are rounded otherwise than in training. `e2am evaluate` shows the effect.",
+            changed,
+        )
+    extras = checkpoint.plain(saved.header.get("extras"))
+    epoch = saved.record.totals.best_epoch if saved.record else saved.header.get("epoch")
+    content: dict = {
+        "epoch": checkpoint.plain(epoch) or 0,
+        "state_dict": state,
+        "arch": checkpoint.plain(saved.header.get("arch")) or network.arch,
+        "extras": (extras if isinstance(extras, dict) else {})
+        | {"clipping_method": "MAX_BIT_SHIFT"},
+    }
+    if saved.dataset:
+        content["extras"]["e2am_data"] = saved.dataset
+    torch.save(content, buffer := io.BytesIO())
+    packed = network.packed_bytes()
+    return buffer.getvalue(), f"{packed:,} bytes packed, in the {convention} bias convention"
+
+
+def to_onnx(
+    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
+) -> tuple[bytes, str]:
+    from e2am.edge import onnx_file
+
+    # Only a model that is named on the command line takes its class count from the data.
+    unplaced = model_name and not saved.record
+    dataset = open_dataset(data) if unplaced or int8 else None
+    classes = len(dataset.classes) if dataset else 0
+    model = restore.model(saved, model_name, classes, data.image_size)
+    mean_std, batches, done = restore.normalisation(saved, model, data), None, "float32"
+    if dataset and int8:
+        stats.count_macs(model, data.image_size, classes)
+        batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
+        done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
+    log.info("Exporting to ONNX.")
+    notes = {"mean": list(mean_std[0]), "std": list(mean_std[1]), "data": data.name}
+    content = onnx_file.make(model, data.image_size, notes, batches)
+    return content, f"{len(content):,} bytes, {done}"

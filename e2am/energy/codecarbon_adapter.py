@@ -1,0 +1,107 @@
+"""All that e2am takes from CodeCarbon, most of which is not its public interface.
+
+Its tracker only chooses the CPU's meter, and is never started: a running tracker swallows errors,
+reads every GPU, and serves stale figures to readings under 50 ms apart. Importing it is slow, so
+each function does that for itself.
+"""
+
+import logging
+from functools import cache
+from typing import Any
+
+from e2am.energy.usage import JOULES_PER_KWH
+
+_COUNTERS = {"intel_rapl": "rapl", "windows_emi": "emi", "intel_power_gadget": "power_gadget"}
+
+logging.getLogger("codecarbon").disabled = True
+
+
+class CpuMeter:
+    def __init__(self, hardware: Any) -> None:
+        self._hardware, mode = hardware, getattr(hardware, "_mode", "")
+        self.counter_name, self.follows_load = _COUNTERS.get(mode), mode == "cpu_load"
+
+    def watts_per_core(self) -> float:
+        return self._hardware._tdp / self._hardware._cpu_count
+
+    def start(self) -> None:
+        self._hardware.start()
+
+    def joules_in(self, seconds: float) -> float:
+        """Since the last call, which was `seconds` ago."""
+        _, energy = self._hardware.measure_power_and_energy(last_duration=seconds)
+        return energy.kWh * JOULES_PER_KWH
+
+
+def detect_cpu() -> CpuMeter:
+    from codecarbon import OfflineEmissionsTracker
+    from codecarbon.core.resource_tracker import ResourceTracker
+    from codecarbon.core.util import count_physical_cpus
+
+    # Each argument shuts out a .codecarbon.config file or a CODECARBON_* variable.
+    tracker = OfflineEmissionsTracker(
+        tracking_mode="process",
+        output_methods=[],
+        output_dir=".",
+        emissions_endpoint=None,
+        electricitymaps_api_token="",
+        use_national_grid_eso_api=False,
+        live_output_file=None,
+        allow_multiple_runs=True,
+        force_cpu_power=None,
+        force_mode_cpu_load=False,
+        force_mode_constant=False,
+        rapl_include_dram=False,
+        rapl_prefer_psys=False,
+        log_level="critical",
+    )
+    tracker._hardware = []
+    tracker._conf["cpu_physical_count"] = count_physical_cpus()
+    ResourceTracker(tracker).set_CPU_tracking()
+    return CpuMeter(tracker._hardware[0])
+
+
+def cpu_name() -> str | None:
+    """The first call takes a second, mostly asleep, and CodeCarbon remembers the answer."""
+    from codecarbon.core.util import detect_cpu_model
+
+    return detect_cpu_model()
+
+
+def ram_watts() -> float:
+    from codecarbon.external.ram import RAM
+
+    return RAM(tracking_mode="machine").total_power().W
+
+
+@cache
+def intensity_g_per_kwh(country: str | None, region: str | None) -> float:
+    """The world's average without a country. Raises ValueError where CodeCarbon would guess."""
+    from codecarbon.core.emissions import Emissions
+    from codecarbon.core.units import Energy
+    from codecarbon.external.geography import GeoMetadata
+    from codecarbon.input import DataSource
+
+    tables = DataSource()
+    if country is None:
+        if region is not None:
+            raise ValueError("a region needs its country too")
+        return float(tables.get_carbon_intensity_per_source_data()["world_average"])
+    if country.upper() not in tables.get_global_energy_mix_data():
+        raise ValueError(f"unknown country '{country}'; use a three-letter ISO code such as DEU")
+
+    def look_up(area: str | None) -> float:
+        place = GeoMetadata(country_iso_code=country.upper(), region=area)
+        return 1000 * Emissions(tables).get_private_infra_emissions(Energy(kWh=1.0), place)
+
+    national = look_up(None)
+    if region is None:
+        return national
+    regional = look_up(region)
+    # CodeCarbon answers an unknown region with the country's figure.
+    if regional == national:
+        raise ValueError(
+            f"no figure for region '{region}' of {country}; leave the region out, "
+            "or give carbon_intensity_g_per_kwh"
+        )
+    return regional

@@ -1,0 +1,45 @@
+"""A run's usage by phase. Phases follow one another without gaps, so they sum to the total."""
+
+from dataclasses import asdict
+from typing import Any
+
+from e2am.energy.meter import Meter
+from e2am.energy.usage import Usage
+
+
+class Ledger:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._mark = Usage()
+        self.phases: dict[str, Usage] = {}
+        self._trained_before = Usage()
+
+    def lap(self) -> Usage:
+        """The usage since the last lap, charged to nothing."""
+        before, self._mark = self._mark, self._meter.read()
+        return self._mark - before
+
+    def charge(self, phase: str) -> Usage:
+        usage = self.lap()
+        self.phases[phase] = self.phases.get(phase, Usage()) + usage
+        return usage
+
+    def close_epoch(self) -> Usage:
+        """The training steps since the last call."""
+        before, self._trained_before = self._trained_before, self.phases["train"]
+        return self._trained_before - before
+
+    @property
+    def total(self) -> Usage:
+        return sum(self.phases.values(), Usage())
+
+    def total_so_far(self) -> Usage:
+        return self.total + (self._meter.read_cheaply() - self._mark)
+
+    def state_dict(self) -> dict[str, Any]:
+        phases = {name: asdict(usage) for name, usage in self.phases.items()}
+        return {"phases": phases, "trained_before": asdict(self._trained_before)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.phases = {name: Usage(**usage) for name, usage in state["phases"].items()}
+        self._trained_before = Usage(**state["trained_before"])

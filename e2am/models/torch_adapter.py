@@ -1,0 +1,57 @@
+"""All that e2am uses of torch beyond its public interface: private names, and errors' wording."""
+
+import pickle
+import re
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+def batch_norms(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, _BatchNorm)]
+
+
+def compiled_graphs() -> int:
+    return torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+def onednn_has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def onednn_has_linear() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _says(error: BaseException, pattern: str) -> bool:
+    """For the failures that torch reports as a bare RuntimeError."""
+    return isinstance(error, RuntimeError) and bool(re.search(pattern, str(error)))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED"
+    signs += "|Invalid buffer size"  # MPS
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or _says(error, signs)
+
+
+def is_loader_failure(error: BaseException) -> bool:
+    return _says(error, "DataLoader worker|shared memory")
+
+
+def is_lost_peer(error: BaseException) -> bool:
+    return _says(error, "gloo|NCCL|Connection (closed|reset)|Broken pipe")
+
+
+def refused_global(error: pickle.UnpicklingError) -> str | None:
+    """The class or function that a safe load would not call."""
+    match = re.search(r"GLOBAL ([\w.]+)", str(error))
+    return match[1] if match else None
+
+
+def refused_protocol(error: pickle.UnpicklingError) -> bool:
+    return "Unsupported operand 149" in str(error)  # A frame, as from protocol 4 on.

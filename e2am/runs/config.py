@@ -1,0 +1,79 @@
+"""A run's whole configuration, typed and checked. The defaults are in conf/config.yaml."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from pydantic import StrictBool
+
+from e2am import techniques as registry
+from e2am.common import usercode
+from e2am.common.errors import UserError
+from e2am.common.settings import Settings, Whole, check
+from e2am.data import DataSettings
+from e2am.energy import EnergySettings
+from e2am.models import ModelSettings, gather_factory
+from e2am.training.hooks import Technique
+from e2am.training.state import TrainSettings
+
+
+@dataclass
+class Variant(Settings):
+    name: str
+    group: str = "custom"
+    techniques: list[str] | None = None
+
+
+@dataclass
+class Config(Settings):
+    seed: Whole
+    device: str
+    engine: Literal["auto", "fast", "stock"]
+    results_dir: str
+    repeat: StrictBool | Whole
+    tensorboard: bool
+    model: ModelSettings
+    data: DataSettings
+    train: TrainSettings
+    energy: EnergySettings
+    techniques: dict[str, dict[str, Any]]
+    variant: Variant | None = None
+
+    def enabled(self) -> list[str]:
+        return [name for name, entry in self.techniques.items() if entry["enabled"]]
+
+    def build_techniques(self) -> dict[str, Technique]:
+        names = registry.in_order(self.enabled())
+        return {name: registry.build(name, self.techniques[name]) for name in names}
+
+    def label(self) -> tuple[str, str]:
+        """The row's group and name. A variant keeps its name only while its techniques are on."""
+        on = self.enabled()
+        variant = self.variant
+        if variant and (variant.techniques is None or set(variant.techniques) == set(on)):
+            return variant.group, variant.name
+        return "custom", "_".join(["custom", *(on or ["none"])])
+
+    def stored(self) -> dict[str, Any]:
+        """The settings as a record keeps them: without paths, so that it can be shared as it is."""
+        values = json.loads(json.dumps(asdict(self)))
+        del values["results_dir"], values["repeat"], values["tensorboard"], values["data"]["root"]
+        return values
+
+
+def parse(values: dict[str, Any]) -> Config:
+    """Check a resolved Hydra config, the settings of disabled techniques included."""
+    config = check(Config, {**values, "model": gather_factory(values.get("model"))})
+    listed = (config.variant and config.variant.techniques) or []
+    for name in listed:
+        if name not in config.techniques:
+            raise UserError(f"the variant lists '{name}', which has no entry under techniques.")
+    for name, entry in config.techniques.items():
+        enabled = entry.get("enabled")
+        if not isinstance(enabled, bool | None):
+            raise UserError(f"techniques.{name}.enabled={enabled}: should be true or false.")
+        entry.update(asdict(registry.build(name, entry)))
+        if "_target_" in entry:
+            entry["source_hash"] = usercode.fingerprint(entry["_target_"])
+        entry["enabled"] = name in listed if enabled is None else enabled
+    return config

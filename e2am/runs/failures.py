@@ -1,0 +1,35 @@
+"""Libraries' errors in a run, put as what the user can do about them."""
+
+from e2am.common import torchrun
+from e2am.common.errors import UserError, first_line
+from e2am.models import torch_adapter
+from e2am.runs.config import Config
+
+
+def out_of_memory(batch_size: int, detail: str = "") -> UserError:
+    return UserError(
+        f"out of memory{detail}. Lower train.batch_size (now {batch_size}; "
+        "techniques.grad_accum keeps the effective batch) or data.image_size, "
+        "or set techniques.cache.place=disk."
+    )
+
+
+def explained(error: BaseException, config: Config) -> BaseException:
+    if torch_adapter.is_out_of_memory(error):
+        return out_of_memory(config.train.batch_size)
+    if torch_adapter.is_loader_failure(error):
+        return UserError(
+            f"a data loader process failed ({first_line(error)}). If RAM or /dev/shm ran out, "
+            "lower data.workers, or set it to 0."
+        )
+    if torchrun.size() > 1 and torch_adapter.is_lost_peer(error):
+        return UserError(
+            f"another rank ended or cannot be reached ({first_line(error)[-120:]}). "
+            "The same command resumes this run."
+        )
+    if isinstance(error, OSError) and error.errno:
+        return UserError(
+            f"cannot use {error.filename or config.results_dir} ({error.strerror}). "
+            "Earlier results are safe, and the same command resumes this run."
+        )
+    return error

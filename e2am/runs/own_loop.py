@@ -1,0 +1,164 @@
+"""The public Meter: someone's own loop, metered and stored as a run. It needs no torch."""
+
+import json
+import math
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from e2am import energy
+from e2am.common.errors import UserError
+from e2am.common.settings import Count, Positive, Whole, check
+from e2am.results import store, table
+from e2am.results.builder import RecordBuilder, epoch_costs, new_run_id
+from e2am.results.record import now
+
+
+@dataclass
+class _Tabled:
+    """What `save` is given that lands in typed columns."""
+
+    seed: Whole
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    lr: Positive | None = None
+
+
+def _number(name: str, value: Any) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise UserError(f"{name} should be a number, not {value!r}.") from None
+
+
+def _share(name: str, value: Any) -> float | None:
+    number = _number(name, value)
+    if number is not None and not 0 <= number <= 1:
+        raise UserError(f"{name} should be from 0 to 1, not {number:g}.")
+    return number
+
+
+class Meter(energy.Meter):
+    """Meters a `with` block of any code. `device` is a torch device, or its name."""
+
+    def __init__(
+        self,
+        device: Any = "auto",
+        *,
+        scope: Literal["all", "gpu", "host"] = "all",
+        country: str | None = None,
+        region: str | None = None,
+        carbon_intensity_g_per_kwh: float | None = None,
+        pue: float = 1.0,
+    ) -> None:
+        try:
+            settings = energy.EnergySettings(
+                scope, country, region, carbon_intensity_g_per_kwh, pue
+            )
+        except ValueError as error:
+            raise UserError(f"{error}.") from None
+        self._device: Any = None
+        if "torch" in sys.modules or str(device) not in ("auto", "cpu"):
+            from e2am.training import device as devices
+
+            self._devices, self._device = devices, devices.choose(str(device))
+        super().__init__(settings, *(self._devices.metered(self._device) if self._device else ()))
+        self._epochs: list[store.Epoch] = []
+        self._trained = energy.Usage()
+        self._peak_vram_mb: float | None = None
+        self._saved_as: tuple[str, str, int] | None = None
+
+    def __enter__(self) -> "Meter":
+        if self._device:
+            self._devices.reset_peak_vram(self._device)
+        self._started_at = now()
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        self._failed = error[0] is not None
+        if self._device:
+            self._peak_vram_mb = self._devices.peak_vram_mb(self._device)
+
+    def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
+        """Add a point to the run's curve. Further numbers, such as `train_loss`, become columns."""
+        whole, trained = self.read(), self.windows.get("train")
+        steps = None
+        if trained:
+            steps, self._trained = trained - self._trained, trained
+        self._epochs.append(
+            {
+                "epoch": len(self._epochs) + 1,
+                "train_loss": None,
+                "val_accuracy": _share("val_accuracy", val_accuracy),
+                "lr": None,
+                **{name: _number(name, value) for name, value in numbers.items()},
+                **epoch_costs(steps, whole),
+            }
+        )
+
+    def save(
+        self,
+        variant: str,
+        *,
+        model: str,
+        dataset: str,
+        seed: int,
+        accuracy: float | None = None,
+        settings: dict[str, Any] | None = None,
+        results_dir: str | Path = "results",
+    ) -> dict[str, Any]:
+        """Store the ended block as a run, and give its row. `accuracy` is on test data."""
+        if self._final is None or self._failed:
+            raise UserError(
+                "save() comes after the `with` block, once that has ended without error."
+            )
+        names = {"variant": variant, "model": model, "dataset": dataset}
+        if wrong := [key for key, name in names.items() if not isinstance(name, str) or not name]:
+            raise UserError(f"{wrong[0]} should be a name, as text.")
+        try:
+            settings = json.loads(json.dumps(settings or {}, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"settings should hold plain numbers and text ({error}).") from None
+        tabled = asdict(check(_Tabled, {**settings, "seed": seed}))
+        seed = tabled.pop("seed")
+        settings |= {key: value for key, value in tabled.items() if value is not None}
+        if self._saved_as and self._saved_as[1:] != (variant, seed):
+            raise UserError("this block is already saved as another run. Use a new Meter for each.")
+        self._saved_as = self._saved_as or (new_run_id(variant, seed), variant, seed)
+        builder = RecordBuilder(
+            variant,
+            seed,
+            {"torch": str(sys.modules["torch"].__version__)} if self._device else {},
+            run_id=self._saved_as[0],
+            started_at=self._started_at,
+            model_name=model,
+            dataset_name=dataset,
+            method_group="custom",
+            config={"train": settings},
+            hardware=self._hardware(),
+        )
+        builder.set_meter(self)
+        builder.set_costs(self, self.read(), self.windows)
+        builder.set_totals(
+            best_accuracy=_share("accuracy", accuracy),
+            epochs_run=len(self._epochs) or None,
+            peak_vram_mb=self._peak_vram_mb,
+        )
+        losses = [epoch["train_loss"] or 0 for epoch in self._epochs]
+        record = builder.end("completed" if all(map(math.isfinite, losses)) else "diverged")
+        results = store.Store(results_dir)
+        results.check_writable()
+        if self._epochs:
+            results.folder(record).mkdir(exist_ok=True)
+            results.save_epochs(record, self._epochs)
+        results.save(record)
+        results.rebuild_table(record)
+        return table.row(record)
+
+    def _hardware(self) -> dict[str, Any]:
+        if self._device:
+            return self._devices.describe(self._device)
+        return {"device": "cpu", **energy.describe_machine()}

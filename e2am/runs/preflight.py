@@ -1,0 +1,71 @@
+"""Before any work: whether a job can run, and whether it needs to."""
+
+from functools import cache
+from importlib.util import find_spec
+
+import psutil
+
+from e2am.common.errors import UserError
+from e2am.energy.readers import UNAVAILABLE
+from e2am.models import stats
+from e2am.models.torch_adapter import batch_norms
+from e2am.results.record import Record
+from e2am.results.store import Store
+from e2am.runs.config import Config
+from e2am.runs.failures import out_of_memory
+from e2am.runs.job import Job, JobBuilder
+
+
+def check_settings(job: Job) -> None:
+    settings = job.config.train
+    if job.config.tensorboard and find_spec("tensorboard") is None:
+        raise UserError("tensorboard=true needs TensorBoard: pip install tensorboard")
+    unread = any(method == UNAVAILABLE for _, method in job.meter.methods)
+    if unread and (settings.max_energy_j or settings.max_co2_g):
+        raise UserError(
+            f"a budget in joules or CO2 needs an energy reading, but it is {job.meter.source}. "
+            "Change energy.scope, or use train.max_minutes."
+        )
+
+
+def check_batches(job: Job) -> None:
+    """The slower checks, which a run that is skipped does not need."""
+    config, ranks = job.config, job.ranks
+    if config.train.batch_size < ranks.size:
+        raise UserError(f"train.batch_size is shared by {ranks.size} ranks, and is too small.")
+    batch = min(config.train.batch_size, len(job.dataset.train)) // ranks.size
+    if batch <= 1 and batch_norms(job.model):
+        each = " on each rank" if ranks.size > 1 else ""
+        raise UserError(f"this model's BatchNorm needs batches of at least two images{each}.")
+    if job.device.type == "cpu":
+        # Linux grants any request for RAM and later kills the process without a word.
+        # Half of float32's need is the least that any precision takes.
+        image_bytes = stats.activation_bytes(job.model, config.data.image_size) / 2
+        need, free = batch * ranks.local_size * image_bytes, psutil.virtual_memory().available
+        if need > free:
+            detail = f": a batch needs over {need / 2**30:.0f} GiB, of {free / 2**30:.0f} free"
+            raise out_of_memory(config.train.batch_size, detail)
+    if not config.data.skip_unreadable:
+        job.dataset.check()
+
+
+def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
+    """Of the runs with one config_key, the one that makes another needless."""
+    finished = [record for record in earlier if record.finished]
+    return finished[-1] if repeat is not True and len(finished) > repeat else None
+
+
+class Preflight:
+    """Checks many jobs without running any. The data, model and records are read once."""
+
+    def __init__(self) -> None:
+        self._jobs = JobBuilder(reuse_models=True)
+        self._stored = cache(lambda root: Store(root).records())
+
+    def check(self, config: Config) -> tuple[Job, Record | None]:
+        """The job, and the run that makes it needless."""
+        job = self._jobs.build(config)
+        check_settings(job)
+        stored = self._stored(config.results_dir)
+        earlier = [record for record in stored if record.config_key == job.record.config_key]
+        return job, finished_run(earlier, config.repeat)

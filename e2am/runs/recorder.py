@@ -1,0 +1,211 @@
+"""Meters, saves and shows one Trainer's run. Every rank does it in step; the first alone writes."""
+
+import logging
+import time
+from contextlib import ExitStack
+from typing import Any, cast
+
+from e2am.common import console
+from e2am.common.errors import Diverged, Interrupted, first_line
+from e2am.common.signals import StopRequest
+from e2am.energy import Usage
+from e2am.energy.ledger import Ledger
+from e2am.energy.usage import highest
+from e2am.models import stats
+from e2am.results.builder import epoch_costs
+from e2am.results.record import Record
+from e2am.results.store import Store
+from e2am.runs import display
+from e2am.runs.failures import explained
+from e2am.runs.job import Job
+from e2am.training import budget, checkpoint
+from e2am.training import device as devices
+from e2am.training.state import EpochRow
+from e2am.training.trainer import Observer
+
+log = logging.getLogger(__name__)
+
+# Reading the loss waits for the device, so it happens between steps and no more often than this.
+SHOW_EVERY_SEC = 2.0
+# At most this much of a killed run's work goes unrecorded.
+RECORD_EVERY_SEC = 30.0
+
+
+class Recorder(Observer):
+    def __init__(self, job: Job, store: Store, interrupted: Record | None) -> None:
+        self.job, self.store, self.resumes = job, store, interrupted is not None
+        self.builder, self.record, self.ranks = job.builder, job.record, job.ranks
+        if interrupted:
+            self.builder.carry_on(interrupted)
+        self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
+        self.stop = StopRequest()
+        self.tensorboard: Any = None
+        self.shown_at = self.recorded_at = self.saved_at = time.monotonic()
+
+    def run(self) -> Record:
+        with self.stop, ExitStack() as outputs:
+            if self.ranks.leads:
+                self._open_outputs(outputs)
+            try:
+                with (
+                    devices.prepared(self.job.device, self.job.config.train.threads),
+                    self.job.meter,
+                ):
+                    self._start()
+                    self._fit()
+                    self._test()
+                self.builder.end("completed")
+            except Diverged as error:
+                self.builder.end("diverged", str(error))
+            except BaseException as error:
+                self._save_failure(error)
+                raise
+            self._save_record()
+        if self.ranks.leads:
+            checkpoint.clear(self.folder)
+        return self.record
+
+    def _open_outputs(self, outputs: ExitStack) -> None:
+        if not self.resumes:
+            self.store.save(self.record)
+        outputs.enter_context(console.log_to(self.folder / "train.log"))
+        if self.job.config.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.tensorboard = outputs.enter_context(SummaryWriter(str(self.folder)))
+
+    def _start(self) -> None:
+        self.trainer = self.job.build_trainer()
+        self.training, self.progress = self.trainer.training, self.trainer.progress
+        self.record.precision = self.training.precision
+        kept = restart = Usage()
+        if self.resumes and (saved := self.ranks.from_leader(lambda: checkpoint.read(self.folder))):
+            checkpoint.restore(saved, self.training)
+            self.ledger.load_state_dict(saved["ledger"])
+            kept, restart = self.ledger.total, self.ledger.lap()
+        else:
+            self.ledger.charge("prepare")
+        if self.resumes:
+            self.builder.add_interruption(len(self.progress.epochs), kept, restart)
+            log.info(
+                "Resuming %s after %.2f epochs.", self.record.run_id, self.training.epochs_done
+            )
+            self._save_epochs()
+
+    def _fit(self) -> None:
+        with display.Bar(self.training) as self.bar:
+            try:
+                self.trainer.fit(self)
+            except Diverged:
+                self.ledger.charge("train")
+                raise
+
+    def after_update(self) -> None:
+        settings, meter, now = self.training.settings, self.job.meter, time.monotonic()
+        # Clocks and signals differ between ranks, and all must do the same.
+        show, record, save, signal_number = self.ranks.all_reduce_max(
+            now - self.shown_at >= SHOW_EVERY_SEC,
+            now - self.recorded_at >= RECORD_EVERY_SEC,
+            0 < settings.checkpoint_every_sec <= now - self.saved_at,
+            self.stop.number or 0,
+        )
+        if show:
+            self.shown_at = now
+            self.bar.update(*self.trainer.training_scores(), self.ledger.total_so_far().energy_j)
+        if budget.is_set(settings):
+            spent = self.ledger.total_so_far()
+            shares = budget.shares(settings, spent.time_sec, spent.energy_j, meter.co2_kg(spent))
+            budget.watch(self.training, shares)
+        if record or save or signal_number:
+            self.ledger.charge("train")
+            self._save_record()
+        if save or signal_number:
+            self._save_checkpoint()
+        if signal_number:
+            done = f"{self.training.epochs_done:.2f} epochs"
+            raise Interrupted(f"saved after {done}. The same command resumes.", signal_number)
+
+    def before_validation(self) -> None:
+        self.ledger.charge("train")
+
+    def after_validation(self) -> EpochRow:
+        validation = self.ledger.charge("validate")
+        return cast(EpochRow, epoch_costs(self.ledger.close_epoch(), self.ledger.total)) | {
+            "val_energy_j": validation.energy_j,
+            "val_time_sec": validation.time_sec,
+            "ram_mb": self.job.meter.resident_mb,
+        }
+
+    def after_epoch(self) -> None:
+        row = self.progress.epochs[-1]
+        self._save_epochs()
+        self.bar.epoch_done()
+        if self.tensorboard:
+            for name, value in row.items():
+                if name != "epoch" and value is not None:
+                    self.tensorboard.add_scalar(name, value, row["epoch"])
+            self.tensorboard.flush()
+        self.ledger.charge("checkpoint")
+        more_to_come = row["epoch"] < self.progress.last_epoch
+        if more_to_come and self.training.settings.checkpoint_every_sec == 0:
+            self._save_checkpoint()
+
+    def _test(self) -> None:
+        job, progress = self.job, self.progress
+        final = best = self.trainer.evaluate(job.dataset.test)
+        self.ledger.charge("test")
+        # Counted on the last weights, and charged to nothing: it is no part of training.
+        self.builder.set_totals(**stats.sizes(job.model))
+        evidence = {name: own.model_dump() for name, own in self.record.techniques.items()}
+        evidence |= {name: own.evidence(self.training) for name, own in job.techniques.items()}
+        self.builder.set_evidence({name: evidence[name] for name in job.config.enabled()})
+        self.ledger.lap()
+        if progress.best_epoch != len(progress.epochs):
+            best = self.trainer.evaluate(job.dataset.test, best=True)
+            self.ledger.charge("test")
+        if job.config.train.keep_weights:
+            if self.ranks.leads:
+                checkpoint.write_best(self.folder, self.training)
+            self.ledger.charge("checkpoint")
+        peaks = self.ranks.gather(devices.peak_vram_mb(job.device))
+        self.builder.raise_peaks(peak_vram_mb=highest(peaks))
+        self.builder.set_totals(
+            best_accuracy=best.accuracy,
+            final_accuracy=final.accuracy,
+            final_f1_score=final.f1,
+            best_val_accuracy=progress.epochs[progress.best_epoch - 1]["val_accuracy"],
+            best_epoch=progress.best_epoch,
+            epochs_run=len(progress.epochs),
+            stopped_by=progress.stopped_by,
+        )
+
+    def _save_checkpoint(self) -> None:
+        checkpoint.write(self.folder, self.training, ledger=self.ledger.state_dict())
+        self.ledger.charge("checkpoint")
+        self.saved_at = time.monotonic()
+
+    def _save_epochs(self) -> None:
+        if self.ranks.leads:
+            self.store.save_epochs(self.record, self.progress.epochs)
+        self._save_record()
+
+    def _save_failure(self, error: BaseException) -> None:
+        stopped = isinstance(error, Interrupted | KeyboardInterrupt)
+        reason = first_line(explained(error, self.job.config))
+        self.builder.end("interrupted" if stopped else "failed", reason)
+        log.debug("The run ended early.", exc_info=error)
+        try:
+            self._save_record()
+        except Exception:  # The first error is the one to show; a full disk causes both.
+            log.debug("The record could not be saved.", exc_info=True)
+
+    def _save_record(self) -> None:
+        """Sends nothing to other ranks, so it works after one has died."""
+        self.builder.set_meter(self.job.meter)
+        # Until a resume has got going, the earlier phases are the only record of the run's work.
+        if self.ledger.phases:
+            self.builder.set_costs(self.job.meter, self.ledger.total, self.ledger.phases)
+        self.builder.raise_peaks(peak_vram_mb=devices.peak_vram_mb(self.job.device))
+        if self.ranks.leads:
+            self.store.save(self.record)
+        self.recorded_at = time.monotonic()

@@ -1,0 +1,64 @@
+"""One run: prepared, claimed, and then skipped, resumed or trained."""
+
+import logging
+from contextlib import ExitStack
+
+from e2am.common import console
+from e2am.common.errors import Diverged
+from e2am.results.identity import config_key
+from e2am.results.record import Record
+from e2am.results.store import Store
+from e2am.runs import display, preflight
+from e2am.runs.config import Config
+from e2am.runs.failures import explained
+from e2am.runs.job import JobBuilder
+from e2am.runs.recorder import Recorder
+from e2am.training import distributed
+
+log = logging.getLogger(__name__)
+
+
+def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
+    """A notebook or a requeued job may come back on another machine, and expect to resume."""
+    for other in reversed(stored):
+        if other.seed == record.seed and other.variant_name == record.variant_name:
+            there, here = other.hardware, record.hardware
+            if config_key(record.model_copy(update={"hardware": there})) == other.config_key:
+                keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
+                changes = "; ".join(f"{k} was {there.get(k)}, is {here.get(k)}" for k in keys)
+                log.warning(
+                    "%s is from other hardware (%s), so this starts afresh.", other.run_id, changes
+                )
+                return
+
+
+def run(config: Config, overrides: list[str] | None = None) -> Record:
+    """The completed record: from training, from resuming, or found already finished."""
+    store = Store(config.results_dir)
+    try:
+        ranks = distributed.join()
+        ranks.from_leader(store.check_writable)
+        with console.held_back():
+            job = JobBuilder(ranks=ranks).build(config)
+            preflight.check_settings(job)
+            job.record.overrides = overrides or []
+            display.announce(job)
+        with ExitStack() as claimed:
+            claim = store.claim(job.record.config_key)
+            earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
+            if record := preflight.finished_run(earlier, config.repeat):
+                display.skipped(record)
+            else:
+                if ranks.leads and not earlier:
+                    _warn_of_other_hardware(job.record, store.records())
+                display.warn_if_slow(job)
+                preflight.check_batches(job)
+                interrupted = next((r for r in reversed(earlier) if not r.finished), None)
+                record = Recorder(job, store, interrupted).run()
+        if ranks.leads:
+            store.rebuild_table(record)
+    except Exception as error:
+        raise explained(error, config) from None
+    if record.status == "diverged":
+        raise Diverged(record.error)
+    return record

@@ -1,0 +1,65 @@
+"""The committed results are records as a release wrote them. Every later one must read them."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from e2am.audit import audit
+from e2am.commands import export, report
+from e2am.results import table
+from e2am.results.identity import config_key
+from e2am.results.store import Store
+from tests.support.runs import ROOT
+
+NAMES = ("ablation", "early_exit", "green", "frontier", "quantization")
+
+FOLDERS = [ROOT / "results" / name for name in NAMES]
+
+ABLATION = FOLDERS[0]
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_committed_records_open_whole_and_give_their_table(folder):
+    store = Store(folder)
+    records = {record.run_id: record for record in store.records()}
+    with store.table_path.open(encoding="utf-8") as file:
+        committed = list(csv.DictReader(file))
+    assert committed and not store.skipped
+    for expected in committed:
+        record = records[expected["run_id"]]
+        found = {
+            key: "" if value is None else str(value) for key, value in table.row(record).items()
+        }
+        assert expected.items() <= found.items()
+        assert len(store.epochs(record)) == record.totals.epochs_run
+        assert config_key(record) == record.config_key
+
+
+def test_the_committed_report_is_what_the_records_give():
+    report.main([str(ABLATION), "--out", "rebuilt"])
+    assert Path("rebuilt/report.md").read_bytes() == (ABLATION / "report/report.md").read_bytes()
+    assert "| only 2 of 3 runs |" in Path("rebuilt/report.md").read_text("utf-8")
+    summary = pd.read_csv(ABLATION / "report/summary.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("rebuilt/summary.csv")[summary.columns], summary)
+
+
+def test_the_committed_dataset_holds_every_run_and_takes_more(capsys):
+    shutil.copytree(ABLATION / "dataset", "dataset")
+    export.main([str(ABLATION), str(ROOT / "results/early_exit"), "--out", "dataset"])
+    assert "Added 6 runs to dataset, making 51" in capsys.readouterr().out
+
+
+def test_the_ablation_has_only_the_faults_that_the_readme_states():
+    findings = audit(str(ABLATION / "results.csv"))
+    readme = (ROOT / "README.md").read_text("utf-8")
+    stated = {"effect_within_noise", "technique_did_nothing", "empty_column"}
+    assert {f["rule"] for f in findings} == {rule for rule in stated if f"`{rule}`" in readme}
+    summary = pd.read_csv(ABLATION / "report/summary.csv").set_index("variant_name")
+    (noisy,) = (f["message"] for f in findings if f["variants"] == ["M2_amp_only"])
+    assert f"its {summary.vs_baseline_energy_change['M2_amp_only']:+.1%} in energy" in noisy
+    messages = " ".join(f["message"] for f in findings if f["rule"] == "empty_column")
+    assert "gpu_energy_j" in messages
+    assert "stopped_by" not in messages and "packed_bytes" not in messages

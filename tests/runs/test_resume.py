@@ -1,0 +1,156 @@
+"""Skipping and resuming, in one process. launch/test_sweep.py kills real ones."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from e2am import techniques
+from e2am.common import files
+from e2am.common.errors import Interrupted, UserError
+from e2am.results.store import Store
+from e2am.training import checkpoint, device
+from e2am.training.trainer import Trainer
+from tests.support.runs import (
+    NEEDS,
+    on,
+    rows,
+    same_weights,
+    save_pretrained,
+    train,
+    weights,
+)
+
+RANDOM = ["+model.args.drop_path_rate=0.1", "train.epochs=3"]
+
+
+@pytest.fixture(autouse=True)
+def weights_to_start_from():
+    save_pretrained()
+
+
+def cut(monkeypatch, after_updates, overrides, number=signal.SIGTERM):
+    real, count = Trainer.train_epoch, iter(range(1, 10**6))
+
+    def steps(state):
+        for _ in real(state):
+            if next(count) == after_updates:
+                signal.raise_signal(number)
+            yield
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="same command") as stop:
+        patch.setattr(Trainer, "train_epoch", steps)
+        train(*overrides)
+    assert stop.value.exit_code == 128 + number
+
+
+def curve(record, root):
+    keys = ("epoch", "train_loss", "val_loss", "val_accuracy", "lr")
+    return [[epoch[key] for key in keys] for epoch in Store(root).epochs(record)]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *([*on(name), *NEEDS.get(name, [])] for name in techniques.BUILT_IN),
+        ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
+        [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
+    ],
+    ids=" ".join,
+)
+def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
+    overrides = [*overrides, *(RANDOM[1:] if "model.name=simplenet" in overrides else RANDOM)]
+    whole = train(*overrides, "results_dir=whole")
+    cut(monkeypatch, 2, overrides)
+    cut(monkeypatch, 3, overrides, signal.SIGINT)
+    assert rows() == []
+    resumed = train(*overrides)
+    assert same_weights(weights(whole, "whole"), weights(resumed))
+    assert curve(whole, "whole") == curve(resumed, "results")
+    assert whole.techniques == resumed.techniques
+    assert (len(resumed.interruptions), len(Store("results").records())) == (2, 1)
+
+
+def test_energy_carries_over_and_the_restart_stays_out(monkeypatch):
+    cut(monkeypatch, 8, RANDOM)
+    (before,) = Store("results").records()
+    record = train(*RANDOM)
+    (interruption,) = record.interruptions
+    assert (before.status, rows()[0]["resumed_from_epoch"]) == ("interrupted", "1")
+    assert record.phases["prepare"] == before.phases["prepare"]
+    assert record.totals.train_energy_j > before.totals.train_energy_j > 0
+    assert interruption.restart["time_sec"] > 0
+    assert sum(p["time_sec"] for p in record.phases.values()) == pytest.approx(
+        record.totals.total_time_sec
+    )
+    epochs = Store("results").epochs(record)
+    assert sum(e["energy_j"] for e in epochs) == pytest.approx(record.totals.train_energy_j)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_the_lost_work_is_recorded(monkeypatch):
+    settings = ["train.epochs=4", "train.checkpoint_every_sec=0"]
+    whole, real, count = train(*settings, "seed=1"), os.fsync, iter([False, True])
+    table = Path("results/results.csv").read_bytes()
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 10**5 and next(count):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        train(*settings)
+    assert Path("results/results.csv").read_bytes() == table
+    assert not list(Path("results").rglob(f"*{files.PARTIAL_SUFFIX}"))
+    failed = next(r for r in Store("results").records() if r.run_id != whole.run_id)
+    second_epoch = Store("results").epochs(failed)[1]["train_time_sec"]
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory"):
+        patch.setattr(checkpoint, "read", lambda _: bytearray(2**60))
+        train(*settings)  # A resume that fails as it starts must not forget the lost work.
+    (interruption,) = train(*settings).interruptions
+    assert interruption.resumed_from_epoch == 1
+    assert interruption.lost["time_sec"] > second_epoch
+
+
+@pytest.mark.parametrize("damage", ["truncated", "flipped", "code"])
+def test_a_bad_checkpoint_starts_the_run_again(monkeypatch, caplog, damage, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    cut(monkeypatch, 8, RANDOM)
+    (path,) = Path("results").rglob(checkpoint.RESUME_FILE)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 500] = b"\x55" * 500
+    path.write_bytes(data[:5000] if damage == "truncated" else data)
+    if damage == "code":
+        torch.save(Payload(), path)
+    record = train(*RANDOM)
+    assert "starts again" in caplog.text and not (tmp_path / "ran").exists()
+    assert same_weights(weights(record), weights(train(*RANDOM, "repeat=true")))
+
+
+def test_a_finished_run_is_skipped_and_may_keep_no_weights(caplog):
+    caplog.set_level("INFO", "e2am")
+    first, second = (train("train.keep_weights=false") for _ in range(2))
+    assert first == second and len(rows()) == 1 and "Skipped" in caplog.text
+    assert {p.name for p in Store("results").folder(first).iterdir()} == {
+        "run.json",
+        "epochs.csv",
+        "train.log",
+    }
+
+
+def test_starting_afresh_on_other_hardware_says_why(monkeypatch, caplog):
+    cut(monkeypatch, 2, ["train.epochs=1"])
+    machine = device.describe_machine()
+    monkeypatch.setattr(device, "describe_machine", lambda: machine | {"ram_gib": 999})
+    assert not train("train.epochs=1").interruptions
+    assert f"ram_gib was {machine['ram_gib']}, is 999" in caplog.text
+
+
+def test_a_number_of_repeats_is_reached_once():
+    assert len({train("repeat=1", "train.epochs=1").run_id for _ in range(3)}) == 2

@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.runs import small
+
+
+def python(*arguments, env=None, **options):
+    command = [sys.executable, *map(str, arguments)]
+    environment = {**os.environ, **(env or {})}
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, timeout=240, **options
+    )
+
+
+def e2am(*arguments, **options):
+    return python("-m", "e2am", *arguments, **options)
+
+
+def start(*overrides):
+    command = [sys.executable, "-m", "e2am.train", *small(*overrides)]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(command, text=True, start_new_session=True, **output)
+
+
+def read_until(process, text, times=1):
+    for line in process.stdout:
+        times -= text in line
+        if not times:
+            return
+    pytest.fail(f"never saw {text}")
+
+
+def finish(process):
+    """The rest of its output, once it and its children have gone."""
+    output = process.stdout.read()
+    process.stdout.close()
+    return process.wait(60), output

@@ -1,0 +1,166 @@
+"""The techniques of the green recipe, and the stopping rules."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from e2am.launch import compose
+from e2am.runs.config import parse
+from e2am.techniques import muon
+from tests.support.runs import (
+    PRETRAINED,
+    build_trainer,
+    on,
+    one_epoch,
+    save_pretrained,
+    train,
+    training,
+    weights,
+)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_orthogonalising_keeps_the_directions_and_levels_the_singular_values(dtype):
+    torch.manual_seed(0)
+    matrices = 1e-4 * torch.randn(3, 16, 48)
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    core = left.mT @ muon.orthogonalise(matrices.to(dtype), 5).float() @ right.mT
+    assert (core - torch.eye(16)).abs().max() < 0.4
+    assert (core - core.diagonal(dim1=1, dim2=2).diag_embed()).abs().max() < 0.05
+    assert not muon.orthogonalise(torch.zeros(1, 4, 4, dtype=dtype), 5).any()
+
+
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12), (12, 12), (8, 4, 3, 3), (40, 2, 2, 2)])
+def test_muon_matches_torchs(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.flatten(1).clone())
+    settings = {"lr": 0.1, "weight_decay": 0.1, "momentum": 0.9}
+    optimizers = (
+        muon.MuonOptimizer([ours], torch.float32, steps=5, **settings),
+        torch.optim.Muon([theirs], adjust_lr_fn="match_rms_adamw", **settings),
+    )
+    for _ in range(3):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.flatten(1).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours.flatten(1) - theirs).norm() < 0.05 * (ours - start).norm()
+
+
+def test_every_parameter_has_one_optimiser(monkeypatch):
+    monkeypatch.setattr(muon, "all_have_bfloat16", lambda _: False)
+    state = training(*on("muon"), "techniques.muon.max_side=48")
+    adam, orthogonal = ([p for g in o.param_groups for p in g["params"]] for o in state.optimizers)
+    assert sorted(map(id, adam + orthogonal)) == sorted(map(id, state.model.parameters()))
+    names = {id(p): name for name, p in state.model.named_parameters()}
+    assert all("fc" in names[id(p)] or "downsample.1" in names[id(p)] for p in orthogonal)
+    assert not any(names[id(p)].startswith(("head", "stages.3")) for p in orthogonal)
+    assert state.techniques["muon"].evidence(state)["dtype"] == "float32"
+
+
+def test_sparsity_counts_muons_weights_too():
+    found = [
+        train(*on("l1", *more)).techniques["l1"].weights_with_gradient for more in ([], ["muon"])
+    ]
+    assert found[0] == found[1]
+
+
+def test_whitened_patches_are_uncorrelated_and_the_filters_stay_frozen():
+    trainer = build_trainer(*on("whiten"), "techniques.whiten.eps=1e-9")
+    conv = trainer.model.stem[0]
+    before = conv.weight.clone()
+    images, _ = next(trainer.training.batches.plain(trainer.training.batches.dataset.train, 96))
+    features = F.conv2d(images, before, stride=4).transpose(0, 1).flatten(1)
+    half = len(features) // 2
+    power = features[:half] @ features[:half].T / features.shape[1]
+    torch.testing.assert_close(power, torch.eye(half), atol=0.01, rtol=0)
+    assert torch.equal(features[half:], -features[:half])
+    assert torch.equal(one_epoch(trainer).model.stem[0].weight, before)
+
+
+def test_identity_start():
+    net = training(*on("identity_init"), "model.name=fastnet").model
+    x = torch.randn(2, 24, 8, 8)
+    torch.testing.assert_close(net.features[2](x)[:, :24], x)
+    taps = (
+        training(*on("identity_init")).model.stages[3].blocks[0].conv_dw.weight.detach().std((0, 1))
+    )
+    assert taps[3, 3] == pytest.approx(0.3, rel=0.3) and taps[0, 0] < 1e-4
+
+
+def test_two_epochs_show_each_image_both_ways():
+    plain, batches = (training("data.flip=true", *more).batches for more in ([], on("alt_flip")))
+    draws = [batches.draw(epoch) for epoch in range(3)]
+    by_image = [flips[np.argsort(order)] for order, _, flips in draws]
+    assert (by_image[0] != by_image[1]).all() and (by_image[1] != by_image[2]).all()
+    assert all(map(np.array_equal, draws[0], plain.draw(0)))
+    assert all(map(np.array_equal, draws[1][:2], plain.draw(1)))
+    assert not train(*on("alt_flip")).techniques["alt_flip"].acted
+
+
+def test_the_budgeted_schedule_is_a_triangle():
+    trainer = build_trainer(*on("budget_lr"), "train.epochs=1", "train.batch_size=2")
+    factors = [trainer.progress.lr_factor for _ in trainer.train_epoch()]
+    assert factors == pytest.approx(np.interp((np.arange(48) + 0.5) / 48, [0, 0.1, 1], [0, 1, 0]))
+
+
+@pytest.fixture
+def pretrained():
+    save_pretrained()
+    return PRETRAINED
+
+
+def test_unfreezing_goes_from_the_head_down(pretrained):
+    trainer = build_trainer(*on("unfreeze"), *pretrained, "train.epochs=1", "train.batch_size=8")
+    start = copy.deepcopy(dict(trainer.model.named_parameters()))
+    moved = [
+        [not torch.equal(p, start[name]) for name, p in trainer.model.named_parameters()]
+        for _ in trainer.train_epoch()
+    ]
+    assert sum(moved[0]) == 2 and moved[0][-2:] == [True, True]
+    assert not moved[9][0] and moved[-1][0]
+    assert [sum(m) for m in moved] == sorted(map(sum, moved))
+
+
+def test_a_technique_knows_when_it_does_not_apply(pretrained):
+    names = on("whiten", "identity_init", "unfreeze")
+    assert [e.acted for e in train(*names, *pretrained).techniques.values()] == [False, False, True]
+    assert [e.acted for e in train(*names).techniques.values()] == [True, True, False]
+
+
+@pytest.mark.slow
+def test_compiling_changes_no_result():
+    eager = train("data.train_limit=40")
+    record = train(*on("compile"), "techniques.compile.backend=aot_eager", "data.train_limit=40")
+    assert record.techniques["compile"].acted
+    torch.testing.assert_close(weights(record), weights(eager), atol=2e-3, rtol=0)
+
+
+def test_green_takes_the_models_own_settings_and_the_users_first():
+    def settings(*overrides):
+        return parse(compose.requests([["+variant=green", *overrides]])[0].config)
+
+    models = [], ["model=fastnet"], ["model=resnet50"], ["model.pretrained=true"]
+    found = [settings(*overrides).train for overrides in models]
+    assert len({(train.epochs, train.lr) for train in found}) == 4
+    assert settings("model=fastnet", "train.epochs=1").train.epochs == 1
+    assert settings().label() == ("recipes", "green")
+
+
+def test_the_frontier_leaves_out_one_technique_at_a_time():
+    jobs, _ = compose.expand(["+experiment=frontier", "seed=0", "model=fastnet"])
+    found = {c.label(): set(c.enabled()) for c in (parse(r.config) for r in compose.requests(jobs))}
+    green = found.pop(("recipes", "green"))
+    assert found.pop(("recipes", "decayed_baseline")) == {"cache", "amp", "budget_lr"}
+    assert found == {
+        ("recipes", f"green_no_{n}"): green - {n} for n in green - {"cache", "amp", "budget_lr"}
+    }
+
+
+def test_green_fastnet_learns():
+    record = train("+variant=green", "model.name=fastnet", "data.train_limit=256", "train.lr=0.01")
+    assert record.totals.best_accuracy > 0.85
