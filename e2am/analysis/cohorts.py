@@ -64,12 +64,14 @@ def conditions(record: Record) -> Conditions:
     """What runs must share to be compared."""
     config, energy = _stated(record.config), record.energy
     model = {key: value for key, value in _stated(record.config.get("model", {})).items() if value}
-    limits = ("train.epochs", "train.max_", "train.target_")
+    limits = [
+        k for k in config if k == "train.epochs" or k.startswith(("train.max_", "train.target_"))
+    ]
     data = {**record.data, "image_size": config.get("data.image_size")}
     shared: Conditions = {
         "model": {**model, "name": record.model_name},
         "data": {"name": record.dataset_name, **_stated(data)},
-        "budget": {k.removeprefix("train."): v for k, v in config.items() if k.startswith(limits)},
+        "budget": {key.removeprefix("train."): config[key] for key in limits},
         "hardware": _stated(record.hardware),
         "software": _stated({name: record.versions.get(name) for name in ("torch", "timm")}),
         "engine": _stated({"name": record.engine, "revision": record.engine_revision}),

@@ -36,7 +36,8 @@ def contrast(here: Conditions, there: Conditions) -> str:
         values, others = ours[topic], theirs[topic]
         if values is None or others is None or topic not in ("model", "data", "hardware"):
             return describe(topic, values)
-        return _listed({k: v for k, v in values.items() if others.get(k) != v}) or "the default"
+        own = {key: value for key, value in values.items() if others.get(key) != value}
+        return ", ".join(filter(None, [own.pop("name", None), _listed(own)])) or "the default"
 
     return "; ".join(
         f"{topic} ({own_part(topic, there, here)} there, {own_part(topic, here, there)} here)"

@@ -15,7 +15,7 @@ from e2am.common.paths import expand
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 20 * 2**20, 20_000, 500
 # What editors and spreadsheets save. Among all encodings, a short table's is often misjudged.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
 # A title or a card's text may stand above the headings.
 _HEADING_WITHIN = 200
 # The Hub's viewer writes each column's type under its name.

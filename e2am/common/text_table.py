@@ -1,11 +1,10 @@
 """A table of text, and how a terminal shows it."""
 
+import io
 import re
 import shutil
 import sys
 from dataclasses import dataclass, field
-
-_ANY_WIDTH, _LEAST_TEXT_WIDTH = 10**6, 12
 
 
 @dataclass
@@ -28,25 +27,29 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
-def print_table(table: Table) -> None:
-    """In a narrow terminal, names and words wrap. A figure is never split or cut."""
-    import rich.box
-    import rich.console
-    import rich.table
+def _lines(table: Table, first_column: int) -> list[str]:
+    from rich import box, console
+    from rich import table as tables
 
-    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
-    for heading, is_text in zip(table.columns, table.is_text, strict=True):
-        justify: rich.console.JustifyMethod = "left" if is_text else "right"
-        shown.add_column(one_line(heading), justify=justify, no_wrap=not is_text, overflow="fold")
+    ruled = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+    drawn = tables.Table(box=ruled, show_edge=False, padding=(0, 1, 0, 0))
+    for heading, is_text in list(zip(table.columns, table.is_text, strict=True))[first_column:]:
+        drawn.add_column(one_line(heading), justify="left" if is_text else "right")
     for row in table.rows:
-        shown.add_row(*map(one_line, row))
-    console = rich.console.Console(width=_ANY_WIDTH, markup=False, emoji=False, highlight=False)
-    if sys.stdout.isatty():
-        least = sum(
-            2 + (_LEAST_TEXT_WIDTH if is_text else max(map(len, cells)))
-            for is_text, *cells in zip(table.is_text, table.columns, *table.rows, strict=True)
+        drawn.add_row(*map(one_line, row[first_column:]))
+    page = console.Console(file=io.StringIO(), width=10**6, markup=False, emoji=False)
+    return [
+        "".join(part.text for part in line).rstrip() for line in page.render_lines(drawn, pad=False)
+    ]
+
+
+def print_table(table: Table) -> None:
+    """Where a terminal is too narrow, each name gets a line of its own, and no figure is split."""
+    lines = _lines(table, 0)
+    if sys.stdout.isatty() and max(map(len, lines)) > shutil.get_terminal_size().columns:
+        heading, rule, *figures = _lines(table, 1)
+        named = (
+            f"{one_line(row[0])}\n  {line}" for row, line in zip(table.rows, figures, strict=True)
         )
-        console.width = max(shutil.get_terminal_size().columns, least)
-    print(one_line(table.title))
-    console.print(shown)
-    print()
+        lines = [f"  {heading}", f"--{rule}", *named]
+    print(one_line(table.title), *lines, sep="\n", end="\n\n")

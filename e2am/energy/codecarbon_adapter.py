@@ -13,7 +13,10 @@ from e2am.energy.usage import JOULES_PER_KWH
 
 _COUNTERS = {"intel_rapl": "rapl", "windows_emi": "emi", "intel_power_gadget": "power_gadget"}
 
-logging.getLogger("codecarbon").disabled = True
+
+def _silence() -> None:
+    """At each use, since the user's own logging set-up may have switched it on again."""
+    logging.getLogger("codecarbon").disabled = True
 
 
 class CpuMeter:
@@ -34,6 +37,7 @@ class CpuMeter:
 
 
 def detect_cpu() -> CpuMeter:
+    _silence()
     from codecarbon import OfflineEmissionsTracker
     from codecarbon.core.resource_tracker import ResourceTracker
     from codecarbon.core.util import count_physical_cpus
@@ -63,12 +67,14 @@ def detect_cpu() -> CpuMeter:
 
 def cpu_name() -> str | None:
     """The first call takes a second, mostly asleep, and CodeCarbon remembers the answer."""
+    _silence()
     from codecarbon.core.util import detect_cpu_model
 
     return detect_cpu_model()
 
 
 def ram_watts() -> float:
+    _silence()
     from codecarbon.external.ram import RAM
 
     return RAM(tracking_mode="machine").total_power().W
@@ -77,6 +83,7 @@ def ram_watts() -> float:
 @cache
 def intensity_g_per_kwh(country: str | None, region: str | None) -> float:
     """The world's average without a country. Raises ValueError where CodeCarbon would guess."""
+    _silence()
     from codecarbon.core.emissions import Emissions
     from codecarbon.core.units import Energy
     from codecarbon.external.geography import GeoMetadata

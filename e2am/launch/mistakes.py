@@ -54,6 +54,8 @@ def _wrong_key(error: Exception, loader: Any, overrides: list[str]) -> UserError
                 return UserError(f"write +{key}=NAME, with the plus sign.")
             chosen.add(key)
         elif lacking and f"{key}.".startswith(f"{lacking}."):
+            if key.startswith("model.args."):
+                return UserError(f"write +{key}=, with the plus sign.")
             if endings := [name for name in names if name.endswith(f".{key}")]:
                 return UserError(f"unknown setting '{key}'. Did you mean {' or '.join(endings)}?")
             return unknown("setting", key, [*names, "+variant", "+experiment"])

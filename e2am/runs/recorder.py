@@ -155,7 +155,7 @@ class Recorder(Observer):
         final = best = self.trainer.evaluate(job.dataset.test)
         self.ledger.charge("test")
         # Counted on the last weights, and charged to nothing: it is no part of training.
-        self.builder.set_totals(**stats.sizes(job.model))
+        self.builder.set_totals(**stats.sizes(self.trainer.model))
         evidence = {name: own.model_dump() for name, own in self.record.techniques.items()}
         evidence |= {name: own.evidence(self.training) for name, own in job.techniques.items()}
         self.builder.set_evidence({name: evidence[name] for name in job.config.enabled()})

@@ -35,8 +35,9 @@ def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
     if cuda := re.fullmatch(r"cuda(?::(\d+))?", setting):
         index = int(cuda[1] or 0)
         if index >= gpus:
+            seen = counted(gpus, "CUDA GPU") if gpus else "no CUDA GPU"
             raise UserError(
-                f"device={setting}, but torch sees {counted(gpus, 'CUDA GPU')}. "
+                f"device={setting}, but torch sees {seen}. "
                 "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
             )
         return _usable(torch.device("cuda", index))

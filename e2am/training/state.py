@@ -102,6 +102,13 @@ class Training:
         self.precision = "float32"
         self.progress = Progress(settings.epochs, torch.zeros(2, device=self.device))
         self.replica: nn.parallel.DistributedDataParallel | None = None
+        for technique in techniques.values():
+            technique.start(self)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["initial_lr"] = group["lr"]
+        if ranks.size > 1:
+            self.forward = self.replica = ranks.replicate(self.model, self.forward, self.device)
 
     @property
     def epoch_updates(self) -> int:
@@ -127,15 +134,17 @@ class Training:
         self.progress.stopped_by = reason
 
     def stop_after_epoch(self, epoch: int) -> None:
-        self.progress.last_epoch = min(self.progress.last_epoch, epoch)
+        self.progress.last_epoch = min(self.progress.last_epoch, max(epoch, 1))
 
     def use_budget(self, share: float) -> None:
         """Move the schedules that follow a budget on to this share of it."""
         self.progress.budget_used = max(self.progress.budget_used, share)
 
-    def add_columns(self, **numbers: float | None) -> None:
+    def add_columns(self, **numbers: float | Tensor | None) -> None:
         """To the row of the epoch that ended last."""
-        cast(dict, self.progress.epochs[-1]).update(numbers)
+        for name, value in numbers.items():
+            number = value.item() if isinstance(value, Tensor) else value
+            cast(dict, self.progress.epochs[-1])[name] = number
 
     def discard_epochs(self) -> None:
         """Before more training: the epochs so far become provisional, and none is the best."""

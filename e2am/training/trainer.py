@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from e2am.common.errors import Diverged
+from e2am.common.errors import Diverged, UserError
 from e2am.data.batches import Batch
 from e2am.models.torch_adapter import batch_norms
 from e2am.training import evaluation
@@ -37,14 +37,6 @@ class Trainer:
     def __init__(self, training: Training) -> None:
         self.training, self.model, self.progress = training, training.model, training.progress
         self.techniques = list(training.techniques.values())
-        for technique in self.techniques:
-            technique.start(training)
-        for optimizer in training.optimizers:
-            for group in optimizer.param_groups:
-                group["initial_lr"] = group["lr"]
-        if training.ranks.size > 1:
-            replica = training.ranks.replicate(self.model, training.forward, training.device)
-            training.forward = training.replica = replica
 
     def fit(self, observer: Observer | None = None) -> None:
         observer = observer or Observer()
@@ -88,6 +80,8 @@ class Trainer:
         if not is_filler:
             for technique in self.techniques:
                 images, targets = technique.adjust_batch(training, images, targets)
+            if len(images) != len(labels):
+                raise UserError("a technique's adjust_batch must keep the number of images.")
         if len(labels) == 1:
             # One sample has no batch statistics. Only an epoch's last batch is ever this short.
             for norm in batch_norms(self.model):

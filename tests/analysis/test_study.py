@@ -169,6 +169,11 @@ def test_unlike_runs_are_never_compared_and_the_report_says_why(change, why):
     assert f"differs in {why} (" in second.notes[0]
 
 
+def test_only_a_real_budget_sets_runs_apart():
+    found = variants(BASELINE + arm(AMP, [500, 550], train={"epochs_frozen": 2}))
+    assert found[AMP].vs_baseline.confounded_by == ["train.epochs_frozen"]
+
+
 def test_other_settings_are_not_pooled_and_mark_a_comparison_as_confounded():
     runs = BASELINE + arm(AMP, [500, 550, 450]) + arm(AMP, [300, 330], train={"batch_size": 256})
     found = variants(runs)

@@ -121,6 +121,12 @@ def test_a_short_table_reads_alike_in_every_usual_encoding(encoding, name):
     assert [finding["variants"] for finding in of(text.encode(encoding))] == [[f"amp {name}"]]
 
 
+@pytest.mark.parametrize("note", [b"f\x81r", b"caf\xc3\xa9 \x8d", "省エネ".encode("shift_jis")])
+def test_a_note_in_another_encoding_does_no_harm(note):
+    table = b"method,energy_j,notes\nbase,9,%s\namp,5,\n"
+    assert of(table % note) == of(table % b"plain")
+
+
 def test_models_are_audited_apart():
     other = [["resnet50", *row[1:]] for row in BODY]
     found = of(written(body=BODY + other))

@@ -1,5 +1,7 @@
 """Each of these fails when CodeCarbon moves what the adapter relies on."""
 
+import logging
+
 from e2am.energy import codecarbon_adapter
 
 
@@ -11,3 +13,9 @@ def test_the_cpu_has_a_name_and_a_counter_or_a_plausible_guess():
 
 def test_ram_has_a_plausible_guess():
     assert 1 < codecarbon_adapter.ram_watts() < 500
+
+
+def test_codecarbon_stays_quiet_after_the_users_logging_set_up(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("codecarbon"), "disabled", False)
+    codecarbon_adapter.detect_cpu()
+    assert logging.getLogger("codecarbon").disabled

@@ -3,10 +3,13 @@
 import io
 import os
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.distributed import ProcessGroupGloo
 from torch.utils.data import DataLoader
 
 from e2am.models import torch_adapter
@@ -53,3 +56,15 @@ def test_what_a_safe_load_refused_is_told_apart():
     assert torch_adapter.refused_global(refusal(nn.ReLU())) == "torch.nn.modules.activation.ReLU"
     with pytest.warns(UserWarning, match="protocol"):
         assert torch_adapter.refused_protocol(refusal(torch.ones(1), pickle_protocol=4))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
+def test_a_lost_peer_is_recognised(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    with ThreadPoolExecutor() as threads:
+        groups = list(threads.map(lambda rank: ProcessGroupGloo(store, rank, 2), (0, 1)))
+    groups.pop()
+    with pytest.raises(RuntimeError) as raised:
+        groups[0].allreduce(torch.ones(1)).wait()
+    assert torch_adapter.is_lost_peer(raised.value)

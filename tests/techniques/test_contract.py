@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from e2am import Technique, techniques
+from e2am import Technique, UserError, techniques
 from e2am.results.store import Store
 from e2am.runs.job import JobBuilder
 from e2am.runs.recorder import Recorder
@@ -94,3 +94,25 @@ def test_a_stop_may_be_requested_at_any_point(hook, images):
     record = train_with(technique)
     assert [epoch["images"] for epoch in Store("own").epochs(record)] == images
     assert (record.status, record.totals.stopped_by) == ("completed", "enough")
+
+
+def test_a_model_that_is_replaced_at_the_start_is_the_one_that_is_kept():
+    class Wrap(Quiet):
+        def start(self, training):
+            training.forward = training.model = torch.nn.Sequential(training.model)
+
+    assert "0.head.fc.bias" in weights(train_with(Wrap()), "own")
+
+
+def test_a_column_may_be_a_tensor_and_a_run_has_one_epoch_at_least():
+    technique = Quiet()
+    technique.start = lambda training: training.stop_after_epoch(0)
+    technique.end_epoch = lambda training: training.add_columns(norm=torch.tensor(0.5))
+    assert [epoch["norm"] for epoch in Store("own").epochs(train_with(technique))] == [0.5]
+
+
+def test_a_batch_that_changes_its_size_is_refused():
+    technique = Quiet()
+    technique.adjust_batch = lambda training, images, labels: (images[:2], labels[:2])
+    with pytest.raises(UserError, match="number of images"):
+        train_with(technique)
