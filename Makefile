@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: install
 	$(BIN)/e2am train +experiment=demo
-	$(BIN)/e2am report results/demo
+	$(BIN)/e2am report results/demo > /dev/null
 
 test: install
 	$(BIN)/ruff check .

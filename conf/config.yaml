@@ -12,6 +12,7 @@ device: auto              # auto, cpu, cuda, cuda:N or mps
 engine: auto              # auto, fast or stock
 results_dir: results
 repeat: false             # true runs a finished configuration once more; N, until it has N repeats
+turns: auto               # a sweep's runs take turns, so that drift cancels; auto is true on a CPU
 tensorboard: false        # true writes live curves into the run's folder
 
 model:

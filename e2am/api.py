@@ -37,7 +37,7 @@ def load_results(*results_dirs: str | Path) -> pd.DataFrame:
     import pandas as pd
 
     runs, _ = store.load(results_dirs or ["results"])
-    rows = [table.row(run.record) for run in runs if run.record.status == "completed"]
+    rows = [table.row(run.record) for run in runs if run.record.has_row]
     dtypes = {str: "string", int: "Int64", float: "float64"}
     frame = pd.DataFrame(rows, columns=list(table.COLUMNS))
     return frame.astype({name: dtypes[kind] for name, (kind, _) in table.COLUMNS.items()})

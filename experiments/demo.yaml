@@ -5,7 +5,7 @@ defaults:
 device: cpu   # so that it shows joules on any machine
 results_dir: results/demo
 data:
-  train_limit: 512
+  train_limit: 384
 train:
   epochs: 3
   batch_size: 64
@@ -14,4 +14,4 @@ hydra:
   sweeper:
     params:
       seed: 0,1,2
-      +variant: C0_baseline,C2_cache_amp,C4_cache_amp_gradaccum_adaptivelr
+      +variant: M0_baseline_fp32,M1_cache_only,M3_grad_accum_only,M4_l1_sparsity_only

@@ -33,6 +33,10 @@ class Arm:
     techniques: frozenset[str]
     runs: list[Run] = field(default_factory=list)
     diverged: int = 0
+    # Further runs, made only so that another group had this arm to compare with.
+    controls: list[Run] = field(default_factory=list)
+    # By seed and block, its runs that took turns. `pairing` fills it in.
+    blocks: dict[int | None, dict[tuple[str, int], Run]] = field(default_factory=dict)
 
     def differences(self, other: "Arm") -> list[str]:
         """Settings that differ, apart from which techniques are on."""
@@ -122,7 +126,7 @@ def gather(runs: Iterable[Run]) -> list[Cohort]:
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
     for run in runs:
         record = run.record
-        if not record.finished:
+        if not record.finished or (record.control and record.status != "completed"):
             continue
         cohort = Cohort(conditions(record), [], record)
         _, arms = cohorts.setdefault(json.dumps(cohort.conditions, sort_keys=True), (cohort, {}))
@@ -131,10 +135,15 @@ def gather(runs: Iterable[Run]) -> list[Cohort]:
         key = json.dumps([group, variant, settings], sort_keys=True)
         arm = arms.setdefault(key, Arm(group, variant, variant, settings, techniques))
         if record.status == "completed":
-            arm.runs.append(run)
+            (arm.controls if record.control else arm.runs).append(run)
         else:
             arm.diverged += 1
     for cohort, arms in cohorts.values():
+        for arm in arms.values():
+            # Where the run that a control repeats is not at hand, the control stands in for it.
+            seeds = {run.record.seed for run in arm.runs}
+            arm.runs += [run for run in arm.controls if run.record.seed not in seeds]
+            arm.controls = [run for run in arm.controls if run.record.seed in seeds]
         _name_apart(list(arms.values()))
         by_name = natsorted(arms.values(), key=lambda arm: arm.name)
         cohort.arms = sorted(

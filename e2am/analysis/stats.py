@@ -1,14 +1,17 @@
 """Paired intervals and Holm's correction."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import fdtri, stdtr, stdtrit
 
 ALPHA = 0.05
+# The normal quantile of the power, 80%, at which a number of seeds is said to be enough.
+POWER_Z = 0.84
+MAX_SEEDS = 1000
 
 
 @dataclass
@@ -27,22 +30,59 @@ class Effect:
     p: float | None = None
 
 
+@dataclass
+class Variance:
+    value: float
+    degrees: float
+
+
 def spread(values: Sequence[float]) -> Spread | None:
     if not values:
         return None
     return Spread(fmean(values), float(np.std(values, ddof=1)) if len(values) > 1 else None)
 
 
-def critical_t(degrees: float) -> float:
-    return float(stdtrit(degrees, 1 - ALPHA / 2))
+def critical_t(degrees: float, alpha: float = ALPHA) -> float:
+    return float(stdtrit(degrees, 1 - alpha / 2))
 
 
-def difference(changes: Sequence[float]) -> Effect | None:
+def residual_variance(cells: Sequence[tuple[Hashable, Hashable, float]]) -> Variance | None:
+    """Of (treatment, block, value), what is left once each treatment and block has its effect."""
+    if not cells:
+        return None
+    columns: dict[tuple, int] = {}
+    places = [[columns.setdefault((k, cell[k]), len(columns)) for k in (0, 1)] for cell in cells]
+    design, values = np.zeros((len(cells), len(columns))), np.array([cell[2] for cell in cells])
+    np.put_along_axis(design, np.array(places), 1, axis=1)
+    effects, _, rank, _ = np.linalg.lstsq(design, values, rcond=None)
+    if (degrees := len(cells) - int(rank)) < 1:
+        return None
+    return Variance(float(((values - design @ effects) ** 2).sum() / degrees), degrees)
+
+
+def variance_of(changes: Sequence[float], pooled: Variance | None = None) -> Variance | None:
+    """Their own, or with the pool's degrees of freedom if they could have come from that pool.
+
+    Even then it is never less than their own, since a technique's cost may vary of itself.
+    """
+    if len(changes) < 2:
+        return None
+    own = Variance(float(np.var(changes, ddof=1)), len(changes) - 1)
+    if pooled is None or pooled.degrees <= own.degrees:
+        return own
+    # The pool holds these changes too, which must not vouch for themselves.
+    other_degrees = pooled.degrees - own.degrees
+    others = (pooled.value * pooled.degrees - own.value * own.degrees) / other_degrees
+    if own.value > others * fdtri(own.degrees, other_degrees, 1 - ALPHA):
+        return own
+    return Variance(max(own.value, pooled.value), pooled.degrees)
+
+
+def difference(changes: Sequence[float], pooled: Variance | None = None) -> Effect | None:
     """Student's t on the changes within pairs."""
-    sample = spread(changes)
-    if sample is None or sample.sd is None:
-        return Effect(sample.mean) if sample else None
-    return _t_test(sample.mean, sample.sd / math.sqrt(len(changes)), len(changes) - 1)
+    if (variance := variance_of(changes, pooled)) is None:
+        return Effect(changes[0]) if changes else None
+    return _t_test(fmean(changes), math.sqrt(variance.value / len(changes)), variance.degrees)
 
 
 def welch(*samples: tuple[Spread, int]) -> Effect:
@@ -69,9 +109,9 @@ def from_logs(effect: Effect) -> Effect:
     return Effect(relative(effect.change), low, high, effect.p)
 
 
-def ratio(log_ratios: Sequence[float]) -> Effect | None:
+def ratio(log_ratios: Sequence[float], pooled: Variance | None = None) -> Effect | None:
     """The paired change for costs, whose noise grows with their size."""
-    effect = difference(log_ratios)
+    effect = difference(log_ratios, pooled)
     return effect and from_logs(effect)
 
 

@@ -4,9 +4,11 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from e2am.analysis import comparison, stats, wording
+from e2am.analysis import comparison, pairing, references, stats, wording
 from e2am.analysis.cohorts import CUMULATIVE, RECIPES, Arm, Cohort
-from e2am.analysis.comparison import Comparison, Measure, Verdict, by_seed, total
+from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
+from e2am.analysis.pairing import Measure, by_seed, total
+from e2am.analysis.references import Nearest
 from e2am.common import units
 from e2am.results.table import hardware_name
 
@@ -78,72 +80,33 @@ def _describe(arm: Arm) -> Variant:
     )
 
 
-def _baselines(arms: list[Arm], named: str | None) -> list[Arm]:
-    plain = [arm for arm in arms if not arm.techniques]
-    chosen = (
-        [arm for arm in arms if named in (arm.variant, arm.name)]
-        or [arm for arm in arms if arm.group == RECIPES and "baseline" in arm.variant]
-        or [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
-        or plain[:1]
-        or [arm for arm in arms if "baseline" in arm.variant.lower()]
-    )
-    if len({arm.variant for arm in arms}) == 1 and len(chosen) != 1:
-        return arms[:1]  # A sweep over settings: the others are set against the first.
-    return chosen
-
-
-class _Nearest:
-    """Finds the candidate whose settings are most like an arm's; of those, one in its group."""
-
-    def __init__(self, candidates: list[Arm]) -> None:
-        self._all = [arm for arm in candidates if arm.runs]
-        self._by_settings = defaultdict(list)
-        for arm in self._all:
-            self._by_settings[self._key(arm)].append(arm)
-
-    @staticmethod
-    def _key(arm: Arm) -> str:
-        return str(sorted(i for i in arm.settings.items() if not i[0].startswith("techniques.")))
-
-    def to(self, arm: Arm) -> Arm | None:
-        model = arm.settings.get("model.name")
-        candidates = self._by_settings.get(self._key(arm)) or [
-            other for other in self._all if other.settings.get("model.name") == model
-        ]
-        return min(
-            candidates,
-            key=lambda other: (len(arm.differences(other)), other.group != arm.group),
-            default=None,
-        )
-
-
 def _compare_all(
-    arms: list[Arm], variants: list[Variant], baselines: list[Arm]
+    arms: list[Arm], variants: list[Variant], baselines: list[Arm], noise: pairing.Noise
 ) -> list[Comparison]:
     steps = defaultdict(list)
     for arm in arms:
         if arm.group == CUMULATIVE and arm.runs:
             steps[len(arm.techniques)].append(arm)
-    nearest_step = {size: _Nearest(candidates) for size, candidates in steps.items()}
-    nearest_baseline, names = _Nearest(baselines), {arm.name for arm in baselines}
+    nearest_step = {size: Nearest(candidates) for size, candidates in steps.items()}
+    nearest_baseline, names = Nearest(baselines), {arm.name for arm in baselines}
     made: list[Comparison] = []
     for arm, variant in zip(arms, variants, strict=True):
         variant.is_baseline = arm.name in names
         baseline = None if variant.is_baseline else nearest_baseline.to(arm)
         if baseline:
-            made.append(comparison.compare(arm, baseline))
+            made.append(comparison.compare(arm, baseline, noise))
             variant.vs_baseline = made[-1]
         size = max((size for size in steps if size < len(arm.techniques)), default=None)
         if arm.group == CUMULATIVE and size is not None:
             previous = nearest_step[size].to(arm)
             if previous and previous is not baseline:
-                made.append(comparison.compare(arm, previous))
+                made.append(comparison.compare(arm, previous, noise))
             variant.vs_previous = made[-1]
         if arm.group == RECIPES and not variant.is_baseline:
             more = [a for a in arms if a.techniques > arm.techniques]
             one_more = [a for a in more if len(a.techniques - arm.techniques) == 1]
-            if whole := _Nearest(one_more).to(arm):
-                made.append(comparison.compare(arm, whole))
+            if whole := Nearest(one_more).to(arm):
+                made.append(comparison.compare(arm, whole, noise))
                 variant.vs_previous = made[-1]
     return made
 
@@ -190,7 +153,7 @@ def _rank(study: Study, arms: list[Arm], target: float) -> None:
     study.cheapest = best.name
     note = f"Cheapest to reach {goal}: {best.name}, for {units.joules(joules)}."
     if others:
-        lead = stats.ratio(comparison.log_ratios(best, others[0][1], measure))
+        lead = stats.ratio(pairing.log_ratios(best, others[0][1], measure).values)
         clear = lead and lead.p is not None and lead.p * len(others) < stats.ALPHA
         if not (lead and clear and -lead.change > (study.noise_floor or 0)):
             note += f" Its lead over {others[0][1].name} could be chance."
@@ -240,7 +203,12 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
     return notes
 
 
-def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = None) -> Study:
+def analyse(
+    cohort: Cohort,
+    target: float | None = None,
+    baseline: str | None = None,
+    margin: float = DEFAULT_MARGIN,
+) -> Study:
     arms, record = cohort.arms, cohort.first
     variants = [_describe(arm) for arm in arms]
     conditions = {topic: wording.describe(topic, own) for topic, own in cohort.conditions.items()}
@@ -250,32 +218,44 @@ def analyse(cohort: Cohort, target: float | None = None, baseline: str | None = 
         title = f"Recipes for {models} on {record.dataset_name}"
     elif "train.epochs" in arms[0].settings:
         title += f", {conditions['budget']}"
+    noise = pairing.Noise(arms)
+    twins = noise.twins_in_turns if noise.twins_in_turns.names else noise.twins_apart
     study = Study(
         f"{title} ({hardware_name(record.hardware)})",
         conditions,
         variants,
         record.energy.estimated,
-        *comparison.noise_floor(arms),
+        twins.gap,
+        twins.names,
     )
-    baselines = _baselines(arms, baseline)
-    compared = _compare_all(arms, variants, baselines)
+    baselines = references.baselines(arms, baseline)
+    compared = _compare_all(arms, variants, baselines, noise)
     if arms[0].group == RECIPES:
         # Total energy says little of recipes that end at different accuracies.
         for pair in compared:
             pair.verdict, pair.confounded_by = Verdict.SEE_TARGET, []
     else:
-        comparison.judge(compared, study.noise_floor)
+        comparison.judge(compared, noise, margin)
     study.target_accuracy = target or _default_target(arms, baselines)
     if study.target_accuracy:
         _rank(study, arms, study.target_accuracy)
     study.notes += _caveats(study, arms)
+    apart = [pair for pair in compared if pair.energy and not pair.in_turns]
+    if apart and any(run.record.turn_group for arm in arms for run in arm.runs):
+        study.notes.append(
+            f"In {len(apart)} of {len(compared)} comparisons some runs did not take turns "
+            "together, so the machine's drift widens those intervals."
+        )
     return study
 
 
 def analyse_all(
-    cohorts: list[Cohort], target: float | None = None, baseline: str | None = None
+    cohorts: list[Cohort],
+    target: float | None = None,
+    baseline: str | None = None,
+    margin: float = DEFAULT_MARGIN,
 ) -> list[Study]:
-    studies = [analyse(cohort, target, baseline) for cohort in cohorts]
+    studies = [analyse(cohort, target, baseline, margin) for cohort in cohorts]
     for number, (study, cohort) in enumerate(zip(studies, cohorts, strict=True), 1):
         if len(studies) > 1:
             study.title = f"Set {number}: {study.title}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from e2am.analysis.cohorts import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison, Verdict
-from e2am.analysis.stats import Effect, Spread
+from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
 from e2am.analysis.study import Study, Variant
 from e2am.common import units
 from e2am.common.text_table import Table
@@ -14,6 +14,8 @@ from e2am.common.text_table import Table
 METHOD = (
     "Figures are means ± SD over seeds, and accuracy is on test data, at the epoch that was best "
     "on validation. Changes are paired by seed, with 95% t intervals (of log-ratios for costs). "
+    "Runs that took turns are compared within their group, and variants with a fixed amount of "
+    "work pool their error there. "
     "Verdicts are on energy, at 5% after Holm's correction over a set's comparisons."
 )
 _GROUP_TITLES = {
@@ -50,6 +52,10 @@ def _effect(effect: Effect | None, digits: int) -> str:
 
 def verdict(comparison: Comparison) -> str:
     remarks = [comparison.reason] if comparison.reason else []
+    if comparison.more_seeds:
+        roughly = "over" if comparison.more_seeds >= MAX_SEEDS else "about"
+        roughly = "at least" if comparison.seeds == 1 else roughly
+        remarks.append(f"needs {roughly} {units.counted(comparison.more_seeds, 'more seed')}")
     if comparison.confounded_by:
         remarks.append(f"confounded with {', '.join(comparison.confounded_by)}")
     return comparison.verdict.value + (f" ({'; '.join(remarks)})" if remarks else "")
@@ -142,10 +148,8 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
     for name, value in spreads.items():
         row[f"{name}_mean"] = float, value and value.mean
         row[f"{name}_sd"] = float, value and value.sd
-    for side, compared in (
-        ("vs_baseline", variant.vs_baseline),
-        ("vs_previous", variant.vs_previous),
-    ):
+    sides = {"vs_baseline": variant.vs_baseline, "vs_previous": variant.vs_previous}
+    for side, compared in sides.items():
         row[f"{side}_reference"] = str, compared and compared.reference
         row[f"{side}_verdict"] = str, compared and compared.verdict.value
         row[f"{side}_reason"] = str, compared and compared.reason
@@ -158,7 +162,10 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
             for part in ("change", "low", "high"):
                 effect = getattr(compared, measure, None)
                 row[f"{side}_{measure}_{part}"] = float, getattr(effect, part, None)
-    return row | {name.replace(" ", "_"): (str, text) for name, text in study.conditions.items()}
+    row |= {name.replace(" ", "_"): (str, text) for name, text in study.conditions.items()}
+    for side, compared in sides.items():  # Last, so that the older columns keep their places.
+        row[f"{side}_more_seeds"] = int, compared and compared.more_seeds
+    return row
 
 
 def summary(studies: list[Study]) -> tuple[dict[str, type], list[dict[str, Any]]]:

@@ -20,7 +20,9 @@ MAX_KG_PER_KWH, WATTS = 2.0, (0.1, 1e7)
 # Behind a mean ± SD, in a table that does not say.
 ASSUMED_RUNS = 3
 # Columns that are empty when all is well, or that only some models have.
-_REMARKS = r"(in)?active_techniques|resumed_from_epoch|stopped_by|packed_bytes"
+_REMARKS = (
+    r"(in)?active_techniques|resumed_from_epoch|stopped_by|packed_bytes|turn_group|paused_sec"
+)
 _REMARKS += r"|warnings?|notes?|errors?"
 
 

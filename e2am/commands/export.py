@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
     stored, _ = store.load(args.folders)
     clean = privacy.Cleaner().record
     runs = [store.Run(clean(record), epochs) for record, epochs in stored if record.finished]
-    if not any(run.record.status == "completed" for run in runs):
+    if not any(run.record.has_row for run in runs):
         raise UserError("every finished run diverged, so there is no row to publish.")
     if args.out:
         where = str(args.out)

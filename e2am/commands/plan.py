@@ -45,13 +45,13 @@ def main(argv: list[str]) -> None:
     if "--help" in argv or "-h" in argv:
         print(__doc__)
         return
-    from e2am.launch import arguments, compose, worker
+    from e2am.launch import arguments, compose, tasks
 
     flags, overrides = arguments.split(argv)
     if wrong := set(flags) - {"-m", "--multirun", "--json"}:
         raise UserError(f"plan does not take {wrong.pop()}. See `e2am plan --help`.")
     requests, began = compose.requests(compose.expand(overrides)[0]), time.perf_counter()
-    worker.load_trainer()
+    tasks.load_trainer()
     from e2am.runs import config, forecast
 
     import_sec = time.perf_counter() - began

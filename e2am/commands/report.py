@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import logging
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,13 +19,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def _accuracy(text: str) -> float:
+def _share(text: str) -> float:
     try:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         value = 0
     if not 0 < value <= 1:
-        raise argparse.ArgumentTypeError(f"write an accuracy as 0.75 or 75%, not {text}")
+        raise argparse.ArgumentTypeError(f"write a share as 0.75 or 75%, not {text}")
     return value
 
 
@@ -48,11 +47,17 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: RESULTS_DIR/report")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     parser.add_argument("--pdf", action="store_true", help="write the plots as PDF too")
-    parser.add_argument("--target", type=_accuracy, help="validation accuracy to reach, as 0.75")
+    parser.add_argument("--target", type=_share, help="validation accuracy to reach, as 0.75")
     parser.add_argument("--baseline", metavar="VARIANT", help="the variant to compare with")
+    parser.add_argument(
+        "--margin",
+        type=_share,
+        help="changes in energy within it are no difference (default: 0.02)",
+    )
     args = parser.parse_args(argv)
 
     from e2am.analysis import cohorts, formats, plots, study, tables
+    from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.results import store
 
     runs, skipped = store.load(args.folders)
@@ -60,11 +65,10 @@ def main(argv: list[str]) -> None:
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if args.baseline and args.baseline not in names:
         raise unknown("variant", args.baseline, names)
-    studies = study.analyse_all(sets, args.target, args.baseline)
-    unfinished = Counter(run.record.status for run in runs if not run.record.finished)
+    studies = study.analyse_all(sets, args.target, args.baseline, args.margin or DEFAULT_MARGIN)
     notes = [tables.METHOD]
-    if unfinished:
-        notes.append(f"Runs left out: {', '.join(f'{n} {s}' for s, n in unfinished.items())}.")
+    if unfinished := store.count_unfinished(runs):
+        notes.append(f"Runs left out: {unfinished}.")
     notes += [f"Skipped {path.parent.name}/{path.name}: {why}." for path, why in skipped.items()]
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 from e2am.common import torchrun
 from e2am.common.errors import Diverged, Interrupted, UserError
@@ -37,9 +38,24 @@ _SCREEN = _Screen()
 
 
 def say(text: str) -> None:
-    # A closed pipe must not end a run. sys.stderr is looked up late: a progress bar swaps it.
-    with suppress(OSError):
-        print(text, file=sys.stderr, flush=True)
+    with unless_closed(sys.stderr):  # It is looked up late, since a progress bar swaps it.
+        print(text, file=sys.stderr)
+
+
+@contextmanager
+def unless_closed(stream: TextIO) -> Iterator[None]:
+    """For output that is only for show: a closed pipe or terminal must not fail a run."""
+    try:
+        yield
+        stream.flush()
+    except OSError:
+        _discard(stream)
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would fail again when it flushes at exit."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def show_messages() -> None:
@@ -109,8 +125,8 @@ def guarded(command: Callable[[], int | None]) -> int:
     except KeyboardInterrupt:
         say("stopped.")
         return 130
-    except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As after `| head`.
+        _discard(sys.stdout)
         return 141
     except Exception:
         traceback.print_exc()

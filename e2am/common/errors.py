@@ -16,6 +16,10 @@ class Diverged(UserError):
     exit_code = 1
 
 
+class OutOfMemory(UserError):
+    """The run needs more RAM or VRAM than is free."""
+
+
 class Interrupted(UserError):
     """A signal asked the run to stop."""
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop at the next safe point."""
+"""Ctrl-C, SIGTERM and SIGHUP as a request to stop at the next safe point."""
 
 import os
 import signal
@@ -8,6 +8,13 @@ from types import FrameType
 
 # A terminal and a launcher may both pass on the same key press.
 _SAME_REQUEST_SEC = 2.0
+
+
+def stop_signals() -> list[int]:
+    """SIGHUP is left alone where `nohup` has had it ignored."""
+    if not hasattr(signal, "SIGHUP") or signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        return [signal.SIGINT, signal.SIGTERM]
+    return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 
 
 def requeue_signal() -> signal.Signals | None:
@@ -21,7 +28,7 @@ class StopRequest:
     """Inside the block, `number` holds the first signal. A second Ctrl-C stops at once."""
 
     def __init__(self, *further_signals: int) -> None:
-        self._numbers = (signal.SIGINT, signal.SIGTERM, *further_signals)
+        self._numbers = (*stop_signals(), *further_signals)
         self.received: set[int] = set()
         self.number: int | None = None
         self._first_at = 0.0

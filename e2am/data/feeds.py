@@ -27,6 +27,8 @@ def _stack(images: list[np.ndarray]) -> Tensor:
 def _outlive_signals(_: int) -> None:
     """Terminals and schedulers signal every process, and the trainer needs its workers to save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):
         return
     trainer = os.getppid()

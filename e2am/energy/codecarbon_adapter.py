@@ -23,6 +23,7 @@ class CpuMeter:
     def __init__(self, hardware: Any) -> None:
         self._hardware, mode = hardware, getattr(hardware, "_mode", "")
         self.counter_name, self.follows_load = _COUNTERS.get(mode), mode == "cpu_load"
+        self.cumulative = mode in ("intel_rapl", "windows_emi")
 
     def watts_per_core(self) -> float:
         return self._hardware._tdp / self._hardware._cpu_count

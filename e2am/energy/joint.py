@@ -14,7 +14,7 @@ from e2am.energy.usage import Usage
 class _ReadByAnother(Reader):
     method: str
 
-    def joules(self) -> float:
+    def joules(self, now: float) -> float:
         return 0.0
 
 
@@ -80,7 +80,8 @@ class JointMeter(Meter):
             # A machine's first process takes its neighbours for other work.
             first = self._machines.index(machine) == rank
             other += usage.other_cpu_time_sec if first else -usage.cpu_time_sec
-        return replace(sum(usages, Usage()), time_sec=usages[0].time_sec, other_cpu_time_sec=other)
+        first_ranks = {"time_sec": usages[0].time_sec, "paused_sec": usages[0].paused_sec}
+        return replace(sum(usages, Usage()), other_cpu_time_sec=other, **first_ranks)
 
     @property
     def methods(self) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, OwnClock, machine_counters
 from e2am.energy.codecarbon_adapter import intensity_g_per_kwh
 from e2am.energy.process import ProcessTree
 from e2am.energy.readers import UNAVAILABLE, Reader, cpu, nvml, ram
@@ -18,7 +19,8 @@ from e2am.energy.usage import JOULES_PER_KWH, Usage, highest
 
 log = logging.getLogger(__name__)
 
-POWER_INTERVAL_SEC = 0.1
+# Between readings of power, and of the clock, in which a longer gap shows a pause.
+INTERVAL_SEC = 0.1
 # Finding a process's children means scanning every process, so the host is read seldom.
 HOST_INTERVAL_SEC = 2.0
 _SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
@@ -56,19 +58,23 @@ class _Part:
         try:
             self.reader = make()
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
         counter = self.reader and self.reader.counter
         # Hashed, since records are shared and must not name a card or a machine.
         self.counter = counter and hashlib.sha256(counter.encode()).hexdigest()[:12]
 
-    def sample(self) -> None:
-        try:
-            if self.reader:
-                self.joules = self.reader.joules()
-        except Exception as error:
-            self._fail(error)
+    @property
+    def cumulative(self) -> bool:
+        return bool(self.reader and self.reader.cumulative)
 
-    def _fail(self, error: Exception) -> None:
+    def read(self, now: float) -> float | None:
+        try:
+            return self.reader.joules(now) if self.reader else None
+        except Exception as error:
+            self.fail(error)
+            return None
+
+    def fail(self, error: Exception | str) -> None:
         self.reader = self.joules = None
         self._warnings.append(f"{self.name.upper()} energy cannot be read ({error})")
         log.warning("%s, so it and any total that needs it stay empty.", self._warnings[-1])
@@ -106,6 +112,7 @@ class Meter:
         self.counters = [part.counter for part in self._counted() if part.counter]
         # By the wall clock: when the block began, and when it was last read.
         self.span: tuple[float, float] | None = None
+        self.clock = OwnClock(self._read_counters)
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
@@ -143,12 +150,12 @@ class Meter:
         at the mean power so far.
         """
         assert self._origin is not None
-        start = time.perf_counter()
+        start = self.clock.now()
         if self._cheap_reading is None or start >= self._next_real_reading:
             self._cheap_reading = self._sample(host=True) - self._origin
-            self._next_real_reading = start + 200 * (time.perf_counter() - start)
+            self._next_real_reading = start + 200 * (self.clock.now() - start)
         return self._cheap_reading * (
-            (time.perf_counter() - self._origin.time_sec) / self._cheap_reading.time_sec
+            (self.clock.now() - self._origin.time_sec) / self._cheap_reading.time_sec
         )
 
     def glance(self) -> Usage:
@@ -189,7 +196,9 @@ class Meter:
 
     @property
     def other_gpu_processes(self) -> int | None:
-        return highest(reader.other_processes for reader in self._readers)
+        """Those that this run takes turns with are not counted."""
+        others = highest(reader.other_processes for reader in self._readers)
+        return others and max(others - (self.clock.group_size - 1), 0)
 
     def co2_kg(self, usage: Usage) -> float | None:
         if usage.energy_j is None:
@@ -200,13 +209,17 @@ class Meter:
         return [part for part in self._parts if part.name in _SCOPES[self.settings.scope]]
 
     def _keep_sampling(self) -> None:
-        sampled = any(reader.samples_power for reader in self._readers)
-        last_host = time.perf_counter()
-        while not self._stopped.wait(POWER_INTERVAL_SEC if sampled else HOST_INTERVAL_SEC):
-            due = time.perf_counter() - last_host >= HOST_INTERVAL_SEC
+        last_host = self.clock.now()
+        while not self._stopped.wait(INTERVAL_SEC):
+            due = self.clock.now() - last_host >= HOST_INTERVAL_SEC
             if due:
-                last_host = time.perf_counter()
+                last_host = self.clock.now()
             self._sample(host=due)
+
+    def _read_counters(self) -> Counters:
+        now = time.perf_counter()
+        joules = {part.counter: part.read(now) for part in self._parts if part.cumulative}
+        return {name: value for name, value in joules.items() if name and value is not None}
 
     def _sample(self, host: bool) -> Usage:
         with self._lock:
@@ -214,18 +227,33 @@ class Meter:
                 self._tree.sample()
                 for reader in self._readers:
                     reader.watch()
+            own = self.clock.read()
             for part in self._parts:
-                if host or part.name == "gpu":
-                    part.sample()
+                if part.cumulative and part.counter in own:
+                    part.joules = own[part.counter]
+                elif part.cumulative:
+                    part.fail("its counter could not be read between turns")
+                elif host or part.name == "gpu":
+                    part.joules = part.read(own[SECONDS])
             self.span = self.span[0] if self.span else time.time(), time.time()
             total = _sum(self._counted())
+            gpu, cpu, ram = (_sum([p for p in self._parts if p.name == n]) for n in _SCOPES["all"])
             return Usage(
-                time.perf_counter(),
-                self._tree.cpu_time_sec,
-                self._tree.machine_cpu_time_sec - self._tree.cpu_time_sec,
-                None if total is None else total * self.settings.pue,
-                *(_sum([p for p in self._parts if p.name == name]) for name in _SCOPES["all"]),
+                time_sec=own[SECONDS],
+                cpu_time_sec=self._tree.cpu_time_sec,
+                other_cpu_time_sec=own[MACHINE_CPU_SEC] - self._tree.cpu_time_sec,
+                energy_j=None if total is None else total * self.settings.pue,
+                gpu_energy_j=gpu,
+                cpu_energy_j=cpu,
+                ram_energy_j=ram,
+                paused_sec=self.clock.paused_sec,
             )
+
+
+def open_counters(gpus: Sequence[str | None]) -> Callable[[], Counters]:
+    """For a scheduler: reads everything that runs on while a process is suspended."""
+    meter = Meter(EnergySettings(scope="host", carbon_intensity_g_per_kwh=0), gpus)
+    return lambda: meter._read_counters() | machine_counters()
 
 
 def _sum(parts: list[_Part]) -> float | None:

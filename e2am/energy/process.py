@@ -1,4 +1,4 @@
-"""CPU time and memory of this process and its children, and CPU time of everything else."""
+"""CPU time and memory of this process and its children."""
 
 import platform
 import re
@@ -33,7 +33,7 @@ def machine_id() -> str:
 class ProcessTree:
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self.cpu_time_sec = self.machine_cpu_time_sec = 0.0
+        self.cpu_time_sec = 0.0
         self.resident_mb = self.peak_resident_mb = 0.0
         self._kernel_keeps_peak = False
         self.sample()
@@ -57,9 +57,6 @@ class ProcessTree:
         self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
         self.resident_mb = resident / 2**20
         self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, self._kernel_peak())
-        machine = psutil.cpu_times()
-        busy = ("user", "nice", "system", "steal")
-        self.machine_cpu_time_sec = sum(getattr(machine, kind, 0.0) for kind in busy)
 
     def _kernel_peak(self) -> float:
         if not self._kernel_keeps_peak:

@@ -25,6 +25,8 @@ class Usage:
     gpu_energy_j: float | None = 0.0
     cpu_energy_j: float | None = 0.0
     ram_energy_j: float | None = 0.0
+    # Suspended from outside. None of the other figures includes it.
+    paused_sec: float = 0.0
 
     def __add__(self, other: "Usage") -> "Usage":
         return self._combine(other, operator.add)

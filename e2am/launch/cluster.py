@@ -13,7 +13,8 @@ from typing import Any
 from e2am.common import console
 from e2am.common.errors import Interrupted, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
-from e2am.launch import compose, sweep, worker
+from e2am.launch import compose, outcomes, tasks
+from e2am.launch.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
     """Around the launcher's own work: checks before it, and plain words for how it ended."""
     if launcher.endswith("SlurmLauncher") and not shutil.which("srun"):
         raise UserError("Slurm's srun is not on the PATH. Submit from the cluster's login node.")
-    worker.load_trainer()
+    tasks.load_trainer()
     from e2am.runs.config import parse
 
     # Only the settings: this machine need not have the GPUs or the data.
@@ -38,12 +39,12 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
                 "the jobs go on in Slurm. squeue lists them; scancel ends them."
             ) from None
         raise Interrupted("the same command resumes each run from its last checkpoint.") from None
-    except sweep.JobsFailed as error:
-        raise sweep.JobsFailed(f"a job failed, and maybe others: {error}") from None
+    except outcomes.JobsFailed as error:
+        raise outcomes.JobsFailed(f"a job failed, and maybe others: {error}") from None
     except Exception as error:
         if not type(error).__module__.startswith(("submitit.", "ray.")):
             raise
-        raise sweep.JobsFailed(
+        raise outcomes.JobsFailed(
             f"the launcher failed ({first_line(error)}). Finished runs are safe, "
             "and the same command continues the sweep."
         ) from None
@@ -63,7 +64,11 @@ def run_job(config: Any, folder: Path) -> None:
     requeue = requeue_signal()
     try:
         with StopRequest(*filter(None, [requeue])) as stop:
-            error = sweep.run_job(request, stop)
+            worker = Worker(tasks.train, request)
+            worker.wait(stop)
+        status, answer = worker.poll() or 0, worker.answer()
+        if number := stop.number or outcomes.stop_signal(status):
+            raise Interrupted(outcomes.advice([request]), number)
     except Interrupted as stopped:
         if requeue is None:
             raise
@@ -74,6 +79,6 @@ def run_job(config: Any, folder: Path) -> None:
             signal.pause()  # Slurm requeues only a job that is still there when its grace ends.
         # An exception would be stored as the job's result, though Slurm may yet requeue it.
         sys.exit(stopped.exit_code)
-    if error:
-        sweep.store_failure(request, error)
-        raise sweep.JobsFailed(error)
+    if error := outcomes.error_of(status, answer):
+        outcomes.store_failure(request, str(error))
+        raise outcomes.JobsFailed(str(error))

@@ -1,8 +1,11 @@
 """Where Hydra finds e2am's configs and the user's."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ import hydra
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
@@ -23,6 +27,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has conf/ and experiments/ inside the package, and a checkout has them beside it.
 _HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 CONF_DIR = _HOME / "conf"
+MAX_JOBS = 10_000
 
 
 @dataclass
@@ -105,12 +110,26 @@ def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
         base = loader.load_configuration("config", overrides, RunMode.MULTIRUN)
         params = base.hydra.sweeper.get("params") or {}
         parsed = parser.parse_overrides([f"{k}={v}" for k, v in params.items()] + overrides)
-        for override in parsed:
-            if override.is_discrete_sweep() and not list(override.sweep_string_iterator()):
-                options = ", ".join(loader.get_group_options(override.key_or_group))
-                raise UserError(f"{override.input_line} matches nothing. There are: {options}.")
+        _check_size(parsed, loader)
         is_sweep = bool(params) or any(override.is_sweep_override() for override in parsed)
         return hydra_adapter.split_into_jobs(parsed), is_sweep
+
+
+def _check_size(overrides: list[Override], loader: Any) -> None:
+    """Without listing the values, of which a range may have billions."""
+    choices = {}
+    for override in overrides:
+        values: Any = [None]
+        if override.is_range_sweep():
+            values = override.value().range()  # type: ignore[union-attr]
+        elif override.is_discrete_sweep():
+            values = override.sweep_string_iterator()
+        choices[override.get_key_element()] = count = len(list(islice(values, MAX_JOBS + 1)))
+        if count == 0:
+            options = ", ".join(loader.get_group_options(override.key_or_group))
+            raise UserError(f"{override.input_line} matches nothing. There are: {options}.")
+    if math.prod(choices.values()) > MAX_JOBS:
+        raise UserError(f"this sweep has more than {MAX_JOBS:,} jobs, which is the limit.")
 
 
 def launcher(overrides: list[str]) -> str:
@@ -120,13 +139,31 @@ def launcher(overrides: list[str]) -> str:
         return config.hydra.launcher._target_
 
 
+def needs_hydra(overrides: list[str]) -> bool:
+    """Whether a sweep asks for any of Hydra's own machinery, which composes each job twice more."""
+    with _loader() as loader, explaining(loader, overrides):
+        settings = loader.load_configuration("config", overrides, RunMode.MULTIRUN).hydra
+        usual = loader.load_configuration("config", [], RunMode.MULTIRUN).hydra
+        parts = [(settings[p]._target_, usual[p]._target_) for p in ("launcher", "sweeper")]
+        changed = any(ours != default for ours, default in parts) or bool(settings.callbacks)
+        return changed or any(text.lstrip("+").startswith("hydra.") for text in overrides)
+
+
 def requests(jobs: list[list[str]]) -> list[Request]:
-    composed = []
+    """Composing is slow, so jobs that differ in their seed alone share it."""
+    composed: dict[tuple[str, ...], DictConfig] = {}
+    made = []
     with _loader() as loader:
         for job in jobs:
+            seeds = [text for text in job if re.fullmatch("seed=(0|[1-9][0-9]*)", text)]
+            shape = tuple("seed=0" if text in seeds else text for text in job)
             with explaining(loader, job):
-                composed.append(request_of(loader.load_configuration("config", job, RunMode.RUN)))
-    return composed
+                if shape not in composed:
+                    composed[shape] = loader.load_configuration("config", list(shape), RunMode.RUN)
+                if seeds:
+                    composed[shape].seed = int(seeds[-1].removeprefix("seed="))
+                made.append(request_of(composed[shape], job))
+    return made
 
 
 def data_defaults(name: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Where a command's jobs run: in this process, or through a Hydra launcher."""
+"""Where a command's jobs run: in this process, in a local sweep, or through a Hydra launcher."""
 
+import logging
 import os
 import sys
 from contextlib import nullcontext
@@ -11,24 +12,33 @@ import hydra
 from e2am.common import torchrun
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
-from e2am.launch import arguments, cluster, compose, worker
+from e2am.common.units import counted
+from e2am.launch import arguments, cluster, compose, sweep, tasks
 from e2am.results.store import Store
+
+log = logging.getLogger(__name__)
 
 
 def launch(flags: list[str], overrides: list[str]) -> None:
     jobs, is_sweep = compose.expand(overrides)
+    if not set(flags) <= {"-m", "--multirun"}:  # Such as --cfg, which runs nothing.
+        return _through_hydra(flags, overrides, compose.requests(jobs))
+    if torchrun.size() > 1 and len(jobs) > 1:
+        raise UserError(f"torchrun takes one run, and these are {len(jobs)}.")
+    names_launcher = any(text.startswith("hydra/launcher") for text in overrides)
+    if torchrun.size() > 1 or not (flags or is_sweep or names_launcher):
+        (request,) = compose.requests(jobs)
+        if torchrun.size() == 1:
+            Store(request.config["results_dir"]).check_writable()
+        tasks.train(request)
+        return
+    log.info("Checking %s.", counted(len(jobs), "job"))
     requests = compose.requests(jobs)
-    if set(flags) <= {"-m", "--multirun"}:
-        if torchrun.size() > 1:
-            if len(requests) > 1:
-                raise UserError(f"torchrun takes one run, and these are {len(requests)}.")
-            return worker.train(requests[0].config, requests[0].overrides)
-        for root in {request.config["results_dir"] for request in requests}:
-            Store(root).check_writable()
-        if not (flags or is_sweep or any(text.startswith("hydra/launcher") for text in overrides)):
-            return worker.train(requests[0].config, requests[0].overrides)
-        flags = ["--multirun"]
-    _through_hydra(flags, overrides, requests)
+    for root in {request.config["results_dir"] for request in requests}:
+        Store(root).check_writable()
+    if compose.needs_hydra(overrides):
+        return _through_hydra(["--multirun"], overrides, requests)
+    sweep.run_all(requests)
 
 
 def _through_hydra(flags: list[str], overrides: list[str], requests: list) -> None:

@@ -1,86 +1,67 @@
-"""Runs a sweep's jobs one at a time, each in a fresh process."""
+"""Runs a sweep on this machine: each job in a process of its own, alone or taking turns.
 
-import json
+The command starts a supervisor, which only imports the trainer. Its forks start in a moment and
+share those pages, yet each is as fresh as a new process.
+"""
+
 import logging
-import random
-import signal
-import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import time
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from e2am.common import console
-from e2am.common.errors import Interrupted, UserError
+from e2am.common import console, units
+from e2am.common.errors import Interrupted, OutOfMemory, UserError
 from e2am.common.signals import StopRequest
+from e2am.launch import groups, outcomes, scheduler, tasks
 from e2am.launch.compose import Request
-from e2am.results.builder import RecordBuilder
-from e2am.results.record import now
-from e2am.results.store import Store
+from e2am.launch.dashboard import Dashboard
+from e2am.launch.groups import Group, Planned
+from e2am.launch.running import RunningJob
+from e2am.launch.worker import Worker
+from e2am.results.record import Record
+from e2am.results.store import Busy, Run, Store
+from e2am.runs.slot import Slot
 
 log = logging.getLogger(__name__)
 
-
-class JobsFailed(UserError):
-    exit_code = 1
-
-
-def fair_order(requests: list[Request]) -> list[Request]:
-    """Seed by seed, and shuffled within each, so that drift falls on no one variant."""
-    by_seed: dict[str, list[Request]] = {}
-    for request in requests:
-        by_seed.setdefault(str(request.config.get("seed")), []).append(request)
-    for number, group in enumerate(by_seed.values()):
-        random.Random(number // 2).shuffle(group)
-        if number % 2:  # The order before, backwards: the pair cancels a steady drift exactly.
-            group.reverse()
-    return [request for group in by_seed.values() for request in group]
+# On macOS, system libraries start threads that a fork would break.
+FORKS = sys.platform == "linux"
+_POLL_SEC, _RELAY_SEC = 0.05, 0.2
 
 
-def _in_worker(task: dict[str, Any], stop: StopRequest) -> tuple[int, Any]:
-    """The worker's exit status, and its answer if it gave one."""
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder) / "answer.json"
-        command = [sys.executable, "-m", "e2am.launch.worker"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as worker:
-            assert worker.stdin
-            with suppress(BrokenPipeError):
-                worker.stdin.write(json.dumps({**task, "answer": str(answer)}).encode() + b"\n")
-            passed_on = False
-            while worker.poll() is None:
-                if stop.number and not passed_on:
-                    worker.terminate()
-                    passed_on = True
-                with suppress(subprocess.TimeoutExpired):
-                    worker.wait(0.1)
-        if stop.number or worker.returncode in (128 + signal.SIGINT, 128 + signal.SIGTERM):
-            number = stop.number or worker.returncode - 128
-            advice = "the same command continues the sweep."
-            if task.get("config", {}).get("repeat") is True:
-                advice = "repeat=true would run every job again; repeat=1 finishes a first repeat."
-            raise Interrupted(advice, number)
-        return worker.returncode, json.loads(answer.read_text()) if answer.exists() else None
+def run_all(requests: list[Request]) -> None:
+    with StopRequest() as stop:
+        supervisor = Worker(_supervise, requests)
+        supervisor.wait(stop)
+    status, error = supervisor.poll() or 0, supervisor.answer()
+    if number := stop.number or outcomes.stop_signal(status):
+        raise Interrupted(outcomes.advice(requests), number)
+    if isinstance(error, UserError):
+        raise error
+    if status:
+        raise outcomes.JobsFailed(
+            f"the sweep ended with status {status}; {outcomes.advice(requests)}"
+        )
 
 
-def store_failure(request: Request, error: str) -> None:
-    """Keep the error of a job that left no record of its own. Once is enough."""
-    config = request.config
-    store = Store(config["results_dir"])
-    if any(r.overrides == request.overrides and r.error == error for r in store.records()):
-        return
-    variant = config.get("variant") or {}
-    builder = RecordBuilder(
-        str(variant.get("name", "custom")),
-        config["seed"] if isinstance(config.get("seed"), int) else None,
-        finished_at=now(),
-        model_name=str(config["model"].get("name")),
-        dataset_name=str(config["data"].get("name")),
-        method_group=str(variant.get("group", "custom")),
-        overrides=request.overrides,
-    )
-    with suppress(OSError):  # The error is on the screen, and may itself be a full disk.
-        store.save(builder.end("failed", error))
+def _supervise(requests: list[Request]) -> UserError | None:
+    """Gives its error back, for the command to show."""
+    try:
+        Sweep(requests).run()
+    except UserError as error:
+        return error
+    return None
+
+
+def _check_all(named: list[tuple[str, Request]]) -> Any:
+    tasks.load_trainer()
+    from e2am.launch.checks import Checker
+
+    return Checker(FORKS).check_all(named)
 
 
 def _names(requests: list[Request]) -> list[str]:
@@ -92,50 +73,147 @@ def _names(requests: list[Request]) -> list[str]:
     ]
 
 
-def run_job(request: Request, stop: StopRequest) -> str | None:
-    """The job's error, which has been shown, or None."""
-    status, error = _in_worker(vars(request), stop)
-    if status and error is None:
-        error = f"the job's process ended with status {status}."
-        if status == -9:
-            error = "the job was killed. If memory ran out, lower train.batch_size."
-        console.say(f"error: {error}")
-    return error if status else None
+class Sweep:
+    def __init__(self, requests: list[Request]) -> None:
+        self.requests, self.stop = requests, StopRequest()
+        self.stores = [
+            Store(root) for root in dict.fromkeys(r.config["results_dir"] for r in requests)
+        ]
+        self.failed: list[str] = []
+        self.queue: deque[Group] = deque()
+
+    def run(self) -> None:
+        if FORKS:
+            tasks.load_trainer()
+        with self.stop:
+            jobs, further, room = self._check()
+            self._settle_at_once(jobs)
+            self.queue.extend(groups.plan(jobs + further, room))
+            with Dashboard(sum(len(group.jobs) for group in self.queue)) as self.dashboard:
+                while self.queue and not self.stop.number:
+                    self._run_group(self.queue.popleft())
+        for store in self.stores:
+            store.rebuild_table()
+        if self.stop.number:
+            raise Interrupted(outcomes.advice(self.requests), self.stop.number)
+        if skipped := sum(job.finished is not None for job in jobs):
+            log.info("%d of %d jobs were skipped. repeat=true runs them again.", skipped, len(jobs))
+        self._print_tables(jobs + further)
+        if self.failed:
+            count = f"{len(self.failed)} of {len(jobs)}"
+            raise outcomes.JobsFailed(f"{count} jobs failed: {'; '.join(self.failed)}.")
+        log.info("All done. For plots and a page: e2am report %s", self.stores[0].root)
+
+    def _check(self) -> tuple[list[Planned], list[Planned], groups.Memory]:
+        """In a process of its own, since building a model would spoil this one for forking."""
+        named = list(zip(_names(self.requests), self.requests, strict=True))
+        worker = Worker(_check_all, named, fork=FORKS)
+        worker.wait(self.stop)
+        if self.stop.number:
+            raise Interrupted(outcomes.advice(self.requests), self.stop.number)
+        if isinstance(answer := worker.answer(), tuple):
+            return answer
+        log.warning("the jobs could not be checked together, so each runs alone.")
+        unchecked = [Planned(name, request) for name, request in named]
+        self.queue.extend(Group([job]) for job in groups.fair_order(unchecked))
+        return unchecked, [], groups.Memory()
+
+    def _settle_at_once(self, jobs: list[Planned]) -> None:
+        """Those that need no process, so that no mistake waits hours to be shown."""
+        if jobs[0].error and len({job.error for job in jobs}) == 1:
+            raise UserError(jobs[0].error)
+        for job in jobs:
+            if job.finished:
+                log.info("%s: skipped, already finished as %s", job.name, job.finished.run_id)
+            if error := job.error or (job.finished and job.finished.error):
+                console.say(f"{job.name}: error: {error}")
+                self._fail(job, error)
+
+    def _run_group(self, group: Group) -> None:
+        first, total, shares = self.dashboard.done + 1, self.dashboard.total, len(group.jobs) > 1
+        if shares:
+            names = "; ".join(job.name for job in group.jobs)
+            log.info(
+                "[%d-%d/%d] Taking turns: %s", first, first + len(group.jobs) - 1, total, names
+            )
+        else:
+            log.info("[%d/%d] %s", first, total, group.jobs[0].name)
+        with tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True) as folder:
+            running = []
+            for number, job in enumerate(group.jobs):
+                note, epoch_lines = Path(folder, str(number)), not self.dashboard.on_terminal
+                slot = Slot(note, epoch_lines, group.name, job.control)
+                running.append(RunningJob(job, slot, FORKS, shares))
+            gpus = group.jobs[0].gpus
+            pace = scheduler.GPU_PACE if gpus else scheduler.CPU_PACE
+            steps = scheduler.Scheduler(running, pace, gpus).run() if shares else _alone(running[0])
+            self._watch(list(running), steps)
+
+    def _watch(self, running: list[RunningJob], steps: Iterator[RunningJob | None]) -> None:
+        asked_to_stop, relayed_at = set(), 0.0
+        for ended in steps:
+            if ended:
+                running.remove(ended)
+                self._conclude(ended)
+            for job in running if self.stop.number else ():
+                if job.worker and job not in asked_to_stop:
+                    job.worker.terminate()  # It saves during its next turns.
+                    asked_to_stop.add(job)
+            if time.monotonic() - relayed_at >= _RELAY_SEC:
+                relayed_at = time.monotonic()
+                for job in running:
+                    job.relay_output()
+            if self.dashboard.due:
+                self.dashboard.show([(job.planned.name, job.progress()) for job in running])
+
+    def _conclude(self, job: RunningJob) -> None:
+        assert job.worker
+        job.relay_output(ended=True)
+        planned, status, answer = job.planned, job.worker.poll() or 0, job.worker.answer()
+        self.stop.number = self.stop.number or outcomes.stop_signal(status)
+        if status and self.stop.number:
+            return
+        error = outcomes.error_of(status, answer)
+        shared_memory = job.shares and isinstance(error, OutOfMemory)
+        if not planned.control and (shared_memory or isinstance(error, Busy)):
+            log.info("%s will run again at the end, alone.", planned.name)
+            self.queue.append(Group([planned]))
+            return
+        self.dashboard.done += 1
+        if isinstance(answer, Record):
+            Store(planned.request.config["results_dir"]).rebuild_table()
+            log.info("%s: %s", planned.name, _result(answer))
+        elif not planned.control:
+            self._fail(planned, str(error))
+
+    def _fail(self, job: Planned, error: str) -> None:
+        self.failed.append(job.name)
+        outcomes.store_failure(job.request, error)
+
+    def _print_tables(self, jobs: list[Planned]) -> None:
+        """The report's tables, of this sweep's runs alone."""
+        from e2am.analysis import cohorts, formats, study
+
+        keys = {job.record.config_key for job in jobs if job.record}
+        runs = [
+            Run(record, store.epochs(record))
+            for store in self.stores
+            for record in store.records()
+            if record.config_key in keys
+        ]
+        with console.unless_closed(sys.stdout):
+            formats.print_studies(study.analyse_all(cohorts.gather(runs)), [])
 
 
-def run_all(requests: list[Request]) -> None:
-    requests = fair_order(requests)
-    stores = [Store(root) for root in {r.config["results_dir"] for r in requests}]
-    for store in stores:
-        store.check_writable()
-    failed, skipped = [], 0
-    with StopRequest() as stop:
-        log.info("Checking %d jobs.", len(requests))
-        _, answers = _in_worker({"preflight": [request.config for request in requests]}, stop)
-        jobs = list(zip(_names(requests), requests, answers or [{}] * len(requests), strict=True))
-        refusals = [(n, a["error"]) for n, _, a in jobs if "error" in a and "finished" not in a]
-        if len(refusals) == len(jobs) and len({error for _, error in refusals}) == 1:
-            raise UserError(refusals[0][1])
-        # Jobs that need no process come first, so that no mistake waits hours to be shown.
-        jobs.sort(key=lambda job: not job[2])
-        for number, (name, request, answer) in enumerate(jobs, 1):
-            heading = f"[{number}/{len(jobs)}] {name}"
-            if "finished" in answer:
-                log.info("%s: skipped, already finished as %s", heading, answer["finished"])
-                skipped += 1
-            else:
-                log.info("%s", heading)
-            if error := answer.get("error"):
-                console.say(f"error: {error}")
-            elif not answer:
-                error = run_job(request, stop)
-            if error:
-                failed.append(name)
-                store_failure(request, error)
-    for store in stores:
-        store.rebuild_table()
-    if skipped:
-        log.info("%d of %d jobs were skipped. repeat=true runs them again.", skipped, len(jobs))
-    if failed:
-        raise JobsFailed(f"{len(failed)} of {len(jobs)} jobs failed: {'; '.join(failed)}.")
-    log.info("All done. Next: e2am report %s", stores[0].root)
+def _alone(job: RunningJob) -> Iterator[RunningJob | None]:
+    worker = job.start({})
+    while worker.poll() is None:
+        time.sleep(_POLL_SEC)
+        yield None
+    yield job
+
+
+def _result(record: Record) -> str:
+    totals = record.totals
+    costs = f"{units.joules(totals.total_energy_j)} in {units.duration(totals.total_time_sec)}"
+    return f"done, {totals.best_accuracy:.2%} on test data for {costs}"

@@ -1,90 +1,160 @@
-"""What a sweep's child process does: look over all the jobs, or run one."""
+"""A function called in a process of its own: a fork of this one, or a new interpreter."""
 
 import gc
-import importlib
-import json
-import logging
+import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
 import sys
+import tempfile
 import threading
-from functools import cache
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NoReturn
 
 from e2am.common import console
 from e2am.common.errors import UserError
-from e2am.common.signals import requeue_signal
-from e2am.energy.codecarbon_adapter import cpu_name
+from e2am.common.signals import StopRequest, requeue_signal, stop_signals
+
+_POLL_SEC = 0.02
 
 
-@cache
-def load_trainer() -> None:
-    """Import torch and the rest with the collector off, which saves seconds at start and exit."""
-    gc.disable()
-    importlib.import_module("codecarbon")  # Here, since two threads must not import at once.
-    threading.Thread(target=cpu_name, daemon=True).start()
-    importlib.import_module("e2am.runs.run")
-    gc.freeze()
-    gc.enable()
+class Worker:
+    """Its input stays open while this process lives, and it stops when that input ends.
+
+    Fork only from a process that has done nothing but import: torch's threads and CUDA do not
+    survive a fork. `output` takes what it prints. With `own_group` it leads a process group.
+    """
+
+    def __init__(
+        self,
+        function: Callable,
+        *arguments: Any,
+        fork: bool = False,
+        output: IO[bytes] | None = None,
+        environment: dict[str, str] | None = None,
+        own_group: bool = False,
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="e2am-")
+        self._answer = Path(self._folder.name) / "answer"
+        self._status: int | None = None
+        self._process: subprocess.Popen | None = None
+        reading, writing = os.pipe()
+        self._input = os.fdopen(writing, "wb")
+        keep_from_forks(self._input)
+        if fork:
+            sys.stdout.flush()  # Or the fork would print the same again.
+            self.pid = os.fork()
+            if self.pid == 0:
+                _become_worker(reading, output, environment or {}, own_group)
+            if own_group:  # Both set it, since either may be the first to need it.
+                with suppress(OSError):
+                    os.setpgid(self.pid, self.pid)
+        else:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=reading,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(environment or {})},
+                start_new_session=own_group,
+            )
+            self.pid = self._process.pid
+        os.close(reading)
+        with suppress(BrokenPipeError):
+            pickle.dump((function, arguments, self._answer), self._input)
+            self._input.flush()
+
+    def poll(self) -> int | None:
+        """The exit status, which is negative after a signal, or None while it lives."""
+        if self._process:
+            return self._process.poll()
+        if self._status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status
+
+    def terminate(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGTERM)
+
+    def wait(self, stop: StopRequest) -> None:
+        """Until it has ended. A request to stop is passed on."""
+        while self.poll() is None and not stop.number:
+            time.sleep(_POLL_SEC)
+        self.terminate()
+        while self.poll() is None:
+            time.sleep(_POLL_SEC)
+
+    def answer(self) -> Any:
+        """Once it has ended: what the function returned or raised, or None if it did neither."""
+        with suppress(OSError):
+            self._input.close()
+        with self._folder, suppress(OSError, EOFError, pickle.UnpicklingError):
+            return pickle.loads(self._answer.read_bytes())
+        return None
 
 
-def train(config: dict[str, Any], overrides: list[str]) -> None:
-    """Run one job and print its summary."""
-    load_trainer()
-    from e2am.results.store import Store
-    from e2am.runs import display
-    from e2am.runs.config import parse
-    from e2am.runs.run import run
-    from e2am.training import distributed
-
-    checked = parse(config)
-    record = run(checked, overrides)
-    if distributed.join().leads:
-        print(display.summary(record, Store(checked.results_dir)), flush=True)
-    distributed.join().leave()
+def keep_from_forks(pipe: IO[bytes]) -> None:
+    """A fork that held this end open would hide this process's death from the pipe's reader."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=pipe.close)
 
 
-def preflight(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For each job, why it cannot run or which run makes it needless, so it needs no process."""
-    load_trainer()
-    from e2am.runs.config import parse
-    from e2am.runs.preflight import Preflight
+def _become_worker(
+    task: int, output: IO[bytes] | None, environment: dict[str, str], own_group: bool
+) -> NoReturn:
+    status = 1
+    try:
+        if own_group:
+            os.setpgid(0, 0)
+        for number in (*stop_signals(), signal.SIGTSTP):
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.environ.update(environment)
+        os.dup2(task, 0)
+        if output:
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # A display may have swapped them.
+        status = console.guarded(_serve)
+        _clean_up()
+    finally:
+        os._exit(status)  # Never back into the parent's code.
 
-    checks = Preflight()
-    logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
-    logging.getLogger("e2am.results").setLevel(logging.WARNING)  # Even if no job is left to run.
-    answers: list[dict[str, Any]] = []
-    for values in configs:
-        try:
-            _, done = checks.check(parse(values))
-            answers.append({"finished": done.run_id, "error": done.error} if done else {})
-        except UserError as error:
-            answers.append({"error": str(error)})
-    return answers
+
+def _clean_up() -> None:
+    """What an interpreter would do at its exit: end the data loaders, and drop temporary files."""
+    gc.collect()
+    for loader in multiprocessing.active_children():
+        loader.kill()
+    sys.stdout.flush()
+    sys.stderr.flush()
 
 
 def _stop_with_parent() -> None:
-    """The parent holds our input open for as long as it lives."""
-    while os.read(sys.stdin.fileno(), 1):
+    while os.read(0, 1):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def main() -> None:
+def _serve() -> None:
     if requeue := requeue_signal():
         signal.signal(requeue, signal.SIG_IGN)  # Slurm signals every process; the parent acts.
-    task = json.loads(sys.stdin.readline())
+    with open(0, "rb", closefd=False) as task:
+        function, arguments, answer = pickle.load(task)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    if "preflight" in task:
-        Path(task["answer"]).write_text(json.dumps(preflight(task["preflight"])))
-        return
     try:
-        train(task["config"], task["overrides"])
+        answer.write_bytes(pickle.dumps(function(*arguments)))
     except Exception as error:
-        Path(task["answer"]).write_text(json.dumps(str(error)))
+        # Other errors may not survive pickling.
+        plain = error if isinstance(error, UserError) else RuntimeError(str(error))
+        answer.write_bytes(pickle.dumps(plain))
         raise
 
 
 if __name__ == "__main__":
-    sys.exit(console.guarded(main))
+    sys.exit(console.guarded(_serve))

@@ -24,6 +24,7 @@ _CONFIGS = {
 _METHOD = """\
 Each row is one run, with its own seed. In e2am's trainer, energy and time cover one window: data \
 preparation, warm-up, training, validation, checkpoints and test, without imports and downloads. \
+Runs with one `turn_group` took short turns on one machine, and each is billed for its own. \
 The best epoch is chosen on validation data that is not trained on. A row with no `engine` comes \
 from its author's own loop, whose window and accuracy are as they reported them.
 
@@ -43,7 +44,7 @@ def _commands(records: list[Record]) -> list[str]:
     """One sweep for each set of overrides that was run with the same seeds."""
     seeds: dict[tuple, set] = defaultdict(set)
     singles: dict[str, None] = {}
-    for record in (record for record in records if record.engine):
+    for record in (record for record in records if record.engine and not record.control):
         typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)

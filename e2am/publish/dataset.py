@@ -74,7 +74,7 @@ def _curves(runs: list[Run]) -> tuple[dict[str, type], list[dict[str, Any]]]:
 
 
 def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
-    completed = [run for run in runs if run.record.status == "completed"]
+    completed = [run for run in runs if run.record.has_row]
     studies = study.analyse_all(cohorts.gather(runs))
     configs = {
         "runs": (

@@ -36,14 +36,19 @@ class RecordBuilder:
         """Call it before new costs: what the phases hold beyond `kept` was lost."""
         spent = sum((Usage(**phase) for phase in self.record.phases.values()), Usage())  # type: ignore[arg-type]
         lost = {key: value and max(value, 0) for key, value in asdict(spent - kept).items()}
-        self.record.interruptions.append(
-            Interruption(resumed_from_epoch=epochs_kept, lost=lost, restart=asdict(restart))
+        interruption = Interruption(
+            resumed_from_epoch=epochs_kept,
+            lost=lost,
+            restart=asdict(restart),
+            kept_time_sec=kept.time_sec,
         )
+        self.record.interruptions.append(interruption)
 
     def set_meter(self, meter: Meter) -> None:
         spans = list(self._earlier_spans)
         if meter.counters and meter.span:
-            spans.append(Span(began=meter.span[0], ended=meter.span[1], counters=meter.counters))
+            (began, ended), group = meter.span, self.record.turn_group
+            spans.append(Span(began=began, ended=ended, counters=meter.counters, turn_group=group))
         self.record.energy = Energy(
             source=meter.source,
             carbon_intensity_g_per_kwh=meter.settings.intensity(),
@@ -64,6 +69,7 @@ class RecordBuilder:
             cpu_energy_j=whole.cpu_energy_j,
             ram_energy_j=whole.ram_energy_j,
             cpu_time_sec=whole.cpu_time_sec,
+            paused_sec=whole.paused_sec,
             train_energy_j=train and train.energy_j,
             train_time_sec=train and train.time_sec,
         )

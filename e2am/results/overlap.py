@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from e2am.results.record import Record
+from e2am.results.record import Record, Span
 
 
 def mark(records: Iterable[Record]) -> None:
@@ -14,10 +14,11 @@ def mark(records: Iterable[Record]) -> None:
             for counter in span.counters:
                 by_counter[counter].append((span, record))
     for readers in by_counter.values():
-        readers.sort(key=lambda reader: reader[0].began)
-        longest, owner = readers[0]
-        for span, record in readers[1:]:
-            if span.began < longest.ended and record is not owner:
-                record.overlapped = owner.overlapped = True
-            if span.ended > longest.ended:
-                longest, owner = span, record
+        reading: list[tuple[Span, Record]] = []
+        for span, record in sorted(readers, key=lambda reader: reader[0].began):
+            reading = [reader for reader in reading if reader[0].ended > span.began]
+            for other_span, other in reading:
+                took_turns = span.turn_group and span.turn_group == other_span.turn_group
+                if other is not record and not took_turns:
+                    record.overlapped = other.overlapped = True
+            reading.append((span, record))

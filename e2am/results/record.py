@@ -44,6 +44,7 @@ class Totals(_Part):
     train_energy_j: float | None = None
     train_time_sec: float | None = None
     cpu_time_sec: float | None = None
+    paused_sec: float | None = None
     peak_vram_mb: float | None = None
     peak_vram_nvml_mb: float | None = None
     peak_ram_mb: float | None = None
@@ -62,6 +63,7 @@ class Span(_Part):
     began: float
     ended: float
     counters: list[str]
+    turn_group: str | None = None
 
 
 class Energy(_Part):
@@ -89,6 +91,8 @@ class Interruption(_Part):
     resumed_from_epoch: int
     lost: dict[str, float | None]
     restart: dict[str, float | None]
+    # The run's time up to the checkpoint that it resumed from.
+    kept_time_sec: float | None = None
 
 
 def now() -> str:
@@ -108,6 +112,10 @@ class Record(_Part):
     method_group: str
     variant_name: str
     seed: int | None = None
+    # The name of the runs that took turns with one another.
+    turn_group: str | None = None
+    # It only repeats a reference for its group's sake, and has no row.
+    control: bool = False
     engine: str | None = None
     engine_revision: int | None = None
     precision: str | None = None
@@ -127,6 +135,10 @@ class Record(_Part):
     def finished(self) -> bool:
         """Running it again would add nothing: a divergence repeats as surely as a result."""
         return self.status in ("completed", "diverged")
+
+    @property
+    def has_row(self) -> bool:
+        return self.status == "completed" and not self.control
 
     @property
     def disturbed(self) -> bool:

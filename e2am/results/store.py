@@ -4,7 +4,8 @@ import csv
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,10 @@ from e2am.results.record import Record, parse
 log = logging.getLogger(__name__)
 
 Epoch = dict[str, Any]
+
+
+class Busy(UserError):
+    """Another process has claimed the job."""
 
 
 class Run(NamedTuple):
@@ -104,24 +109,41 @@ class Store:
         """`latest` is the caller's own copy of a stored record, and learns if it overlapped."""
         with FileLock(self.root / ".locks" / "table.lock"):
             records = self.records()
-            rows = [table.row(record) for record in records if record.status == "completed"]
+            rows = [table.row(record) for record in records if record.has_row]
             files.write_csv(self.table_path, table.COLUMNS, rows)
         if latest:
             latest.overlapped = any(r.overlapped for r in records if r.run_id == latest.run_id)
 
     @contextmanager
-    def claim(self, config_key: str) -> Iterator[list[Record]]:
-        """Yields the key's earlier runs, and keeps other processes off the key meanwhile."""
-        lock = FileLock(self.root / ".locks" / f"{config_key}.lock")
+    def claim(self, wanted: Record, wait: bool = True) -> Iterator[list[Record]]:
+        """Yields the earlier runs of the same job, and keeps other processes off it meanwhile."""
+        lock = FileLock(self._lock_path(wanted))
         try:
             lock.acquire(timeout=0)
         except Timeout:
+            if not wait:
+                raise Busy("another process is running this configuration.") from None
             log.info("Another process is running this configuration. Waiting for it.")
             lock.acquire()
         try:
-            yield [record for record in self.records() if record.config_key == config_key]
+            same_job = wanted.config_key, wanted.control
+            yield [r for r in self.records() if (r.config_key, r.control) == same_job]
         finally:
             lock.release()
+
+    def is_claimed(self, record: Record) -> bool:
+        """The system drops a lock when its process dies, however that happens."""
+        if not (record.config_key.isalnum() and self._lock_path(record).exists()):
+            return False
+        try:
+            with FileLock(self._lock_path(record), timeout=0):
+                return False
+        except OSError:  # Held, or in a folder where this user cannot tell.
+            return True
+
+    def _lock_path(self, record: Record) -> Path:
+        name = f"{record.config_key}-control" if record.control else record.config_key
+        return self.root / ".locks" / f"{name}.lock"
 
 
 def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
@@ -132,15 +154,24 @@ def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
         if not store.root.is_dir():
             raise UserError(f"{store.root} is not a results folder. `e2am train` makes one.")
         for record in store.records():
+            if record.status == "running" and not store.is_claimed(record):
+                record.status = "interrupted"
             if record.finished or record.run_id not in runs:
                 runs[record.run_id] = Run(record, store.epochs(record))
         skipped |= store.skipped
     if not any(run.record.finished for run in runs.values()):
         inside = [str(path.parent) for root in roots for path in sorted(Path(root).glob("*/runs"))]
         hint = f" These folders inside it have runs: {', '.join(inside)}." if inside else ""
+        if runs:
+            hint += f" It has: {count_unfinished(runs.values())}."
         raise UserError(f"no finished run in {', '.join(map(str, roots))}.{hint}")
     overlap.mark(run.record for run in runs.values())
     return list(runs.values()), skipped
+
+
+def count_unfinished(runs: Iterable[Run]) -> str:
+    statuses = Counter(run.record.status for run in runs if not run.record.finished)
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
 
 def _number(text: str) -> float | None:

@@ -57,6 +57,8 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "ranks": (int, "Processes that trained together"),
     "nodes": (int, "Nodes that they ran on"),
     "packed_bytes": (int, "Of a MAX78000 network: weights at their bit widths, and biases"),
+    "turn_group": (str, "Names the runs that took turns with one another"),
+    "paused_sec": (float, "Time suspended from outside, which no other figure includes"),
 }
 
 

@@ -38,6 +38,7 @@ class Config(Settings):
     energy: EnergySettings
     techniques: dict[str, dict[str, Any]]
     variant: Variant | None = None
+    turns: StrictBool | Literal["auto"] = "auto"
 
     def enabled(self) -> list[str]:
         return [name for name, entry in self.techniques.items() if entry["enabled"]]
@@ -57,7 +58,8 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, so that it can be shared as it is."""
         values = json.loads(json.dumps(asdict(self)))
-        del values["results_dir"], values["repeat"], values["tensorboard"], values["data"]["root"]
+        del values["results_dir"], values["repeat"], values["tensorboard"], values["turns"]
+        del values["data"]["root"]
         return values
 
 

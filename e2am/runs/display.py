@@ -2,16 +2,19 @@
 
 import logging
 import sys
-import time
+from collections.abc import Callable
+from dataclasses import asdict
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from e2am.common import units
+from e2am.common import console, units
+from e2am.common.notes import Note
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.job import Job
+from e2am.runs.slot import JobProgress, Slot
 from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
@@ -54,54 +57,109 @@ def skipped(record: Record) -> None:
     )
 
 
-class Bar:
-    """A progress bar on a terminal, and plain lines anywhere else."""
+class Lines:
+    """A run's progress as plain lines. `clock` gives the run's own seconds."""
 
-    def __init__(self, training: Training) -> None:
-        self._training = training
-        self._began_at = self._line_at = time.monotonic()
-        self._began_from = training.epochs_done
-        self._bar = Progress(
-            BarColumn(bar_width=None),
-            TextColumn("{task.description}"),
-            console=Console(stderr=True),
-            auto_refresh=False,  # Its drawing thread would be billed to the run.
-            transient=True,
-            disable=not (sys.stderr.isatty() and training.ranks.leads),
-        )
-        self._task = self._bar.add_task("starting", total=1)
+    def __init__(self, training: Training, clock: Callable[[], float]) -> None:
+        self._training, self._clock = training, clock
+        self._began_at = self._line_at = clock()
+        self._began_from = self._share_done()
 
-    def __enter__(self) -> "Bar":
-        if not self._bar.disable:
-            self._bar.start()
+    def __enter__(self) -> "Lines":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        pass
 
-    def update(self, loss: float, accuracy: float, joules: float | None) -> None:
-        done = self._training.epochs_done
-        text = self._line(f"{done:.2f}", f"loss {loss:.3f}  train {accuracy:.1%}", joules)
-        share = done / self._training.progress.last_epoch
-        self._bar.update(self._task, completed=share, description=text, refresh=True)
-        if self._bar.disable and time.monotonic() - self._line_at >= PLAIN_LINE_EVERY_SEC:
-            self._say(text)
+    def after_update(self) -> None:
+        """Called at every update, so it must not wait for the device."""
+
+    def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
+        if self._clock() - self._line_at >= PLAIN_LINE_EVERY_SEC:
+            self._say(self._step_line(loss, accuracy, joules))
 
     def epoch_done(self) -> None:
         row = self._training.progress.epochs[-1]
         scores = f"loss {row['train_loss']:.3f}  val {row['val_accuracy']:.1%}"
         self._say(self._line(str(row["epoch"]), scores, row["cumulative_energy_j"]))
 
+    def _share_done(self) -> float:
+        progress = self._training.progress
+        return max(self._training.epochs_done / progress.last_epoch, progress.budget_used)
+
+    def _seconds_left(self) -> float:
+        done = self._share_done()
+        return (self._clock() - self._began_at) * (1 - done) / max(done - self._began_from, 1e-9)
+
     def _say(self, text: str) -> None:
-        self._line_at = time.monotonic()
+        self._line_at = self._clock()
         log.info("%s", text)
 
+    def _step_line(self, loss: float, accuracy: float, joules: float | None) -> str:
+        scores = f"loss {loss:.3f}  train {accuracy:.1%}"
+        return self._line(f"{self._training.epochs_done:.2f}", scores, joules)
+
     def _line(self, epoch: str, scores: str, joules: float | None) -> str:
-        done, last = self._training.epochs_done, self._training.progress.last_epoch
-        pace = (time.monotonic() - self._began_at) / max(done - self._began_from, 1e-9)
-        left = f"  {units.duration(pace * (last - done))} left" if done < last else ""
-        return f"epoch {epoch}/{last}  {scores}  {units.joules(joules)}{left}"
+        last = self._training.progress.last_epoch
+        return f"epoch {epoch}/{last}  {scores}  {units.joules(joules)}{self._time_left()}"
+
+    def _time_left(self) -> str:
+        return f"  {units.duration(self._seconds_left())} left" if self._share_done() < 1 else ""
+
+
+class Bar(Lines):
+    """On a terminal, a progress bar below the epochs' lines."""
+
+    def __enter__(self) -> "Bar":
+        self._bar = Progress(
+            BarColumn(bar_width=None),
+            TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            auto_refresh=False,  # Its drawing thread would be billed to the run.
+            transient=True,
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with console.unless_closed(sys.__stderr__ or sys.stderr):
+            self._bar.stop()
+
+    def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
+        text = self._step_line(loss, accuracy, joules)
+        with console.unless_closed(sys.stderr):
+            self._bar.update(
+                self._task, completed=self._share_done(), description=text, refresh=True
+            )
+
+
+class Noted(Lines):
+    """In a sweep, whose scheduler and display read each job's progress from a note."""
+
+    def __init__(self, training: Training, clock: Callable[[], float], slot: Slot) -> None:
+        super().__init__(training, clock)
+        self._note, self._with_lines, self._text = Note(slot.note), slot.epoch_lines, ""
+
+    def after_update(self) -> None:
+        self._note.write(asdict(JobProgress(self._share_done(), self._seconds_left(), self._text)))
+
+    def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
+        self._text = self._step_line(loss, accuracy, joules)
+        super().show_scores(loss, accuracy, joules)
+
+    def _say(self, text: str) -> None:
+        self._line_at = self._clock()
+        log.log(logging.INFO if self._with_lines else logging.DEBUG, "%s", text)
+
+    def _time_left(self) -> str:
+        return ""  # The job's own would mislead while it takes turns, and the sweep shows its own.
+
+
+def of_progress(training: Training, clock: Callable[[], float], slot: Slot | None) -> Lines:
+    if slot:
+        return Noted(training, clock, slot)
+    return (Bar if sys.stderr.isatty() and training.ranks.leads else Lines)(training, clock)
 
 
 def summary(record: Record, store: Store) -> str:
@@ -115,6 +173,8 @@ def summary(record: Record, store: Store) -> str:
         "energy": f"{units.joules(totals.total_energy_j)} ({record.energy.source}); "
         f"about {units.mass(totals.total_co2_kg)} CO2",
         "time": f"{units.duration(totals.total_time_sec)}; peak {memory}",
+        "paused": totals.paused_sec
+        and f"{units.duration(totals.paused_sec)}, which is not counted",
         "ended by": totals.stopped_by,
         "inactive": row["inactive_techniques"],
         "warnings": row["warnings"],

@@ -1,13 +1,13 @@
 """Libraries' errors in a run, put as what the user can do about them."""
 
 from e2am.common import torchrun
-from e2am.common.errors import UserError, first_line
+from e2am.common.errors import OutOfMemory, UserError, first_line
 from e2am.models import torch_adapter
 from e2am.runs.config import Config
 
 
-def out_of_memory(batch_size: int, detail: str = "") -> UserError:
-    return UserError(
+def out_of_memory(batch_size: int, detail: str = "") -> OutOfMemory:
+    return OutOfMemory(
         f"out of memory{detail}. Lower train.batch_size (now {batch_size}; "
         "techniques.grad_accum keeps the effective batch) or data.image_size, "
         "or set techniques.cache.place=disk."

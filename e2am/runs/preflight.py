@@ -3,8 +3,7 @@
 from functools import cache
 from importlib.util import find_spec
 
-import psutil
-
+from e2am.common import memory
 from e2am.common.errors import UserError
 from e2am.energy.readers import UNAVAILABLE
 from e2am.models import stats
@@ -41,7 +40,7 @@ def check_batches(job: Job) -> None:
         # Linux grants any request for RAM and later kills the process without a word.
         # Half of float32's need is the least that any precision takes.
         image_bytes = stats.activation_bytes(job.model, config.data.image_size) / 2
-        need, free = batch * ranks.local_size * image_bytes, psutil.virtual_memory().available
+        need, free = batch * ranks.local_size * image_bytes, memory.available_bytes()
         if need > free:
             detail = f": a batch needs over {need / 2**30:.0f} GiB, of {free / 2**30:.0f} free"
             raise out_of_memory(config.train.batch_size, detail)
@@ -60,12 +59,12 @@ class Preflight:
 
     def __init__(self) -> None:
         self._jobs = JobBuilder(reuse_models=True)
-        self._stored = cache(lambda root: Store(root).records())
+        self.stored = cache(lambda root: Store(root).records())
 
     def check(self, config: Config) -> tuple[Job, Record | None]:
         """The job, and the run that makes it needless."""
         job = self._jobs.build(config)
         check_settings(job)
-        stored = self._stored(config.results_dir)
-        earlier = [record for record in stored if record.config_key == job.record.config_key]
+        stored, key = self.stored(config.results_dir), job.record.config_key
+        earlier = [record for record in stored if record.config_key == key and not record.control]
         return job, finished_run(earlier, config.repeat)

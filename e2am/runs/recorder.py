@@ -1,7 +1,6 @@
 """Meters, saves and shows one Trainer's run. Every rank does it in step; the first alone writes."""
 
 import logging
-import time
 from contextlib import ExitStack
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from e2am.results.store import Store
 from e2am.runs import display
 from e2am.runs.failures import explained
 from e2am.runs.job import Job
+from e2am.runs.slot import Slot
 from e2am.training import budget, checkpoint
 from e2am.training import device as devices
 from e2am.training.state import EpochRow
@@ -32,7 +32,9 @@ RECORD_EVERY_SEC = 30.0
 
 
 class Recorder(Observer):
-    def __init__(self, job: Job, store: Store, interrupted: Record | None) -> None:
+    def __init__(
+        self, job: Job, store: Store, interrupted: Record | None, slot: Slot | None = None
+    ) -> None:
         self.job, self.store, self.resumes = job, store, interrupted is not None
         self.builder, self.record, self.ranks = job.builder, job.record, job.ranks
         if interrupted:
@@ -40,7 +42,8 @@ class Recorder(Observer):
         self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
         self.stop = StopRequest()
         self.tensorboard: Any = None
-        self.shown_at = self.recorded_at = self.saved_at = time.monotonic()
+        # Timers follow the run's own time, without pauses or other runs' turns.
+        self.slot, self.now = slot, job.meter.clock.now
 
     def run(self) -> Record:
         with self.stop, ExitStack() as outputs:
@@ -63,6 +66,8 @@ class Recorder(Observer):
             self._save_record()
         if self.ranks.leads:
             checkpoint.clear(self.folder)
+            if self.record.control:  # It wrote its weights only so as to cost what the others do.
+                (self.folder / checkpoint.BEST_FILE).unlink(missing_ok=True)
         return self.record
 
     def _open_outputs(self, outputs: ExitStack) -> None:
@@ -93,7 +98,8 @@ class Recorder(Observer):
             self._save_epochs()
 
     def _fit(self) -> None:
-        with display.Bar(self.training) as self.bar:
+        self.shown_at = self.recorded_at = self.saved_at = self.now()
+        with display.of_progress(self.training, self.now, self.slot) as self.display:
             try:
                 self.trainer.fit(self)
             except Diverged:
@@ -101,7 +107,7 @@ class Recorder(Observer):
                 raise
 
     def after_update(self) -> None:
-        settings, meter, now = self.training.settings, self.job.meter, time.monotonic()
+        settings, meter, now = self.training.settings, self.job.meter, self.now()
         # Clocks and signals differ between ranks, and all must do the same.
         show, record, save, signal_number = self.ranks.all_reduce_max(
             now - self.shown_at >= SHOW_EVERY_SEC,
@@ -111,14 +117,18 @@ class Recorder(Observer):
         )
         if show:
             self.shown_at = now
-            self.bar.update(*self.trainer.training_scores(), self.ledger.total_so_far().energy_j)
+            self.display.show_scores(
+                *self.trainer.training_scores(), self.ledger.total_so_far().energy_j
+            )
         if budget.is_set(settings):
             spent = self.ledger.total_so_far()
             shares = budget.shares(settings, spent.time_sec, spent.energy_j, meter.co2_kg(spent))
             budget.watch(self.training, shares)
+        self.display.after_update()
         if record or save or signal_number:
             self.ledger.charge("train")
             self._save_record()
+            self.recorded_at = now
         if save or signal_number:
             self._save_checkpoint()
         if signal_number:
@@ -139,7 +149,7 @@ class Recorder(Observer):
     def after_epoch(self) -> None:
         row = self.progress.epochs[-1]
         self._save_epochs()
-        self.bar.epoch_done()
+        self.display.epoch_done()
         if self.tensorboard:
             for name, value in row.items():
                 if name != "epoch" and value is not None:
@@ -182,7 +192,7 @@ class Recorder(Observer):
     def _save_checkpoint(self) -> None:
         checkpoint.write(self.folder, self.training, ledger=self.ledger.state_dict())
         self.ledger.charge("checkpoint")
-        self.saved_at = time.monotonic()
+        self.saved_at = self.now()
 
     def _save_epochs(self) -> None:
         if self.ranks.leads:
@@ -208,4 +218,3 @@ class Recorder(Observer):
         self.builder.raise_peaks(peak_vram_mb=devices.peak_vram_mb(self.job.device))
         if self.ranks.leads:
             self.store.save(self.record)
-        self.recorded_at = time.monotonic()

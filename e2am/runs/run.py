@@ -13,7 +13,8 @@ from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import JobBuilder
 from e2am.runs.recorder import Recorder
-from e2am.training import distributed
+from e2am.runs.slot import Slot
+from e2am.training import checkpoint, distributed
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,16 @@ def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
                 return
 
 
-def run(config: Config, overrides: list[str] | None = None) -> Record:
+def _unfinished(earlier: list[Record], wanted: Record, store: Store) -> Record | None:
+    """The run to carry on. A control that is part done is of use only to its own group."""
+    for record in reversed(earlier):
+        elsewhere = wanted.control and record.turn_group != wanted.turn_group
+        if not record.finished and not (elsewhere and checkpoint.exists(store.folder(record))):
+            return record
+    return None
+
+
+def run(config: Config, overrides: list[str] | None = None, slot: Slot | None = None) -> Record:
     """The completed record: from training, from resuming, or found already finished."""
     store = Store(config.results_dir)
     try:
@@ -41,21 +51,25 @@ def run(config: Config, overrides: list[str] | None = None) -> Record:
         with console.held_back():
             job = JobBuilder(ranks=ranks).build(config)
             preflight.check_settings(job)
-            job.record.overrides = overrides or []
+            record = job.record
+            record.overrides = overrides or []
+            if slot:
+                record.turn_group, record.control = slot.turn_group, slot.control
             display.announce(job)
         with ExitStack() as claimed:
-            claim = store.claim(job.record.config_key)
+            # Waiting would waste the group's turns.
+            claim = store.claim(record, wait=record.turn_group is None)
             earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
-            if record := preflight.finished_run(earlier, config.repeat):
-                display.skipped(record)
+            if not record.control and (finished := preflight.finished_run(earlier, config.repeat)):
+                display.skipped(record := finished)
             else:
-                if ranks.leads and not earlier:
-                    _warn_of_other_hardware(job.record, store.records())
+                if ranks.leads and not earlier and not record.control:
+                    _warn_of_other_hardware(record, store.records())
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
-                interrupted = next((r for r in reversed(earlier) if not r.finished), None)
-                record = Recorder(job, store, interrupted).run()
-        if ranks.leads:
+                Recorder(job, store, _unfinished(earlier, record, store), slot).run()
+        # A sweep rebuilds the table itself, since a job could be suspended while it holds the lock.
+        if ranks.leads and not slot:
             store.rebuild_table(record)
     except Exception as error:
         raise explained(error, config) from None

@@ -43,6 +43,10 @@ def write(folder: Path, training: Training, **further: Any) -> None:
             raise error.__context__ or error from None
 
 
+def exists(folder: Path) -> bool:
+    return (folder / RESUME_FILE).exists()
+
+
 def read(folder: Path) -> dict[str, Any] | None:
     """The last checkpoint, or None if there is none that is whole."""
     path = folder / RESUME_FILE

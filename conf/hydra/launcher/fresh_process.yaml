@@ -1,2 +1,2 @@
-# Each job in a process of its own, one at a time.
+# Each job in a process of its own, on this machine.
 _target_: hydra_plugins.e2am_plugin.FreshProcessLauncher

@@ -1,7 +1,5 @@
 """The processor's energy: from its own counter where there is one, and otherwise estimated."""
 
-import time
-
 from e2am.energy.codecarbon_adapter import CpuMeter, detect_cpu
 from e2am.energy.process import ProcessTree, machine_id
 from e2am.energy.readers import ESTIMATED, Reader
@@ -13,13 +11,16 @@ class CpuCounter(Reader):
     def __init__(self, meter: CpuMeter) -> None:
         self._meter = meter
         self.method, self.counter = meter.counter_name or ESTIMATED, machine_id()
+        self.cumulative = meter.cumulative
         meter.start()
-        self._joules, self._at = 0.0, time.perf_counter()
+        self._joules = 0.0
+        self._at: float | None = None
 
-    def joules(self) -> float:
-        now = time.perf_counter()
-        self._joules += self._meter.joules_in(now - self._at)
-        self._at = now
+    def joules(self, now: float) -> float:
+        # The first reading is only an origin, and any duration will do for it.
+        seconds = 1.0 if self._at is None else now - self._at
+        if seconds > 0:
+            self._joules, self._at = self._joules + self._meter.joules_in(seconds), now
         return self._joules
 
 
@@ -29,7 +30,7 @@ class CpuEstimate(Reader):
     def __init__(self, watts_per_core: float, tree: ProcessTree) -> None:
         self._watts_per_core, self._tree = watts_per_core, tree
 
-    def joules(self) -> float:
+    def joules(self, now: float) -> float:
         return self._watts_per_core * self._tree.cpu_time_sec
 
 

@@ -1,6 +1,5 @@
 """One NVIDIA GPU's energy, from NVML."""
 
-import time
 from contextlib import suppress
 
 import pynvml
@@ -22,20 +21,22 @@ class Gpu(Reader):
         self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
         self._joules = 0.0
         self.other_processes = 0
+        self._at: float | None = None
         try:
             self._millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
+            self.cumulative = True
         except pynvml.NVMLError:
-            self._watts, self._at = self._power(), time.perf_counter()
-            self.samples_power = True
-        self.method = "nvml_sampled" if self.samples_power else "nvml_counter"
+            self._watts = self._power()
+        self.method = "nvml_counter" if self.cumulative else "nvml_sampled"
 
     def _power(self) -> float:
         return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
 
-    def joules(self) -> float:
-        if self.samples_power:
-            watts, now = self._power(), time.perf_counter()
-            self._joules += (watts + self._watts) / 2 * (now - self._at)
+    def joules(self, now: float) -> float:
+        if not self.cumulative:
+            watts = self._power()
+            if self._at is not None:
+                self._joules += (watts + self._watts) / 2 * (now - self._at)
             self._watts, self._at = watts, now
         else:
             millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)

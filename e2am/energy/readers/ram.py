@@ -1,7 +1,5 @@
 """CodeCarbon's guess at the machine's RAM power, charged by this process tree's share."""
 
-import time
-
 import psutil
 
 from e2am.energy.codecarbon_adapter import ram_watts
@@ -15,10 +13,11 @@ class RamEstimate(Reader):
             raise OSError("CodeCarbon has no estimate")
         self._watts_per_mb = watts / (psutil.virtual_memory().total / 2**20)
         self._tree = tree
-        self._joules, self._at = 0.0, time.perf_counter()
+        self._joules = 0.0
+        self._at: float | None = None
 
-    def joules(self) -> float:
-        now = time.perf_counter()
-        self._joules += self._watts_per_mb * self._tree.resident_mb * (now - self._at)
+    def joules(self, now: float) -> float:
+        if self._at is not None:
+            self._joules += self._watts_per_mb * self._tree.resident_mb * (now - self._at)
         self._at = now
         return self._joules

@@ -1,0 +1,20 @@
+"""Kills a scheduler's process groups if the scheduler dies, so that none stays suspended.
+
+It runs as a script, in a session of its own, and reads a line for each change: the number of a
+group to watch, or its negative once that group has ended.
+"""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+if __name__ == "__main__":
+    # A batch system signals every process, and the groups need their guard while they save.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    groups: set[int] = set()
+    for number in map(int, sys.stdin):
+        groups = groups | {number} if number > 0 else groups - {-number}
+    for group in groups:
+        with suppress(OSError):
+            os.killpg(group, signal.SIGKILL)

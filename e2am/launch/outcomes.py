@@ -1,0 +1,60 @@
+"""How a job's process ended, and keeping the error of one that failed."""
+
+from contextlib import suppress
+from typing import Any
+
+from e2am.common import console
+from e2am.common.errors import OutOfMemory, UserError
+from e2am.common.signals import stop_signals
+from e2am.launch.compose import Request
+from e2am.results.builder import RecordBuilder
+from e2am.results.record import now
+from e2am.results.store import Store
+
+KILLED = -9
+
+
+class JobsFailed(UserError):
+    exit_code = 1
+
+
+def stop_signal(status: int) -> int | None:
+    """The signal at which a process saved and stopped, if it did."""
+    return status - 128 if status - 128 in stop_signals() else None
+
+
+def error_of(status: int, answer: Any) -> Exception | None:
+    """A job shows its own error. That of a job which could not is shown here."""
+    if status == 0 or isinstance(answer, Exception):
+        return answer if status else None
+    error = UserError(f"the job's process ended with status {status}.")
+    if status == KILLED:
+        error = OutOfMemory("the job was killed. If memory ran out, lower train.batch_size.")
+    console.say(f"error: {error}")
+    return error
+
+
+def advice(requests: list[Request]) -> str:
+    if any(request.config.get("repeat") is True for request in requests):
+        return "repeat=true would run every job again; repeat=1 finishes a first repeat."
+    return "the same command continues the sweep."
+
+
+def store_failure(request: Request, error: str) -> None:
+    """Keep the error of a job that left no record of its own. Once is enough."""
+    config = request.config
+    store = Store(config["results_dir"])
+    if any(r.overrides == request.overrides and r.error == error for r in store.records()):
+        return
+    variant = config.get("variant") or {}
+    builder = RecordBuilder(
+        str(variant.get("name", "custom")),
+        config["seed"] if isinstance(config.get("seed"), int) else None,
+        finished_at=now(),
+        model_name=str(config["model"].get("name")),
+        dataset_name=str(config["data"].get("name")),
+        method_group=str(variant.get("group", "custom")),
+        overrides=request.overrides,
+    )
+    with suppress(OSError):  # The error is on the screen, and may itself be a full disk.
+        store.save(builder.end("failed", error))

@@ -1,0 +1,42 @@
+"""What a job's process does. Torch is imported only once one of these is called."""
+
+import gc
+import importlib
+import sys
+import threading
+from functools import cache
+
+from e2am.common import console
+from e2am.energy.codecarbon_adapter import cpu_name
+from e2am.launch.compose import Request
+from e2am.results.record import Record
+from e2am.results.store import Store
+from e2am.runs.slot import Slot
+
+
+@cache
+def load_trainer() -> None:
+    """Import torch and the rest with the collector off, which saves seconds at start and exit."""
+    gc.disable()
+    importlib.import_module("codecarbon")  # Here, since two threads must not import at once.
+    naming = threading.Thread(target=cpu_name, daemon=True)
+    naming.start()
+    importlib.import_module("e2am.runs.run")
+    naming.join()
+    gc.freeze()
+    gc.enable()
+
+
+def train(request: Request, slot: Slot | None = None) -> Record:
+    """Run one job. Outside a sweep, print its summary."""
+    load_trainer()
+    from e2am.runs import config, display, run
+    from e2am.training import distributed
+
+    checked = config.parse(request.config)
+    record = run.run(checked, request.overrides, slot)
+    if distributed.join().leads and not slot:
+        with console.unless_closed(sys.stdout):
+            print(display.summary(record, Store(checked.results_dir)))
+    distributed.join().leave()
+    return record

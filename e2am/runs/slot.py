@@ -1,0 +1,22 @@
+"""What a sweep tells one of its jobs, and what the job tells it back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Slot:
+    # Where the job writes its JobProgress.
+    note: Path
+    # Whether it prints a line an epoch. On a terminal, the sweep's display stands for them.
+    epoch_lines: bool
+    turn_group: str | None = None
+    control: bool = False
+
+
+@dataclass
+class JobProgress:
+    share_done: float = 0.0
+    # On the job's own clock. None until it has made an update.
+    seconds_left: float | None = None
+    text: str = "starting"

@@ -1,0 +1,136 @@
+"""How closely identical runs agree, one after another and taking turns.
+
+    python experiments/benchmarks/turns.py BENCHMARK [--busy] [--one-by-one] [KEY=VALUE ...]
+
+twins    Six runs of one configuration, of about a minute each, which make five pairs.
+planted  Three seeds of a variant that spends 5% more CPU time, and the report's verdict on it.
+rise     What turns add to a run's total: three runs with the usual turns against three with long
+         ones, all in one group, so that drift cancels here too.
+
+--busy adds a job that takes one core for 5 to 40 s at a time, with breaks as long.
+"""
+
+import argparse
+import itertools
+import math
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import e2am
+
+RUN = ["data=digits", "device=cpu", "train.epochs=5", "train.keep_weights=false"]
+LONG_TURN_SEC = 2.0
+
+
+@dataclass
+class Waste(e2am.Technique):
+    """Multiplies matrices until that has taken `share` of the rest of the run's CPU time."""
+
+    share: float = 0.05
+
+    def start(self, training):
+        import torch
+
+        self._matrix, self._began, self._wasted = torch.ones(256, 256), time.process_time(), 0.0
+
+    def after_update(self, training):
+        now = time.process_time()
+        until = now + self.share * (now - self._began - self._wasted) - self._wasted
+        while time.process_time() < until:
+            self._matrix @ self._matrix
+        self._wasted += time.process_time() - now
+
+    after_evaluation = after_update
+
+    def evidence(self, training):
+        return {"acted": self._wasted > 0, "wasted_cpu_sec": self._wasted}
+
+
+def come_and_go():
+    lengths = random.Random(0)
+    while True:
+        until = time.monotonic() + lengths.uniform(5, 40)
+        while time.monotonic() < until:
+            pass
+        time.sleep(lengths.uniform(5, 40))
+
+
+def train(folder, overrides, in_this_process=False):
+    from e2am.launch import compose, sweep
+    from e2am.results.store import Store
+
+    requests = compose.requests(compose.expand([*overrides, f"results_dir={folder}"])[0])
+    sweep.Sweep(requests).run() if in_this_process else sweep.run_all(requests)
+    return Store(folder).records()
+
+
+def six_twins():
+    return ["+variant=M0_baseline_fp32", "variant.name=a,b,c,d,e,f"]
+
+
+def twins(folder, overrides):
+    records = train(folder, [*overrides, *six_twins()])
+    seconds = statistics.fmean(record.totals.total_time_sec for record in records)
+    print(f"Runs of {seconds:.0f} s, in {len({r.turn_group for r in records} - {None})} group(s).")
+    for cost in ("total_energy_j", "total_time_sec"):
+        logs = [math.log(getattr(record.totals, cost)) for record in records]
+        gaps = [a - b for a, b in itertools.pairwise(logs)]
+        typical = math.sqrt(statistics.fmean(gap**2 for gap in gaps))
+        print(f"{cost}: pairs differ by {typical:.2%} (RMS of", *(f"{g:+.2%}" for g in gaps), ")")
+
+
+def planted(folder, overrides):
+    """The sweep itself prints the verdict."""
+    waste = ["+techniques.waste._target_=turns.Waste", "+techniques.waste.enabled=false,true"]
+    train(folder, [*overrides, *waste, "seed=0,1,2"])
+
+
+def rise(folder, overrides):
+    from e2am.launch import scheduler
+
+    def mixed_round(self, seats):
+        short = [s for s in seats if s.member.planned.record.variant_name in "abc"]
+        repeats = round(LONG_TURN_SEC / scheduler.CPU_PACE.turn_sec / 2)
+        usual = [(seat, scheduler.CPU_PACE.turn_sec) for seat in short] * repeats
+        stretches = [usual, usual, *([(s, LONG_TURN_SEC)] for s in seats if s not in short)]
+        random.shuffle(stretches)
+        return (turn for stretch in stretches for turn in stretch if turn[0] in seats)
+
+    scheduler.Scheduler.next_round = mixed_round
+    records = train(folder, [*overrides, *six_twins()], in_this_process=True)
+    for cost in ("total_energy_j", "total_time_sec"):
+        usual, long = (
+            [getattr(r.totals, cost) for r in records if r.variant_name in names]
+            for names in ("abc", "def")
+        )
+        change = statistics.fmean(usual) / statistics.fmean(long) - 1
+        print(f"{cost}: {change:+.2%}, from", *(f"{value:.1f}" for value in usual), end=" ")
+        print("against", *(f"{value:.1f}" for value in long))
+
+
+def main():
+    from e2am.common import console
+
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (twins, planted, rise)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--busy", action="store_true")
+    parser.add_argument("--one-by-one", action="store_true")
+    args, overrides = parser.parse_known_args()
+    os.chdir(Path(__file__).parent)  # Jobs import Waste from the working directory.
+    if args.busy:
+        multiprocessing.Process(target=come_and_go, daemon=True).start()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = [*RUN, f"turns={not args.one_by_one}", *overrides]
+        return console.guarded(lambda: benchmarks[args.benchmark](folder, settings))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
