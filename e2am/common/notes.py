@@ -15,7 +15,8 @@ class Note:
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("a+b") as file:
-            file.truncate(_SIZE)
+            file.write(b" " * (_SIZE - file.tell()))
+            file.flush()
             self._memory = mmap.mmap(file.fileno(), _SIZE)
 
     def write(self, values: dict[str, Any]) -> None:

@@ -92,7 +92,8 @@ def _new_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
 
     def with_controls(part: list[Planned], *needs: dict[Planned, Planned]) -> list[Planned]:
         wanted = dict.fromkeys(need[job] for need in needs for job in part)
-        return part + [job.as_control() for job in wanted if job not in part]
+        sound = (job for job in wanted if not (job.finished and job.finished.status == "diverged"))
+        return part + [job.as_control() for job in sound if job not in part]
 
     def linked(part: list[Planned]) -> list[Planned]:
         """With one baseline in common, so that the groups can be compared through it."""

@@ -1,6 +1,8 @@
 """A function called in a process of its own: a fork of this one, or a new interpreter."""
 
+import atexit
 import gc
+import io
 import multiprocessing
 import os
 import pickle
@@ -49,6 +51,9 @@ class Worker:
             sys.stdout.flush()  # Or the fork would print the same again.
             self.pid = os.fork()
             if self.pid == 0:
+                tempfile.tempdir = (
+                    self._folder.name
+                )  # So that it is removed, however the fork ends.
                 _become_worker(reading, output, environment or {}, own_group)
             if own_group:  # Both set it, since either may be the first to need it.
                 with suppress(OSError):
@@ -114,6 +119,7 @@ def _become_worker(
         for number in (*stop_signals(), signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        atexit._clear()  # These are the parent's, as in multiprocessing's own forks.
         os.environ.update(environment)
         os.dup2(task, 0)
         if output:
@@ -127,12 +133,16 @@ def _become_worker(
 
 
 def _clean_up() -> None:
-    """What an interpreter would do at its exit: end the data loaders, and drop temporary files."""
-    gc.collect()
+    """What an interpreter would do at its exit, on which the user's own code may count."""
+    atexit._run_exitfuncs()
     for loader in multiprocessing.active_children():
         loader.kill()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    files = [
+        item for item in gc.get_objects() if type(item) in (io.TextIOWrapper, io.BufferedWriter)
+    ]
+    for file in (*files, sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            file.flush()
 
 
 def _stop_with_parent() -> None:

@@ -107,6 +107,13 @@ def test_studies_without_an_effect_seldom_show_a_saving():
         (arm(AMP, [500, 555, 449], [0.1, 0.7, 0.6]), "saves", "may be less accurate"),
         (arm(AMP, [1500, 1660, 1349]), "costs", None),
         (arm(AMP, [900, 1200, 880]), "cannot tell", None),
+        (arm(AMP, [1001, 1098, 902]), "no difference", "within 2%"),
+        (arm(AMP, [990, 1089, 891]), "no difference", "within 2%"),
+        (
+            arm(AMP, [1001, 1098, 902], [0.7, 0.71, 0.7]),
+            "no difference",
+            "within 2%, but less accurate",
+        ),
         (arm(AMP, [500, 555, 449], inactive=["amp"]), "did not act", "amp"),
         (arm(AMP, [500]), "cannot tell", "one seed"),
         (arm(AMP, [500]) + arm(AMP, [501]) + arm(AMP, [499]), "cannot tell", "one seed"),
@@ -115,7 +122,7 @@ def test_studies_without_an_effect_seldom_show_a_saving():
         (arm(AMP, [0.0] * 3), "cannot tell", "no energy reading"),
         ([*arm(AMP, [500, 550]), run(AMP, 2, status="diverged")], "cannot tell", "a run diverged"),
         (
-            arm(AMP, [990, 1089, 891]) + arm("C0_baseline", [1050, 1040, 950]),
+            arm(AMP, [970, 1067, 873]) + arm("C0_baseline", [1050, 1040, 950]),
             "cannot tell",
             "within the noise floor",
         ),

@@ -102,3 +102,20 @@ def test_analysis_never_imports_torch():
     result = python("-X", "importtime", "-m", "e2am", "report")
     assert result.returncode == 0 and BASE in result.stdout
     assert " torch" not in result.stderr
+
+
+def test_a_run_whose_process_is_dead_is_called_interrupted(capsys):
+    unfinished = run(AMP, 0, status="running", config_key="abc123")
+    store = simulated.save([run(BASE, 0), unfinished])
+    with store.claim(unfinished.record):
+        report.main([])
+    assert "Runs left out: 1 running." in capsys.readouterr().out
+    report.main([])
+    assert "Runs left out: 1 interrupted." in capsys.readouterr().out
+
+
+def test_the_margin_decides_what_is_no_difference(capsys):
+    simulated.save(arm(BASE, [1000, 1100, 900]) + arm(AMP, [1030, 1134, 926]))
+    for flags, verdict in (([], "costs"), (["--margin", "0.05"], "no difference (within 5%)")):
+        report.main(flags)
+        assert f"  {verdict}\n" in capsys.readouterr().out

@@ -69,9 +69,9 @@ def test_a_child_that_has_ended_still_counts():
 def test_the_estimate_agrees_with_codecarbons_own():
     theirs = CpuCounter(detect_cpu())
     with estimating_meter() as meter:
-        before = theirs.joules()
+        before = theirs.joules(time.perf_counter())
         burn(0.5)
-        expected = theirs.joules() - before
+        expected = theirs.joules(time.perf_counter()) - before
     assert meter.read().cpu_energy_j == pytest.approx(expected, rel=0.15)
 
 
@@ -151,15 +151,15 @@ def test_rapl_counter_with_a_wrap(tmp_path):
     (package / "energy_uj").write_text("90000000")
     cpu = CpuCounter(CpuMeter(CPU(".", "intel_rapl", "test", 100, rapl_dir=str(tmp_path))))
     (package / "energy_uj").write_text("95000000")
-    assert cpu.joules() == pytest.approx(5, rel=1e-3)
+    assert cpu.joules(1) == pytest.approx(5, rel=1e-3)
     (package / "energy_uj").write_text("10000000")
-    assert cpu.joules() == pytest.approx(20, rel=1e-3)
+    assert cpu.joules(2) == pytest.approx(20, rel=1e-3)
     assert cpu.method == "rapl"
 
 
 def test_a_broken_meter_warns_and_leaves_gaps(monkeypatch):
     with Meter() as meter:
-        monkeypatch.setattr(RamEstimate, "joules", lambda _: 1 / 0)
+        monkeypatch.setattr(RamEstimate, "joules", lambda *_: 1 / 0)
     assert meter.read().energy_j is meter.read().ram_energy_j is None
     assert meter.read().cpu_energy_j is not None
     assert "ram:unavailable" in meter.source

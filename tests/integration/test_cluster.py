@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from e2am.results.store import Store
-from tests.support.processes import e2am, finish, start
+from tests.support.processes import e2am, finish, start, wait_for
 from tests.support.runs import rows, same_weights, small, train, weights
 
 pytestmark = pytest.mark.cluster
@@ -56,13 +56,6 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=8000
 PartitionName=low Nodes=ALL Default=YES State=UP PriorityTier=1 GraceTime=5
 PartitionName=high Nodes=ALL State=UP PriorityTier=2 PreemptMode=OFF
 """
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
 
 
 def shell(command):

@@ -63,7 +63,8 @@ assert state.precision == "float16" and state.techniques["muon"]._dtype == "floa
 
 class Package(Reader):
     "A processor that draws 50 W, whoever runs on it."
-    method, counter, joules = "rapl", "this machine", lambda _: 50 * time.time()
+    method, counter, joules = "rapl", "this machine", lambda *_: 50 * time.time()
+    cumulative = True
 
 cpu.open_cpu = lambda _: Package()
 for name, cards in {"two": ["GPU-hot", "GPU-cool"], "same": ["GPU-cool"] * 2}.items():

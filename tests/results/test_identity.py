@@ -8,7 +8,13 @@ def test_the_key_covers_what_matters_and_nothing_else():
     def key(*overrides):
         return builder.build(config(*overrides)).record.config_key
 
-    for same in ("results_dir=elsewhere", "repeat=true", "engine=fast", "techniques.l1.strength=1"):
+    for same in (
+        "results_dir=elsewhere",
+        "repeat=true",
+        "turns=false",
+        "engine=fast",
+        "techniques.l1.strength=1",
+    ):
         assert key(same) == key()
     others = ["seed=1", "train.lr=1", "engine=stock", "train.threads=3", "energy.pue=2", *on("l1")]
     others += ["data.test_limit=41", "+variant=M0_baseline_fp32", "+variant=C0_baseline"]

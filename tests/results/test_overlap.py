@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from e2am.commands import report
 from e2am.results import overlap
 from e2am.results.record import Energy, Record, Span
+from tests.support import simulated
 from tests.support.processes import python
 
 SPANS = st.tuples(st.integers(0, 20), st.integers(1, 6), st.sampled_from("ab"))
@@ -51,3 +52,15 @@ def test_runs_on_one_counter_are_flagged_across_folders(fake_nvml, capsys):
     report.main(["a", "b", "--json"])
     assert "at the same time: first (1 run), second (1 run)." in capsys.readouterr().out
     assert not any("GPU-" in path.read_text() for path in Path().glob("*/runs/*/run.json"))
+
+
+def test_taking_turns_is_no_overlap_but_another_groups_run_is():
+    def on_the_counter(group):
+        spans = [{"began": 0, "ended": 9, "counters": ["a"], "turn_group": group}]
+        return simulated.run("x", 0, energy={"spans": spans}).record
+
+    mates = [on_the_counter("one"), on_the_counter("one")]
+    overlap.mark(mates)
+    assert not any(record.overlapped for record in mates)
+    overlap.mark([*mates, on_the_counter("two")])
+    assert all(record.overlapped for record in mates)

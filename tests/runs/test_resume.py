@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,11 @@ import torch
 from e2am import techniques
 from e2am.common import files
 from e2am.common.errors import Interrupted, UserError
+from e2am.common.signals import StopRequest
 from e2am.results.store import Store
 from e2am.training import checkpoint, device
 from e2am.training.trainer import Trainer
+from tests.support.processes import finish, read_until, start
 from tests.support.runs import (
     NEEDS,
     on,
@@ -72,6 +75,32 @@ def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
     assert curve(whole, "whole") == curve(resumed, "results")
     assert whole.techniques == resumed.techniques
     assert (len(resumed.interruptions), len(Store("results").records())) == (2, 1)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs SIGHUP")
+def test_a_closed_terminal_saves_unless_nohup_is_in_use(monkeypatch):
+    cut(monkeypatch, 2, [], signal.SIGHUP)
+    assert len(list(Path("results").rglob(checkpoint.RESUME_FILE))) == 1
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with StopRequest() as stop:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert stop.number is None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="suspends a process")
+def test_a_pause_spends_no_budget():
+    process = start("train.max_minutes=0.1", "train.epochs=9999")
+    read_until(process, "epoch 1/")
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(8)
+    process.send_signal(signal.SIGCONT)
+    assert finish(process)[0] == 0
+    (row,) = rows()
+    assert float(row["paused_sec"]) > 7.9 and 3 < float(row["total_time_sec"]) < 8
 
 
 def test_energy_carries_over_and_the_restart_stays_out(monkeypatch):

@@ -1,7 +1,10 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.runs import small
@@ -38,3 +41,20 @@ def finish(process):
     output = process.stdout.read()
     process.stdout.close()
     return process.wait(60), output
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def all_gone(processes, seconds=60):
+    """A zombie is gone too: whoever inherits it may be slow to collect it."""
+
+    def lives(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    wait_for(lambda: not any(map(lives, processes)), seconds)

@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import python
+
+USERS_CODE = """
+import atexit, sys
+from e2am.common.signals import StopRequest
+from e2am.launch.worker import Worker
+
+def job(number):
+    global notes
+    notes = open("notes.txt", "w")
+    notes.write("never closed")
+    atexit.register(print, "the job's exit")
+    return number + 1
+
+atexit.register(print, "the parent's exit")
+worker = Worker(job, 6, fork=True)
+worker.wait(StopRequest())
+print(worker.poll(), worker.answer())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_fork_ends_as_an_interpreter_would():
+    result = python("-c", USERS_CODE)
+    assert result.stdout.splitlines() == ["the job's exit", "0 7", "the parent's exit"]
+    assert Path("notes.txt").read_text() == "never closed"
