@@ -90,7 +90,8 @@ def judge(comparisons: list[Comparison], noise: Noise, margin: float) -> None:
     adjusted = stats.holm([energy.p or 0.0 for _, energy in tested])
     for (comparison, energy), p in zip(tested, adjusted, strict=True):
         comparison.p_holm, accuracy = p, comparison.accuracy
-        twins = noise.twins_in_turns if comparison.in_turns else noise.twins_apart
+        apart = not comparison.in_turns and noise.twins_apart.names
+        twins = noise.twins_apart if apart else noise.twins_in_turns
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
         worse = accuracy is not None and accuracy.high is not None and accuracy.high < 0

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from statistics import fmean
 
 from e2am.analysis import stats
@@ -40,29 +40,31 @@ def pairs(arm: Arm, reference: Arm, measure: Measure) -> list[tuple[float, float
     return [(value, theirs[seed]) for seed, value in ours.items() if seed in theirs]
 
 
-def _resumed_at(record: Record) -> list[float]:
-    """The shares of the run that were done at its resumes, since it last began from nothing."""
-    shares: list[float] = []
+def _resumes(record: Record) -> dict[str | None, float]:
+    """By launch, the share of the run that was done before it, since it last began from nothing."""
+    resumes: dict[str | None, float] = {}
     for interruption in record.interruptions:
         share = (interruption.kept_time_sec or 0) / (record.totals.total_time_sec or math.inf)
-        shares = [*shares, share] if share else []
-    return shares
+        resumes = {**resumes, interruption.resumed_with: share} if share else {}
+    return resumes
+
+
+def _in_step(a: Record, b: Record) -> bool:
+    ours, theirs = _resumes(a), _resumes(b)
+    # A run that took no part in a launch was done by then.
+    return all(abs(ours.get(at, 1) - theirs.get(at, 1)) <= MAX_LAG for at in ours | theirs)
 
 
 def assign_blocks(arms: list[Arm]) -> None:
     """Give each arm its runs by block. Those of a group that fell out of step form another."""
-    seen: dict[str, list[list[float]]] = defaultdict(list)
+    first_runs: dict[str, list[Record]] = defaultdict(list)
     for arm in arms:
-        for run in (run for run in arm.runs + arm.controls if run.record.turn_group):
-            group, own = str(run.record.turn_group), _resumed_at(run.record)
-            lags = [
-                max((abs(a - b) for a, b in zip_longest(own, other, fillvalue=1.0)), default=0)
-                for other in seen[group]
-            ]
-            number = next((n for n, lag in enumerate(lags) if lag <= MAX_LAG), len(lags))
-            if number == len(lags):
-                seen[group].append(own)
-            arm.blocks.setdefault(run.record.seed, {})[group, number] = run
+        for run in arm.runs + arm.controls:
+            if group := run.record.turn_group:
+                if not any(_in_step(run.record, first) for first in first_runs[group]):
+                    first_runs[group].append(run.record)
+                number = [_in_step(run.record, first) for first in first_runs[group]].index(True)
+                arm.blocks.setdefault(run.record.seed, {})[group, number] = run
 
 
 @dataclass
@@ -164,4 +166,9 @@ def _pooled_variance(arms: list[Arm], measure: Measure) -> stats.Variance | None
         if (cost := measure(run)) and cost > 0
     ]
     residual = stats.residual_variance(cells)
-    return residual and stats.Variance(2 * residual.value, residual.degrees)
+    if residual is None:
+        return None
+    # Repeats of a seed are no further evidence about seeds.
+    seeds = {seed for arm in arms for seed in arm.blocks}
+    most = (len({number for number, *_ in cells}) - 1) * (len(seeds) - 1)
+    return stats.Variance(2 * residual.value, min(residual.degrees, most))

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cmp_to_key
 
 from e2am.analysis import comparison, pairing, references, stats, wording
 from e2am.analysis.cohorts import CUMULATIVE, RECIPES, Arm, Cohort
@@ -136,7 +137,7 @@ def _default_target(arms: list[Arm], baselines: list[Arm]) -> float | None:
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
-def _rank(study: Study, arms: list[Arm], target: float) -> None:
+def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> None:
     measure, ranked = _energy_to(target), []
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
@@ -145,6 +146,13 @@ def _rank(study: Study, arms: list[Arm], target: float) -> None:
         if variant.energy_to_target_j:
             ranked.append((variant.energy_to_target_j.mean, arm))
     ranked.sort(key=lambda entry: entry[0])
+
+    def paired(a: tuple[float, Arm], b: tuple[float, Arm]) -> int:
+        ratios = pairing.log_ratios(a[1], b[1], measure, links).values
+        return -1 if (sum(ratios) if ratios else a[0] - b[0]) < 0 else 1
+
+    if links:  # Runs of different groups met different drift, which their plain means still hold.
+        ranked.sort(key=cmp_to_key(paired))
     goal = f"{100 * target:g}% validation accuracy"
     if not ranked:
         study.notes.append(f"No variant has an energy reading at {goal} in all of its runs.")
@@ -153,7 +161,7 @@ def _rank(study: Study, arms: list[Arm], target: float) -> None:
     study.cheapest = best.name
     note = f"Cheapest to reach {goal}: {best.name}, for {units.joules(joules)}."
     if others:
-        lead = stats.ratio(pairing.log_ratios(best, others[0][1], measure).values)
+        lead = stats.ratio(pairing.log_ratios(best, others[0][1], measure, links).values)
         clear = lead and lead.p is not None and lead.p * len(others) < stats.ALPHA
         if not (lead and clear and -lead.change > (study.noise_floor or 0)):
             note += f" Its lead over {others[0][1].name} could be chance."
@@ -203,6 +211,24 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
     return notes
 
 
+def _notes_on_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.Noise) -> list[str]:
+    notes = []
+    if any(arm.controls for arm in arms):
+        notes.append(
+            "Some changes are against a control: a further run of the baseline, in the variant's "
+            "own group. They can disagree with the plain means, which hold the groups' drift."
+        )
+    if any(arm.blocks for arm in arms):
+        if apart := sum(pair.energy is not None and not pair.in_turns for pair in compared):
+            notes.append(
+                f"In {apart} of {len(compared)} comparisons some runs did not take turns "
+                "together, so the machine's drift widens those intervals."
+            )
+        if noise.twins_apart.names and not noise.twins_in_turns.names:
+            notes.append("No twins took turns together, so that floor is not for runs that did.")
+    return notes
+
+
 def analyse(
     cohort: Cohort,
     target: float | None = None,
@@ -233,19 +259,14 @@ def analyse(
     if arms[0].group == RECIPES:
         # Total energy says little of recipes that end at different accuracies.
         for pair in compared:
-            pair.verdict, pair.confounded_by = Verdict.SEE_TARGET, []
+            pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
     else:
         comparison.judge(compared, noise, margin)
     study.target_accuracy = target or _default_target(arms, baselines)
     if study.target_accuracy:
-        _rank(study, arms, study.target_accuracy)
+        _rank(study, arms, study.target_accuracy, noise.links)
     study.notes += _caveats(study, arms)
-    apart = [pair for pair in compared if pair.energy and not pair.in_turns]
-    if apart and any(run.record.turn_group for arm in arms for run in arm.runs):
-        study.notes.append(
-            f"In {len(apart)} of {len(compared)} comparisons some runs did not take turns "
-            "together, so the machine's drift widens those intervals."
-        )
+    study.notes += _notes_on_turns(arms, compared, noise)
     return study
 
 

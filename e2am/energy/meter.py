@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 INTERVAL_SEC = 0.1
 # Finding a process's children means scanning every process, so the host is read seldom.
 HOST_INTERVAL_SEC = 2.0
+# Two processes read a counter a moment apart. A missed wrap is tens of kilojoules.
+MAX_STEP_BACK_J = 1000.0
 _SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
 
 
@@ -73,6 +75,14 @@ class _Part:
         except Exception as error:
             self.fail(error)
             return None
+
+    def take_own_share(self, own: Counters) -> None:
+        if self.counter not in own:
+            self.fail("its counter could not be read between turns")
+        elif self.joules and own[self.counter] < self.joules - MAX_STEP_BACK_J:
+            self.fail("its counter wrapped unseen during other runs' turns")
+        else:
+            self.joules = own[self.counter]
 
     def fail(self, error: Exception | str) -> None:
         self.reader = self.joules = None
@@ -130,9 +140,13 @@ class Meter:
         self._sampler.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stopped.set()
-        self._sampler.join()
+    def __exit__(self, *error: object) -> None:
+        try:
+            if not any(error):
+                self._sync()  # While still sampling, or a long wait would pass for a pause.
+        finally:
+            self._stopped.set()
+            self._sampler.join()
         self._final = self.read()
 
     def read(self) -> Usage:
@@ -229,10 +243,8 @@ class Meter:
                     reader.watch()
             own = self.clock.read()
             for part in self._parts:
-                if part.cumulative and part.counter in own:
-                    part.joules = own[part.counter]
-                elif part.cumulative:
-                    part.fail("its counter could not be read between turns")
+                if part.cumulative:
+                    part.take_own_share(own)
                 elif host or part.name == "gpu":
                     part.joules = part.read(own[SECONDS])
             self.span = self.span[0] if self.span else time.time(), time.time()

@@ -61,6 +61,8 @@ class Checker:
                 planned.gpus, planned.need = tuple(devices.metered(job.device)[0]), self._need(job)
         except UserError as error:
             return Planned(name, request, error=str(error))
+        except Exception:  # Such as a bug in the user's technique, which must not hold up the rest.
+            return Planned(name, request)
         # A job carries on its latest unfinished run.
         for record in [] if finished else self._unfinished(planned, control=False)[-1:]:
             if self._has_checkpoint(planned, record):

@@ -1,5 +1,6 @@
 """Which of a sweep's jobs take turns with which, and in what order the groups run."""
 
+import logging
 import math
 import random
 import uuid
@@ -12,6 +13,8 @@ from e2am.analysis import cohorts, references
 from e2am.launch.compose import Request
 from e2am.results.record import Record
 from e2am.results.store import Run
+
+log = logging.getLogger(__name__)
 
 
 class Memory(NamedTuple):
@@ -64,7 +67,8 @@ def fair_order(jobs: Iterable[Planned]) -> list[Planned]:
 def plan(jobs: list[Planned], room: Memory) -> list[Group]:
     """`jobs` includes the finished ones, since a group may need one again as its control."""
     resuming, by_place = defaultdict(list), defaultdict(list)
-    alone, seen = set(), set()
+    # A job whose check broke down shows the cause when it runs.
+    alone, seen = {job for job in jobs if not job.record and not job.error}, set()
     for job in (job for job in jobs if job.record):
         config = job.request.config
         identity = config["results_dir"], job.record and job.record.config_key, job.control
@@ -103,6 +107,8 @@ def _new_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
         parts = [whole] if whole else []
     else:
         small = [job for job in fresh if _fits(linked([job]), room)]
+        if len(small) < len(fresh):
+            log.warning("memory is too short for %d jobs to take turns.", len(fresh) - len(small))
         packed: list[list[Planned]] = []
         for job in small:
             if packed and _fits(linked([*packed[-1], job]), room):

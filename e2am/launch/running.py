@@ -1,6 +1,6 @@
 """One job of a sweep while it runs: its process, its progress and what it prints."""
 
-from pathlib import Path
+import sys
 
 from e2am.common import console
 from e2am.common.notes import Note
@@ -11,24 +11,24 @@ from e2am.runs.slot import JobProgress, Slot
 
 
 class RunningJob:
-    """It prints to a file, which unlike a pipe never makes it wait, and never closes."""
+    """It prints to files, which unlike pipes never make it wait, and never close."""
 
     def __init__(self, planned: Planned, slot: Slot, fork: bool, shares: bool) -> None:
         self.planned, self._slot, self._fork, self.shares = planned, slot, fork, shares
         self._note = Note(slot.note)
-        self._output: Path = slot.note.with_suffix(".log")
-        self._output.touch()
-        self._relayed = 0
+        # For each stream's file, how many bytes have been shown.
+        self._relayed = {slot.note.with_suffix(suffix): 0 for suffix in (".out", ".err")}
         self._progress = JobProgress()
         self.worker: Worker | None = None
 
     def start(self, environment: dict[str, str]) -> Worker:
-        with self._output.open("ab") as output:
+        out_path, err_path = self._relayed
+        with out_path.open("ab") as out, err_path.open("ab") as err:
             self.worker = Worker(
                 tasks.train,
                 *(self.planned.request, self._slot),
                 fork=self._fork,
-                output=output,
+                output=(out, err),
                 environment=environment,
                 own_group=self.shares,
             )
@@ -44,10 +44,10 @@ class RunningJob:
 
     def relay_output(self, ended: bool = False) -> None:
         """Show the lines that it has finished. In a group, they are marked with its name."""
-        with self._output.open("rb") as output:
-            output.seek(self._relayed)
-            lines = [line for line in output if ended or line.endswith(b"\n")]
-        for line in lines:
-            self._relayed += len(line)
-            text = line.decode(errors="replace").rstrip()
-            console.say(f"{self.planned.name}: {text}" if self.shares else text)
+        name = f"{self.planned.name}: " if self.shares else ""
+        for path, stream in zip(self._relayed, (sys.stdout, sys.stderr), strict=True):
+            with path.open("a+b") as file, console.unless_closed(stream):
+                file.seek(self._relayed[path])
+                for line in (line for line in file if ended or line.endswith(b"\n")):
+                    self._relayed[path] += len(line)
+                    print(name + line.decode(errors="replace").rstrip(), file=stream)

@@ -8,6 +8,7 @@ import logging
 import sys
 import tempfile
 import time
+import uuid
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -114,9 +115,7 @@ class Sweep:
         if isinstance(answer := worker.answer(), tuple):
             return answer
         log.warning("the jobs could not be checked together, so each runs alone.")
-        unchecked = [Planned(name, request) for name, request in named]
-        self.queue.extend(Group([job]) for job in groups.fair_order(unchecked))
-        return unchecked, [], groups.Memory()
+        return [Planned(name, request) for name, request in named], [], groups.Memory()
 
     def _settle_at_once(self, jobs: list[Planned]) -> None:
         """Those that need no process, so that no mistake waits hours to be shown."""
@@ -139,10 +138,10 @@ class Sweep:
         else:
             log.info("[%d/%d] %s", first, total, group.jobs[0].name)
         with tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True) as folder:
-            running = []
+            running, launch = [], uuid.uuid4().hex[:10]
             for number, job in enumerate(group.jobs):
                 note, epoch_lines = Path(folder, str(number)), not self.dashboard.on_terminal
-                slot = Slot(note, epoch_lines, group.name, job.control)
+                slot = Slot(note, epoch_lines, launch, group.name, job.control)
                 running.append(RunningJob(job, slot, FORKS, shares))
             gpus = group.jobs[0].gpus
             pace = scheduler.GPU_PACE if gpus else scheduler.CPU_PACE
@@ -155,6 +154,8 @@ class Sweep:
             if ended:
                 running.remove(ended)
                 self._conclude(ended)
+            if self.stop.number and not asked_to_stop and len(running) > 1:
+                log.info("Saving %d jobs. A second Ctrl-C stops at once, unsaved.", len(running))
             for job in running if self.stop.number else ():
                 if job.worker and job not in asked_to_stop:
                     job.worker.terminate()  # It saves during its next turns.
@@ -182,7 +183,8 @@ class Sweep:
         self.dashboard.done += 1
         if isinstance(answer, Record):
             Store(planned.request.config["results_dir"]).rebuild_table()
-            log.info("%s: %s", planned.name, _result(answer))
+            if answer.turn_group:  # Any other has printed its own summary.
+                log.info("%s: %s", planned.name, _result(answer))
         elif not planned.control:
             self._fail(planned, str(error))
 

@@ -22,6 +22,8 @@ from e2am.common.errors import UserError
 from e2am.common.signals import StopRequest, requeue_signal, stop_signals
 
 _POLL_SEC = 0.02
+# Standard output and standard error. None is this process's own.
+Output = tuple[IO[bytes] | None, IO[bytes] | None]
 
 
 class Worker:
@@ -36,7 +38,7 @@ class Worker:
         function: Callable,
         *arguments: Any,
         fork: bool = False,
-        output: IO[bytes] | None = None,
+        output: Output = (None, None),
         environment: dict[str, str] | None = None,
         own_group: bool = False,
     ) -> None:
@@ -62,8 +64,8 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__],
                 stdin=reading,
-                stdout=output,
-                stderr=output,
+                stdout=output[0],
+                stderr=output[1],
                 env={**os.environ, **(environment or {})},
                 start_new_session=own_group,
             )
@@ -110,7 +112,7 @@ def keep_from_forks(pipe: IO[bytes]) -> None:
 
 
 def _become_worker(
-    task: int, output: IO[bytes] | None, environment: dict[str, str], own_group: bool
+    task: int, output: Output, environment: dict[str, str], own_group: bool
 ) -> NoReturn:
     status = 1
     try:
@@ -122,9 +124,10 @@ def _become_worker(
         atexit._clear()  # These are the parent's, as in multiprocessing's own forks.
         os.environ.update(environment)
         os.dup2(task, 0)
-        if output:
-            os.dup2(output.fileno(), 1)
-            os.dup2(output.fileno(), 2)
+        for number, file in enumerate(output, 1):
+            os.dup2(file.fileno() if file else number, number)
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()  # Unlike Python's own generator, it is not reseeded at a fork.
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # A display may have swapped them.
         status = console.guarded(_serve)
         _clean_up()

@@ -32,7 +32,9 @@ class RecordBuilder:
             setattr(self.record, field, getattr(interrupted, field))
         self._earlier_spans = interrupted.energy.spans
 
-    def add_interruption(self, epochs_kept: int, kept: Usage, restart: Usage) -> None:
+    def add_interruption(
+        self, epochs_kept: int, kept: Usage, restart: Usage, resumed_with: str | None
+    ) -> None:
         """Call it before new costs: what the phases hold beyond `kept` was lost."""
         spent = sum((Usage(**phase) for phase in self.record.phases.values()), Usage())  # type: ignore[arg-type]
         lost = {key: value and max(value, 0) for key, value in asdict(spent - kept).items()}
@@ -41,6 +43,7 @@ class RecordBuilder:
             lost=lost,
             restart=asdict(restart),
             kept_time_sec=kept.time_sec,
+            resumed_with=resumed_with,
         )
         self.record.interruptions.append(interruption)
 

@@ -93,6 +93,8 @@ class Interruption(_Part):
     restart: dict[str, float | None]
     # The run's time up to the checkpoint that it resumed from.
     kept_time_sec: float | None = None
+    # The same for the runs of a group that were resumed together.
+    resumed_with: str | None = None
 
 
 def now() -> str:

@@ -91,7 +91,8 @@ class Recorder(Observer):
         else:
             self.ledger.charge("prepare")
         if self.resumes:
-            self.builder.add_interruption(len(self.progress.epochs), kept, restart)
+            launch = self.slot.launch if self.slot else None
+            self.builder.add_interruption(len(self.progress.epochs), kept, restart, launch)
             log.info(
                 "Resuming %s after %.2f epochs.", self.record.run_id, self.training.epochs_done
             )

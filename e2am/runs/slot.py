@@ -10,6 +10,8 @@ class Slot:
     note: Path
     # Whether it prints a line an epoch. On a terminal, the sweep's display stands for them.
     epoch_lines: bool
+    # Names this start of the group. A group that resumes keeps its name, and gets another launch.
+    launch: str
     turn_group: str | None = None
     control: bool = False
 

@@ -110,13 +110,32 @@ def test_the_noise_floor_is_from_twins_that_shared_a_group():
     assert only.noise_floor == pytest.approx(0.01)
 
 
-@pytest.mark.parametrize(("kept_sec", "in_turns"), [(0.52, True), (0.1, False), (None, False)])
-def test_runs_that_resumed_from_different_points_did_not_share_their_drift(kept_sec, in_turns):
-    def resumed(name, kept):
-        cut = {"resumed_from_epoch": 0, "lost": {}, "restart": {}, "kept_time_sec": kept}
-        return run(name, 0, 70, interruptions=[cut])
+@pytest.mark.parametrize(
+    ("kept_sec", "launch", "in_turns"),
+    [(0.52, "a", True), (0.1, "a", False), (None, "a", False), (0.5, "b", False)],
+)
+def test_runs_that_resumed_apart_did_not_share_their_drift(kept_sec, launch, in_turns):
+    def resumed(name, kept, launch):
+        cut = {"resumed_from_epoch": 0, "lost": {}, "restart": {}}
+        return run(
+            name, 0, 70, interruptions=[cut | {"kept_time_sec": kept, "resumed_with": launch}]
+        )
 
-    assert compared([resumed(M0, 0.5), resumed(M1, kept_sec)])[M1].in_turns == in_turns
+    assert compared([resumed(M0, 0.5, "a"), resumed(M1, kept_sec, launch)])[M1].in_turns == in_turns
+
+
+def test_repeats_buy_no_degrees_of_freedom():
+    noise = np.random.default_rng(0)
+    runs = [run(n, s, noise.normal(100), g) for n in (M0, M4) for s in range(3) for g in "abcd"]
+    assert compared(runs)[M4].degrees_of_freedom == 2
+
+
+def test_a_variant_that_met_a_faster_machine_is_not_the_cheapest():
+    runs = [run(M0, seed, 100) for seed in range(3)]
+    runs += [run(M0, seed, 80, "h", control=True) for seed in range(3)]
+    runs += [run(M4, seed, 84, "h") for seed in range(3)]
+    (only,) = study.analyse_all(cohorts.gather(runs))
+    assert only.cheapest == M0 and any("against a control" in note for note in only.notes)
 
 
 def test_the_seeds_that_are_asked_for_do_settle_it():

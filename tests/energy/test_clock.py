@@ -41,6 +41,13 @@ def test_a_pause_is_left_out_of_the_time_and_of_a_counters_joules(fake_nvml):
     assert used["gpu_energy_j"] == pytest.approx(100 * used["time_sec"], abs=25)
 
 
+def test_a_long_wait_for_the_gpu_at_the_end_is_no_pause():
+    waits = iter([0, 1.3])
+    with Meter(sync=lambda: time.sleep(next(waits, 0))) as meter:
+        pass
+    assert meter.read().time_sec > 1.3 and meter.read().paused_sec == 0
+
+
 def test_neither_waiting_nor_a_long_call_that_holds_the_interpreter_is_a_pause():
     with Meter() as meter:
         time.sleep(1.2)

@@ -56,6 +56,11 @@ def test_one_configuration_twice_never_shares_a_group_whose_lock_it_would_wait_f
     assert names(planned) == [["M0", "M1"], ["M1"]] and planned[1].name is None
 
 
+def test_a_job_that_could_not_be_checked_runs_alone_and_the_rest_take_turns():
+    jobs = [job(M0), Planned("??", Request({}, [])), job("M1_cache_only")]
+    assert names(groups.plan(jobs, Memory(9))) == [["M0", "M1"], ["??"]]
+
+
 def test_without_turns_jobs_go_alone_seed_by_seed_and_shuffled():
     jobs = [job(name, s, takes_turns=False) for name in simulated.VARIANTS for s in range(3)]
     order = [alone for group in groups.plan(jobs, Memory(99)) for (alone,) in [group.jobs]]
