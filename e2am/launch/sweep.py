@@ -149,7 +149,8 @@ class Sweep:
             self._watch(list(running), steps)
 
     def _watch(self, running: list[RunningJob], steps: Iterator[RunningJob | None]) -> None:
-        asked_to_stop, relayed_at = set(), 0.0
+        asked_to_stop: set[RunningJob] = set()
+        relayed_at = 0.0
         for ended in steps:
             if ended:
                 running.remove(ended)
