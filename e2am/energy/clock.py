@@ -1,7 +1,8 @@
 """A run's own share of the time, and of the counters that go on while it is suspended.
 
 A run that takes turns has an account, in which the scheduler adds up how far the clock and each
-counter moved during the others' turns. A pause from outside shows as a gap between readings.
+counter moved during the others' turns. It is blank outside the run's own turns. A pause from
+outside shows as a gap between readings.
 """
 
 import os
@@ -18,6 +19,7 @@ ACCOUNT_VARIABLE = "E2AM_TURN_ACCOUNT"
 SECONDS, MACHINE_CPU_SEC = "seconds", "machine_cpu_sec"
 # A gap this long is a pause, unless the process computed for this share of it.
 MIN_PAUSE_SEC, MAX_BUSY_SHARE = 1.0, 0.25
+_WAITING_SEC = 0.002
 
 # The two above, and the joules of each hardware counter by its name.
 Counters = dict[str, float]
@@ -39,14 +41,11 @@ class OwnClock:
         self._paused: Counters = {}
         self._last: Counters = {}
         self._last_cpu_sec = 0.0
+        self.group_size = 1
 
     @property
     def paused_sec(self) -> float:
         return self._paused.get(SECONDS, 0.0)
-
-    @property
-    def group_size(self) -> int:
-        return (self._account.read() or {}).get("group_size", 1) if self._account else 1
 
     def read(self) -> Counters:
         """Without any counter that the scheduler could not read."""
@@ -79,9 +78,11 @@ class OwnClock:
             return read()
         while True:
             account, counters = self._account.read(), read()
+            if not account:  # Woken out of turn, as by a batch system that continues every process.
+                time.sleep(_WAITING_SEC)
             # The account changes at every switch, so if it has not, these belong together.
-            if account and account == self._account.read():
-                away = account["away"]
+            elif account == self._account.read():
+                away, self.group_size = account["away"], account["group_size"]
                 return {
                     name: value - away[name] for name, value in counters.items() if name in away
                 }

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from e2am.analysis import cohorts, references
+from e2am.common.units import counted
 from e2am.launch.compose import Request
 from e2am.results.record import Record
 from e2am.results.store import Run
@@ -108,7 +109,9 @@ def _new_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
     else:
         small = [job for job in fresh if _fits(linked([job]), room)]
         if len(small) < len(fresh):
-            log.warning("memory is too short for %d jobs to take turns.", len(fresh) - len(small))
+            log.warning(
+                "memory is too short for turns in %s.", counted(len(fresh) - len(small), "job")
+            )
         packed: list[list[Planned]] = []
         for job in small:
             if packed and _fits(linked([*packed[-1], job]), room):

@@ -133,6 +133,7 @@ class Scheduler(Generic[M]):
         while process.poll() is None and (left := now[SECONDS] + seconds - time.perf_counter()) > 0:
             time.sleep(min(left, _POLL_SEC))
         self._running = None
+        seat.account.write({})
         if process.poll() is None:
             _suspend(process.pid)
         stopped_at = time.perf_counter()

@@ -142,7 +142,7 @@ def test_steps_and_twins():
     steps = [by_id[f"C{n}"].vs_previous for n in range(1, 7)]
     assert [step.reference[:2] for step in steps] == [f"C{n}" for n in range(6)]
     assert [step.verdict for step in steps] == [
-        "cannot tell",
+        "no difference",
         "saves",
         *["cannot tell"] * 3,
         "did not act",

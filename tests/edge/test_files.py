@@ -187,6 +187,7 @@ def test_the_resnet_is_that_of_the_prototxt():
     }
 
 
+@pytest.mark.slow
 def test_a_low_mean_fails_nvdla_until_it_is_folded():
     onnx_file = pytest.importorskip("e2am.edge.onnx_file", exc_type=UserError)
     model = lively(CifarResNet(10))
@@ -305,6 +306,7 @@ def test_other_peoples_onnx_files_run():
     ]
 
 
+@pytest.mark.slow
 def test_the_command_line(state):
     failed = e2am("inspect", save(NasLarge(10).state_dict()), "--target", "max78000")
     assert (failed.returncode, failed.stderr) == (1, "")

@@ -75,6 +75,7 @@ def test_the_own_loop_example_reports_and_exports(capsys):
     assert "Added 6 runs" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_notebook_example():
     results = runpy.run_path(str(ROOT / "examples" / "notebook.py"))["results"]
     assert results["variant_name"].tolist() == ["C0_baseline", "C3_cache_amp_gradaccum"]

@@ -83,6 +83,6 @@ def test_every_job_runs_once_in_a_group_that_fits_and_has_its_baseline(sizes, ro
     assert sorted(real) == sorted(j.name for j in jobs if not j.finished)
     for members in (group.jobs for group in planned if len(group.jobs) > 1):
         assert sum(member.need.ram_bytes for member in members) <= room
-        present = [member.name for member in members]
+        present = [member.record.variant_name for member in members]
         assert len(set(present)) == len(present)
         assert {M0 if name[0] == "M" else C0 for name in present} <= set(present)

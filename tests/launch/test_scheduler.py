@@ -44,6 +44,25 @@ def test_each_is_billed_for_its_own_turns_and_the_bills_add_up_to_the_counter(fa
     assert min(bill["wall_sec"] - bill["time_sec"] for bill in bills) > 0.1
 
 
+def test_freezing_and_continuing_every_process_is_subtracted_once(fake_nvml):
+    turn_takers.make_packages(2)
+    counters = sorted(Path("rapl").rglob("energy_uj"))
+    before = [path.read_text() for path in counters]
+    command = [sys.executable, turn_takers.__file__, "schedule", "draws:0:30", "draws:1:90"]
+    with subprocess.Popen(command, env=os.environ | fake_nvml, stdout=subprocess.DEVNULL) as own:
+        wait_for(
+            lambda: all(p.read_text() != text for p, text in zip(counters, before, strict=True))
+        )
+        family = [psutil.Process(own.pid), *psutil.Process(own.pid).children()]
+        for process in family:
+            process.suspend()
+        time.sleep(2)
+        for process in reversed(family):
+            process.resume()
+    for number in (0, 1):
+        assert json.loads(Path(f"{number}.json").read_text())["time_sec"] > 0.3
+
+
 @pytest.fixture
 def sleepers():
     """A scheduler of three commands with children of their own, and all of its processes."""

@@ -58,7 +58,8 @@ def curve(record, root):
 @pytest.mark.parametrize(
     "overrides",
     [
-        *([*on(name), *NEEDS.get(name, [])] for name in techniques.BUILT_IN),
+        *([*on(name), *NEEDS.get(name, [])] for name in techniques.BUILT_IN if name != "compile"),
+        pytest.param([*on("compile"), *NEEDS["compile"]], marks=pytest.mark.slow),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
     ],
