@@ -14,4 +14,4 @@ hydra:
   sweeper:
     params:
       seed: 0,1,2
-      +variant: M0_baseline_fp32,M1_cache_only,M3_grad_accum_only,M4_l1_sparsity_only
+      +variant: M0_baseline_fp32,M1_cache_only,M4_l1_sparsity_only,C0_baseline
