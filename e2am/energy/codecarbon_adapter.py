@@ -25,9 +25,6 @@ class CpuMeter:
         self.counter_name, self.follows_load = _COUNTERS.get(mode), mode == "cpu_load"
         self.cumulative = mode in ("intel_rapl", "windows_emi")
 
-    def watts_per_core(self) -> float:
-        return self._hardware._tdp / self._hardware._cpu_count
-
     def start(self) -> None:
         self._hardware.start()
 
@@ -36,12 +33,20 @@ class CpuMeter:
         _, energy = self._hardware.measure_power_and_energy(last_duration=seconds)
         return energy.kWh * JOULES_PER_KWH
 
+    def package_joules(self) -> dict[str, float | None]:
+        """RAPL's packages in the last reading. None where CodeCarbon put a zero for a fault."""
+        if self.counter_name != "rapl":
+            return {}
+        return {
+            file.path: None if file.sample_skipped else file.energy_delta.kWh * JOULES_PER_KWH
+            for file in self._hardware._intel_interface._rapl_files
+        }
+
 
 def detect_cpu() -> CpuMeter:
     _silence()
     from codecarbon import OfflineEmissionsTracker
     from codecarbon.core.resource_tracker import ResourceTracker
-    from codecarbon.core.util import count_physical_cpus
 
     # Each argument shuts out a .codecarbon.config file or a CODECARBON_* variable.
     tracker = OfflineEmissionsTracker(
@@ -61,7 +66,7 @@ def detect_cpu() -> CpuMeter:
         log_level="critical",
     )
     tracker._hardware = []
-    tracker._conf["cpu_physical_count"] = count_physical_cpus()
+    tracker._conf["cpu_physical_count"] = 1  # Only for its estimate, which is not used.
     ResourceTracker(tracker).set_CPU_tracking()
     return CpuMeter(tracker._hardware[0])
 
@@ -74,11 +79,26 @@ def cpu_name() -> str | None:
     return detect_cpu_model()
 
 
-def ram_watts() -> float:
+def tdp_watts() -> float | None:
+    """Of one chip, if CodeCarbon's table has it."""
+    name = cpu_name()
+    return _look_up_tdp(name) if name else None
+
+
+@cache
+def _look_up_tdp(name: str) -> float | None:
+    from codecarbon.core.cpu import TDP
+
+    # Its constructor would put a guess from the Slurm job's size in place of a missing entry.
+    return TDP.__new__(TDP)._get_cpu_power_from_registry(name)
+
+
+def ram_watts(total_gib: float) -> float:
+    """The size is given, since CodeCarbon would take a Slurm job's memory for the machine's."""
     _silence()
     from codecarbon.external.ram import RAM
 
-    return RAM(tracking_mode="machine").total_power().W
+    return RAM()._calculate_ram_power(total_gib)
 
 
 @cache

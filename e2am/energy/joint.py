@@ -1,21 +1,12 @@
 """One meter over the several processes of a run, with each counter counted once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from e2am.energy.meter import EnergySettings, Meter
 from e2am.energy.process import machine_id
-from e2am.energy.readers import Reader
 from e2am.energy.usage import Usage
-
-
-@dataclass
-class _ReadByAnother(Reader):
-    method: str
-
-    def joules(self, now: float) -> float:
-        return 0.0
 
 
 class JointMeter(Meter):
@@ -40,14 +31,13 @@ class JointMeter(Meter):
         taken = set().union(*counters[:rank]) - {None}
         for part in self._parts:
             if part.reader and part.counter in taken:
-                part.reader = _ReadByAnother(part.reader.method)
-        self.counters = sorted(set().union(*gather(self.counters)))
+                part.leave_to_another()
+        self._counters = sorted(set().union(*gather(super().counters)))
         self._exchange(Usage())
 
-    def __enter__(self) -> "JointMeter":
+    def start(self) -> "JointMeter":
         self._gather(None)  # So that no window opens while another process is still setting up.
-        super().__enter__()
-        return self
+        return super().start()
 
     def read(self) -> Usage:
         if not self._stopped.is_set():
@@ -82,6 +72,10 @@ class JointMeter(Meter):
             other += usage.other_cpu_time_sec if first else -usage.cpu_time_sec
         first_ranks = {"time_sec": usages[0].time_sec, "paused_sec": usages[0].paused_sec}
         return replace(sum(usages, Usage()), other_cpu_time_sec=other, **first_ranks)
+
+    @property
+    def counters(self) -> list[str]:
+        return self._counters
 
     @property
     def methods(self) -> list[tuple[str, str]]:

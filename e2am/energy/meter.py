@@ -1,30 +1,33 @@
 """The meter: every component's energy on one clock."""
 
-import hashlib
 import logging
 import math
+import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
+from e2am.energy import parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, OwnClock, machine_counters
 from e2am.energy.codecarbon_adapter import intensity_g_per_kwh
+from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
-from e2am.energy.readers import UNAVAILABLE, Reader, cpu, nvml, ram
+from e2am.energy.readers import UNAVAILABLE, Reader, cpu, gpu, ram
 from e2am.energy.usage import JOULES_PER_KWH, Usage, highest
 
 log = logging.getLogger(__name__)
 
 # Between readings of power, and of the clock, in which a longer gap shows a pause.
 INTERVAL_SEC = 0.1
-# Finding a process's children means scanning every process, so the host is read seldom.
-HOST_INTERVAL_SEC = 2.0
-# Two processes read a counter a moment apart. A missed wrap is tens of kilojoules.
-MAX_STEP_BACK_J = 1000.0
+# Between readings of the processes' CPU time and memory.
+HOST_INTERVAL_SEC = 0.5
+# A GPU's counter ticks every 100 ms and its power lags, so shorter windows vary widely.
+MIN_GPU_WINDOW_SEC = 2.0
 _SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
 
 
@@ -50,50 +53,23 @@ class EnergySettings:
         return intensity_g_per_kwh(self.country, self.region)
 
 
-class _Part:
-    """One component. After any failure it stays unread, since a sum with a hole is wrong."""
+AnyMeter = TypeVar("AnyMeter", bound="Meter")
+# Those that are running in this process, oldest first.
+_RUNNING: list["Meter"] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_RUNNING.clear)
 
-    def __init__(self, name: str, make: Callable[[], Reader], warnings: list[str]) -> None:
-        self.name, self._warnings = name, warnings
-        self.joules: float | None = 0.0
-        self.reader: Reader | None = None
-        try:
-            self.reader = make()
-        except Exception as error:
-            self.fail(error)
-        counter = self.reader and self.reader.counter
-        # Hashed, since records are shared and must not name a card or a machine.
-        self.counter = counter and hashlib.sha256(counter.encode()).hexdigest()[:12]
 
-    @property
-    def cumulative(self) -> bool:
-        return bool(self.reader and self.reader.cumulative)
-
-    def read(self, now: float) -> float | None:
-        try:
-            return self.reader.joules(now) if self.reader else None
-        except Exception as error:
-            self.fail(error)
-            return None
-
-    def take_own_share(self, own: Counters) -> None:
-        if self.counter not in own:
-            self.fail("its counter could not be read between turns")
-        elif self.joules and own[self.counter] < self.joules - MAX_STEP_BACK_J:
-            self.fail("its counter wrapped unseen during other runs' turns")
-        else:
-            self.joules = own[self.counter]
-
-    def fail(self, error: Exception | str) -> None:
-        self.reader = self.joules = None
-        self._warnings.append(f"{self.name.upper()} energy cannot be read ({error})")
-        log.warning("%s, so it and any total that needs it stay empty.", self._warnings[-1])
+def keep_peaks() -> None:
+    """Call this before resetting a peak of the process's, which running meters still need."""
+    for meter in list(_RUNNING):
+        meter._sample(host=True)
 
 
 class Meter:
-    """Meters the `with` block, and any named windows inside it.
+    """Meters the `with` block, or from `start` to `stop`, and any named windows inside it.
 
-    `gpus` holds the NVML UUID of each GPU in use, or None for one that NVML does not serve.
+    `gpus` names each GPU in use as `readers.gpu` takes it: an NVIDIA card by its UUID.
     `sync` waits for queued GPU work before each reading.
     """
 
@@ -108,54 +84,81 @@ class Meter:
         self.windows: dict[str, Usage] = {}
         self._sync = sync
         self._tree = ProcessTree()
-        scoped_gpu = "gpu" in _SCOPES[self.settings.scope]
-        makers: list[tuple[str, Callable[[], Reader]]] = [
-            *(("gpu", partial(nvml.Gpu, uuid)) for uuid in gpus if uuid or scoped_gpu),
-            ("cpu", partial(cpu.open_cpu, self._tree)),
-            ("ram", partial(ram.RamEstimate, self._tree)),
+        self._gpus = {name: Part("gpu", partial(gpu.open_gpu, name)) for name in gpus}
+        self._host = [
+            Part("cpu", partial(cpu.open_cpu, self._tree)),
+            Part("ram", partial(ram.open_ram, self._tree)),
         ]
-        self._parts = [_Part(name, make, self.warnings) for name, make in makers]
-        self._readers = [part.reader for part in self._parts if part.reader]
-        if self.settings.scope == "gpu" and not gpus:
-            self.warnings.append("energy.scope=gpu, but no GPU is in use")
-            log.warning("%s, so the total stays empty.", self.warnings[-1])
-        self.counters = [part.counter for part in self._counted() if part.counter]
+        self._parts = [*self._gpus.values(), *self._host]
+        self._readers = {part: part.reader for part in self._parts if part.reader}
         # By the wall clock: when the block began, and when it was last read.
         self.span: tuple[float, float] | None = None
         self.clock = OwnClock(self._read_counters)
-        self._lock = threading.Lock()
+        self._lock, self._windows_lock = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
         self._origin: Usage | None = None
         self._final: Usage | None = None
         self._cheap_reading: Usage | None = None
         self._next_real_reading = 0.0
+        # For each name, how many of its windows are open, and the reading as the first opened.
+        self._open_windows: Counter[str] = Counter()
+        self._window_starts: dict[str, Usage] = {}
+        self._pid = os.getpid()
+        self._collect_warnings()
 
-    def __enter__(self) -> "Meter":
+    def __enter__(self: AnyMeter) -> AnyMeter:
+        return self.start()
+
+    def __exit__(self, *error: object) -> None:
+        self._end(failed=any(error))
+
+    def start(self: AnyMeter) -> AnyMeter:
         if self._origin is not None:
             raise RuntimeError("a Meter is used once; make a new one for each block")
-        self._tree.reset_peak()
+        self._check_process()
+        self._thread = threading.get_ident()
+        if self.settings.scope == "gpu" and not self._gpus:
+            self._warn("energy.scope=gpu, but no GPU is in use")
+        keep_peaks()
+        self._tree.start()
         self._sync()
         self._origin = self._sample(host=True)
+        self._warn_of_overlap([other for other in _RUNNING if other._thread != self._thread])
+        _RUNNING.append(self)
         self._sampler.start()
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def stop(self) -> Usage:
+        """Gives the total."""
+        self._end(failed=False)
+        return self.read()
+
+    def _end(self, failed: bool) -> None:
+        self._check_started()
+        if self._stopped.is_set():
+            return
         try:
-            if not any(error):
+            if not failed:
                 self._sync()  # While still sampling, or a long wait would pass for a pause.
         finally:
             self._stopped.set()
             self._sampler.join()
+            # One that began later and is still running is not nested in this one.
+            self._warn_of_overlap(_RUNNING[_RUNNING.index(self) + 1 :])
+            _RUNNING.remove(self)
         self._final = self.read()
+        has_gpu = any(part.name == "gpu" and part.reader for part in self._counted())
+        if has_gpu and self._final.time_sec < MIN_GPU_WINDOW_SEC:
+            self._warn(f"under {MIN_GPU_WINDOW_SEC:g} s is too short for a GPU's meter")
 
     def read(self) -> Usage:
         """Usage since the block began; after the block, its total."""
-        if self._origin is None:
-            raise RuntimeError("enter the meter first: `with Meter() as meter:`")
-        if self._final is None:
-            self._sync()
-        return self._final or self._sample(host=True) - self._origin
+        if self._final is not None:
+            return self._final
+        origin = self._check_started()
+        self._sync()
+        return self._sample(host=True).since(origin)
 
     def read_cheaply(self) -> Usage:
         """An estimate of `read`, with no GPU sync.
@@ -166,7 +169,7 @@ class Meter:
         assert self._origin is not None
         start = self.clock.now()
         if self._cheap_reading is None or start >= self._next_real_reading:
-            self._cheap_reading = self._sample(host=True) - self._origin
+            self._cheap_reading = self._sample(host=True).since(self._origin)
             self._next_real_reading = start + 200 * (self.clock.now() - start)
         return self._cheap_reading * (
             (self.clock.now() - self._origin.time_sec) / self._cheap_reading.time_sec
@@ -178,18 +181,32 @@ class Meter:
 
     @contextmanager
     def window(self, name: str) -> Iterator[None]:
-        """Add the block's usage to `windows[name]`. Windows may repeat and nest."""
-        start = self.read()
+        """Add the block's usage to `windows[name]`. Windows may repeat and nest.
+
+        Time in which several of one name are open, in one thread or more, counts once.
+        """
+        with self._windows_lock:
+            if not self._open_windows[name]:
+                self._window_starts[name] = self.read()
+            self._open_windows[name] += 1
         try:
             yield
         finally:
-            self.windows[name] = self.windows.get(name, Usage()) + (self.read() - start)
+            with self._windows_lock:
+                self._open_windows[name] -= 1
+                if not self._open_windows[name]:
+                    used = self.read().since(self._window_starts.pop(name))
+                    self.windows[name] = self.windows.get(name, Usage()) + used
+
+    @property
+    def counters(self) -> list[str]:
+        """The hashed names of the hardware in the total."""
+        return [part.counter for part in self._counted() if part.counter]
 
     @property
     def methods(self) -> list[tuple[str, str]]:
         """Each component of the total, and how it is read."""
-        methods = [(p.name, p.reader.method if p.reader else UNAVAILABLE) for p in self._counted()]
-        return methods or [("gpu", UNAVAILABLE)]
+        return [(part.name, part.method) for part in self._counted()] or [("gpu", UNAVAILABLE)]
 
     @property
     def source(self) -> str:
@@ -206,12 +223,12 @@ class Meter:
 
     @property
     def peak_vram_nvml_mb(self) -> float | None:
-        return highest(reader.peak_memory_mb for reader in self._readers)
+        return highest(reader.peak_memory_mb for reader in self._gpu_readers())
 
     @property
     def other_gpu_processes(self) -> int | None:
         """Those that this run takes turns with are not counted."""
-        others = highest(reader.other_processes for reader in self._readers)
+        others = highest(reader.other_processes for reader in self._gpu_readers())
         return others and max(others - (self.clock.group_size - 1), 0)
 
     def co2_kg(self, usage: Usage) -> float | None:
@@ -219,8 +236,41 @@ class Meter:
             return None
         return usage.energy_j / JOULES_PER_KWH * self.settings.intensity() / 1000
 
-    def _counted(self) -> list[_Part]:
-        return [part for part in self._parts if part.name in _SCOPES[self.settings.scope]]
+    def _gpus_in_use(self) -> list[Part]:
+        return list(self._gpus.values())
+
+    def _gpu_readers(self) -> list[Reader]:
+        return [self._readers[part] for part in self._gpus_in_use() if part in self._readers]
+
+    def _counted(self) -> list[Part]:
+        scope = _SCOPES[self.settings.scope]
+        return [part for part in (*self._gpus_in_use(), *self._host) if part.name in scope]
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError("a Meter serves the process that made it; make a new one here")
+
+    def _check_started(self) -> Usage:
+        self._check_process()
+        if self._origin is None:
+            raise RuntimeError("start the meter first: `with Meter() as meter:`, or meter.start()")
+        return self._origin
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            log.warning("%s.", text)
+
+    def _warn_of_overlap(self, others: list["Meter"]) -> None:
+        for meter in (self, *others) if others else ():
+            meter._warn("another Meter ran beside this one, and each includes the other's work")
+
+    def _collect_warnings(self) -> None:
+        for part in (*self._counted(), *self._host):
+            for text in part.warnings:
+                self._warn(text)
+        if self._tree.saw_detached:
+            self._warn("a child process detached itself, so some of its work may be missing")
 
     def _keep_sampling(self) -> None:
         last_host = self.clock.now()
@@ -231,33 +281,32 @@ class Meter:
             self._sample(host=due)
 
     def _read_counters(self) -> Counters:
-        now = time.perf_counter()
-        joules = {part.counter: part.read(now) for part in self._parts if part.cumulative}
-        return {name: value for name, value in joules.items() if name and value is not None}
+        return parts.read_counters(self._parts, time.perf_counter())
+
+    def _watch_host(self) -> None:
+        self._tree.sample()
+        for reader in self._readers.values():
+            reader.watch()
 
     def _sample(self, host: bool) -> Usage:
         with self._lock:
             if host:
-                self._tree.sample()
-                for reader in self._readers:
-                    reader.watch()
+                self._watch_host()
             own = self.clock.read()
             for part in self._parts:
-                if part.cumulative:
-                    part.take_own_share(own)
-                elif host or part.name == "gpu":
-                    part.joules = part.read(own[SECONDS])
+                if host or part.cumulative or part.power:
+                    part.update(own)
+            self._collect_warnings()
             self.span = self.span[0] if self.span else time.time(), time.time()
-            total = _sum(self._counted())
-            gpu, cpu, ram = (_sum([p for p in self._parts if p.name == n]) for n in _SCOPES["all"])
+            total = parts.total(self._counted())
             return Usage(
                 time_sec=own[SECONDS],
                 cpu_time_sec=self._tree.cpu_time_sec,
                 other_cpu_time_sec=own[MACHINE_CPU_SEC] - self._tree.cpu_time_sec,
                 energy_j=None if total is None else total * self.settings.pue,
-                gpu_energy_j=gpu,
-                cpu_energy_j=cpu,
-                ram_energy_j=ram,
+                gpu_energy_j=parts.total(self._gpus_in_use()),
+                cpu_energy_j=self._host[0].joules,
+                ram_energy_j=self._host[1].joules,
                 paused_sec=self.clock.paused_sec,
             )
 
@@ -266,8 +315,3 @@ def open_counters(gpus: Sequence[str | None]) -> Callable[[], Counters]:
     """For a scheduler: reads everything that runs on while a process is suspended."""
     meter = Meter(EnergySettings(scope="host", carbon_intensity_g_per_kwh=0), gpus)
     return lambda: meter._read_counters() | machine_counters()
-
-
-def _sum(parts: list[_Part]) -> float | None:
-    known = [part.joules for part in parts if part.joules is not None]
-    return sum(known) if parts and len(known) == len(parts) else None

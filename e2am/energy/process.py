@@ -1,7 +1,13 @@
-"""CPU time and memory of this process and its children."""
+"""CPU time and memory of this process and its descendants.
 
+A sample costs about the same with loader workers as without, or the variants that have them would
+pay more for being metered.
+"""
+
+import os
 import platform
 import re
+import sys
 import time
 import uuid
 from contextlib import suppress
@@ -11,6 +17,11 @@ from typing import Any
 import psutil
 
 from e2am.energy.codecarbon_adapter import cpu_name
+
+# Linux ignores its limit on file locks, and every descendant inherits it, even one that detaches.
+# So it can mark this process's family.
+_MARK_LIMIT = getattr(psutil, "RLIMIT_LOCKS", None)
+_FIRST_REMEASURE_SEC = 30.0
 
 
 def describe_machine() -> dict[str, Any]:
@@ -30,33 +41,93 @@ def machine_id() -> str:
         return f"{platform.node()} {uuid.getnode()}"
 
 
+class _Child:
+    def __init__(self, process: psutil.Process) -> None:
+        self.process, self.parent = process, process.ppid()
+        self.cpu_time_sec = self.own_bytes = 0.0
+        self._seen_at = self._measure_at = time.perf_counter()
+        self._inherited_bytes = 0.0
+
+    def sample(self) -> None:
+        """Raises once it has gone."""
+        with self.process.oneshot():
+            self.parent = self.process.ppid()
+            self.cpu_time_sec = sum(self.process.cpu_times()[:4])
+            memory = self.process.memory_info()
+        anonymous, now = memory.rss - getattr(memory, "shared", 0), time.perf_counter()
+        # A fork shares most of its pages with its parent. Telling which takes 15 ms, so that is
+        # done ever more seldom, or when it has dropped them, and its growth is followed between.
+        if now >= self._measure_at or anonymous < self._inherited_bytes / 2:
+            self._measure_at = now + max(now - self._seen_at, _FIRST_REMEASURE_SEC)
+            with suppress(psutil.AccessDenied):
+                self._inherited_bytes = anonymous - self.process.memory_full_info().uss
+        self.own_bytes = max(anonymous - self._inherited_bytes, 0)
+
+
 class ProcessTree:
     def __init__(self) -> None:
         self._process = psutil.Process()
         self.cpu_time_sec = 0.0
         self.resident_mb = self.peak_resident_mb = 0.0
+        # Whether a descendant has outlived its parent. Nobody here collects its last CPU time.
+        self.saw_detached = False
+        self._children: dict[int, _Child] = {}
+        self._seen_pids: set[int] = set()
+        self._uncollected_cpu_sec = 0.0
         self._kernel_keeps_peak = False
-        self.sample()
+        self._mark = 2**40 + self._process.pid
 
-    def reset_peak(self) -> None:
+    @property
+    def pids(self) -> set[int]:
+        return {self._process.pid, *self._children}
+
+    def start(self) -> None:
         """Forget earlier work in this process. Linux then keeps an exact peak between samples."""
-        self.peak_resident_mb = 0.0
+        self._seen_pids = set(psutil.pids())
+        for child in self._process.children(recursive=True):
+            with suppress(psutil.Error):
+                self._children[child.pid] = _Child(child)
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
             self._kernel_keeps_peak = True
+        if _MARK_LIMIT is not None:
+            with suppress(psutil.Error, OSError, ValueError):
+                self._process.rlimit(_MARK_LIMIT, (self._mark, psutil.RLIM_INFINITY))
 
     def sample(self) -> None:
-        own = self._process.cpu_times()
-        cpu_time = time.process_time() + own.children_user + own.children_system
-        resident = self._process.memory_info().rss
-        for child in self._process.children(recursive=True):
-            with suppress(psutil.Error):
-                cpu_time += sum(child.cpu_times()[:4])
-                # Only its own pages: a forked worker shares most of its parent's.
-                resident += child.memory_full_info().uss
+        self._find_new_children()
+        # Read first: a child that is collected meanwhile is then missed once, not counted twice.
+        collected = os.times()
+        family = self.pids
+        for pid, child in list(self._children.items()):
+            try:
+                child.sample()
+                self.saw_detached |= child.parent not in family
+            except psutil.Error:
+                del self._children[pid]
+                # Windows adds no child's time to its parent's.
+                if child.parent not in family or sys.platform == "win32":
+                    self._uncollected_cpu_sec += child.cpu_time_sec
+        cpu_time = time.process_time() + collected.children_user + collected.children_system
+        cpu_time += self._uncollected_cpu_sec + sum(c.cpu_time_sec for c in self._children.values())
         self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
-        self.resident_mb = resident / 2**20
+        childrens_bytes = sum(child.own_bytes for child in self._children.values())
+        self.resident_mb = (self._process.memory_info().rss + childrens_bytes) / 2**20
         self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, self._kernel_peak())
+
+    def _find_new_children(self) -> None:
+        """Only processes that are new are looked at, since a busy node has thousands."""
+        earlier, self._seen_pids = self._seen_pids, set(psutil.pids())
+        for pid in sorted(self._seen_pids - earlier):
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if self._is_descendant(process):
+                    self._children[pid] = _Child(process)
+
+    def _is_descendant(self, process: psutil.Process) -> bool:
+        if self.pids & {parent.pid for parent in process.parents()}:
+            return True
+        return _MARK_LIMIT is not None and process.rlimit(_MARK_LIMIT)[0] == self._mark
 
     def _kernel_peak(self) -> float:
         if not self._kernel_keeps_peak:

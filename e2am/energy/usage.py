@@ -37,6 +37,10 @@ class Usage:
     def __mul__(self, factor: float) -> "Usage":
         return self._combine(self, lambda value, _: value * factor)
 
+    def since(self, earlier: "Usage") -> "Usage":
+        """Of two readings of one meter. A GPU that joined between them brings all of its joules."""
+        return self - Usage(*(value or 0.0 for value in vars(earlier).values()))
+
     def _combine(self, other: "Usage", op: Callable) -> "Usage":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         values: list = [None if a is None or b is None else op(a, b) for a, b in pairs]

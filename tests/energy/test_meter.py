@@ -3,16 +3,19 @@ import mmap
 import os
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from e2am.energy import EnergySettings, Meter, Usage
-from e2am.energy.codecarbon_adapter import CpuMeter, detect_cpu
+from e2am.energy.codecarbon_adapter import detect_cpu
+from e2am.energy.readers import cpu
 from e2am.energy.readers.cpu import CpuCounter
 from e2am.energy.readers.ram import RamEstimate
-from tests.support.processes import python
+from tests.support.processes import python, wait_for
 
 BURN = "import time\nwhile time.process_time() < {}: pass"
 
@@ -36,10 +39,10 @@ def kernels_count():
 
 
 def test_an_estimate_charges_this_process_and_not_others():
+    # Once the shell has gone, the burner is nobody's child here.
+    subprocess.run(["sh", "-c", f'"{sys.executable}" -c "{BURN.format(3)}" &'], check=True)
     with estimating_meter() as meter:
         gc.collect()  # So that no collection falls in the idle window.
-        # Once the shell has gone, the burner is nobody's child here.
-        subprocess.run(["sh", "-c", f'"{sys.executable}" -c "{BURN.format(1)}" &'], check=True)
         with meter.window("idle"):
             time.sleep(0.7)
         before = kernels_count()
@@ -66,7 +69,8 @@ def test_a_child_that_has_ended_still_counts():
     assert child.cpu_energy_j == pytest.approx(watts * child.cpu_time_sec, rel=0.05)
 
 
-def test_the_estimate_agrees_with_codecarbons_own():
+def test_the_estimate_agrees_with_codecarbons_own(monkeypatch):
+    monkeypatch.setattr(cpu, "CPUINFO", Path("none"))  # CodeCarbon takes a VM for a whole chip.
     theirs = CpuCounter(detect_cpu())
     with estimating_meter() as meter:
         before = theirs.joules(time.perf_counter())
@@ -141,22 +145,6 @@ def test_no_silent_guess_at_settings(settings, cause):
         EnergySettings(**settings)
 
 
-def test_rapl_counter_with_a_wrap(tmp_path):
-    from codecarbon.external.hardware import CPU
-
-    package = tmp_path / "intel-rapl" / "intel-rapl:0"
-    package.mkdir(parents=True)
-    (package / "name").write_text("package-0")
-    (package / "max_energy_range_uj").write_text("100000000")
-    (package / "energy_uj").write_text("90000000")
-    cpu = CpuCounter(CpuMeter(CPU(".", "intel_rapl", "test", 100, rapl_dir=str(tmp_path))))
-    (package / "energy_uj").write_text("95000000")
-    assert cpu.joules(1) == pytest.approx(5, rel=1e-3)
-    (package / "energy_uj").write_text("10000000")
-    assert cpu.joules(2) == pytest.approx(20, rel=1e-3)
-    assert cpu.method == "rapl"
-
-
 def test_a_broken_meter_warns_and_leaves_gaps(monkeypatch):
     with Meter() as meter:
         monkeypatch.setattr(RamEstimate, "joules", lambda *_: 1 / 0)
@@ -164,3 +152,82 @@ def test_a_broken_meter_warns_and_leaves_gaps(monkeypatch):
     assert meter.read().cpu_energy_j is not None
     assert "ram:unavailable" in meter.source
     assert "division by zero" in meter.warnings[0]
+
+
+def test_start_and_stop_are_the_block():
+    meter = Meter()
+    with pytest.raises(RuntimeError, match="start the meter"):
+        meter.stop()
+    meter.start()
+    burn(0.1)
+    used = meter.stop()
+    assert used.cpu_time_sec >= 0.1 and used == meter.stop() == meter.read()
+    with pytest.raises(RuntimeError, match="used once"):
+        meter.start()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a peak between samples")
+def test_a_meter_inside_another_leaves_it_its_peak_and_is_no_overlap():
+    with Meter() as outer:
+        inner = Meter()
+        with mmap.mmap(-1, 100 * 2**20) as pages:
+            pages[:: mmap.PAGESIZE] = b"x" * (len(pages) // mmap.PAGESIZE)
+        with inner:
+            pass
+    assert outer.peak_ram_mb > inner.peak_ram_mb + 80
+    assert outer.warnings == inner.warnings == []
+
+
+def test_a_window_inside_itself_counts_once():
+    with Meter() as meter, meter.window("train"), meter.window("train"):
+        burn(0.1)
+    assert 0.1 <= meter.windows["train"].cpu_time_sec <= meter.read().cpu_time_sec
+
+
+def test_meters_side_by_side_both_say_so():
+    threaded, crossing = [Meter(), Meter()], [Meter(), Meter()]
+    with threaded[0]:
+        thread = threading.Thread(target=lambda: threaded[1].start().stop())
+        thread.start()
+        thread.join()
+    for step in (Meter.start, Meter.stop):
+        for meter in crossing:
+            step(meter)
+    for meter in threaded + crossing:
+        assert len(meter.warnings) == 1 and "includes the other's work" in meter.warnings[0]
+
+
+DETACHES = """
+import os, time
+if not os.fork():
+    os.setsid()
+    while time.process_time() < 1.2: pass
+    open("done", "w").close()
+    time.sleep(1)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can mark a family")
+def test_a_child_that_detaches_is_billed_and_named():
+    with Meter() as meter:
+        subprocess.run([sys.executable, "-c", DETACHES], env={}, check=True)
+        wait_for(Path("done").exists)
+    assert meter.read().cpu_time_sec > 1.15 and "detached" in meter.warnings[0]
+
+
+def test_a_workers_pages_are_walked_once_and_its_growth_is_still_seen(monkeypatch):
+    walks, walk = [], psutil.Process.memory_full_info
+    monkeypatch.setattr(psutil.Process, "memory_full_info", lambda p: walks.append(p) or walk(p))
+    grows = "print(flush=True); input(); x = b'x' * 2**27; print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", grows], **pipes) as child:
+        child.stdout.readline()
+        with Meter() as meter:
+            before = meter.resident_mb
+            child.stdin.write(b"\n")
+            child.stdout.readline()
+            for _ in range(20):
+                meter.read()
+        child.stdin.write(b"\n")
+    assert [process.pid for process in walks].count(child.pid) == 1
+    assert meter.resident_mb - before == pytest.approx(128, abs=20)

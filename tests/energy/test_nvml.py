@@ -15,16 +15,19 @@ cases = {
     "cool": ["GPU-cool"], "both": ["GPU-hot", "GPU-cool"], "old": ["GPU-old"],
     "mute": ["GPU-mute"], "lost": ["GPU-lost"], "absent": ["GPU-absent"], "apple": [None],
 }
+faulty = ("slow", "stuck", "jumps", "resets", "tires", "loses", "wild", "slice")
+cases |= {name: [f"GPU-{name}"] for name in faulty}
 meters = {name: Meter(EnergySettings(scope="gpu"), gpus) for name, gpus in cases.items()}
 meters["mute_all"] = Meter(EnergySettings(), ["GPU-mute"])
 meters["apple_host"] = Meter(EnergySettings(scope="host"), [None])
 with ExitStack() as stack:
     for meter in meters.values():
         stack.enter_context(meter)
-    for _ in range(100):
+    with Meter(EnergySettings(scope="gpu"), ["GPU-cool"]) as meters["brief"]:
+        pass
+    for _ in range(150):
         with meters["cool"].window("epoch"):
             time.sleep(0.02)
-        meters["lost"].read()
 assert "torch" not in sys.modules
 print(json.dumps({
     name: {**vars(m.read()), "source": m.source, "warnings": m.warnings,
@@ -42,7 +45,7 @@ def read(fake_nvml):
 
 
 def test_only_the_cards_in_use_count(read):
-    # One tick of the counter is 10 J at 100 W, and a hundred short windows add no error.
+    # One tick of the counter is 10 J at 100 W, and many short windows add no error.
     assert read["cool"]["energy_j"] == pytest.approx(100 * read["cool"]["time_sec"], abs=15)
     assert read["both"]["energy_j"] == pytest.approx(400 * read["both"]["time_sec"], abs=60)
     assert read["cool"]["source"] == "gpu:nvml_counter"
@@ -52,6 +55,31 @@ def test_only_the_cards_in_use_count(read):
 def test_power_is_sampled_without_a_counter(read):
     assert read["old"]["energy_j"] == pytest.approx(100 * read["old"]["time_sec"], rel=0.05)
     assert read["old"]["source"] == "gpu:nvml_sampled"
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        *(("slow", "while the power was 100 W"), ("stuck", "stands still")),
+        *(("tires", "stands still"), ("jumps", "jumped"), ("resets", "backwards")),
+        ("loses", "lost"),
+    ],
+)
+def test_a_failed_counter_gives_way_to_sampled_power(read, case, cause):
+    assert read[case]["energy_j"] == pytest.approx(100 * read[case]["time_sec"], rel=0.05)
+    assert read[case]["source"] == "gpu:nvml_sampled"
+    assert len(read[case]["warnings"]) == 1 and cause in read[case]["warnings"][0]
+
+
+def test_an_impossible_power_does_not_replace_a_sound_counter(read):
+    assert read["wild"]["energy_j"] == pytest.approx(100 * read["wild"]["time_sec"], abs=15)
+    assert read["wild"]["warnings"] == read["cool"]["warnings"] == []
+
+
+def test_a_mig_slice_and_a_short_window_say_what_they_are(read):
+    assert read["slice"]["energy_j"] == pytest.approx(100 * read["slice"]["time_sec"], abs=15)
+    assert "whole card" in read["slice"]["warnings"][0]
+    assert "too short" in read["brief"]["warnings"][0]
 
 
 @pytest.mark.parametrize("case", ["mute", "lost", "absent", "apple", "mute_all"])

@@ -1,18 +1,34 @@
-/* Cards for the real NVML bindings to talk to.
-   GPU-hot draws 300 W and GPU-cool 100 W, on counters that tick every 100 ms. GPU-old reports
-   100 W but has no counter. GPU-mute reports neither. GPU-lost vanishes after three readings.
-   GPU-files counts the microjoules in the files of the fake RAPL folder under the working one. */
+/* Cards for the real NVML bindings to talk to. Counters tick every 100 ms.
+   GPU-hot draws 300 W. The others report 100 W, and:
+     cool   counts them             old    has no counter        mute   reports neither
+     slow   counts only 55 W        stuck  never counts          jumps  leaps by 2^40 mJ
+     resets starts again from 0     tires  stops counting        loses  loses its counter
+     lost   vanishes altogether     wild   reports 9,000 W       MIG-slice is a part of cool
+     files  counts the microjoules in the fake RAPL folder under the working one
+   Faults begin a second after a card's first reading. FAKE_CARDS is how many can be listed, and
+   the file gpu-N.pid under the working folder names a process on the Nth of them. */
 #include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, LOST_GPU = 15 };
-enum { HOT = 1, COOL, OLD, MUTE, LOST, FILES };
+enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, LOST_GPU = 15 };
+enum { HOT = 1, COOL, OLD, MUTE, LOST, FILES, SLOW, STUCK, JUMPS, RESETS, TIRES, LOSES, WILD, SLICE };
 static const char *uuids[] = {
-    "", "GPU-hot", "GPU-cool", "GPU-old", "GPU-mute", "GPU-lost", "GPU-files"};
+    "", "GPU-hot", "GPU-cool", "GPU-old", "GPU-mute", "GPU-lost", "GPU-files", "GPU-slow",
+    "GPU-stuck", "GPU-jumps", "GPU-resets", "GPU-tires", "GPU-loses", "GPU-wild", "MIG-slice"};
+static unsigned long long first_tick[SLICE + 1];
 
 static unsigned watts(long card) { return card == HOT ? 300 : 100; }
+
+static unsigned long long tick(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 10ULL + now.tv_nsec / 100000000;
+}
+
+static int at_fault(long card) { return first_tick[card] && tick() >= first_tick[card] + 10; }
 
 static unsigned long long microjoules_in_files(void) {
     unsigned long long sum = 0, each;
@@ -28,30 +44,62 @@ static unsigned long long microjoules_in_files(void) {
 }
 
 int nvmlInitWithFlags(unsigned flags) { return OK; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { return !strcpy(text, "470.57"); }
+int nvmlSystemGetCudaDriverVersion(int *version) { return !(*version = 11040); }
+int nvmlDeviceGetName(long card, char *text, unsigned size) { return !strcpy(text, "Fake T4"); }
+int nvmlDeviceGetUUID(long card, char *text, unsigned size) { return !strcpy(text, uuids[card]); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { return !(*card = HOT + index); }
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(long slice, long *card) { return !(*card = COOL); }
+int nvmlDeviceGetEnforcedPowerLimit(long card, unsigned *milliwatts) { return !(*milliwatts = 4e5); }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = getenv("FAKE_CARDS") ? atoi(getenv("FAKE_CARDS")) : 0;
+    return OK;
+}
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, long *card) {
-    for (*card = HOT; *card <= FILES; ++*card)
+    for (*card = HOT; *card <= SLICE; ++*card)
         if (!strcmp(uuid, uuids[*card])) return OK;
     return NOT_FOUND;
 }
 
 int nvmlDeviceGetTotalEnergyConsumption(long card, unsigned long long *millijoules) {
-    static int readings;
-    struct timespec now;
-    if (card == OLD || card == MUTE) return NOT_SUPPORTED;
-    if (card == LOST && ++readings > 3) return LOST_GPU;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    *millijoules = (now.tv_sec * 10ULL + now.tv_nsec / 100000000) * 100 * watts(card);
+    if (!first_tick[card]) first_tick[card] = tick();
+    if (card == OLD || card == MUTE || card == SLICE) return NOT_SUPPORTED;
+    if ((card == LOST || card == LOSES) && at_fault(card)) return LOST_GPU;
+    unsigned long long ticks = 1000000 + tick();
+    if (card == STUCK) ticks = 12345;
+    if (card == TIRES && at_fault(card)) ticks = 1000000 + first_tick[card] + 10;
+    if (card == RESETS && at_fault(card)) ticks = tick() - first_tick[card];
+    *millijoules = ticks * 100 * (card == SLOW ? 55 : watts(card));
+    if (card == JUMPS && at_fault(card)) *millijoules += 1ULL << 40;
     if (card == FILES) *millijoules = microjoules_in_files() / 1000;
     return OK;
 }
 
 int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) {
-    *milliwatts = 1000 * watts(card);
-    return card == MUTE ? NOT_SUPPORTED : OK;
+    *milliwatts = card == WILD ? 9000000 : 1000 * watts(card);
+    if (card == LOST && at_fault(card)) return LOST_GPU;
+    return card == MUTE || card == FILES ? NOT_SUPPORTED : OK;
 }
 
 int nvmlDeviceGetMemoryInfo(long card, unsigned long long total_free_used[3]) {
     total_free_used[2] = 512ULL << 20;
     return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, unsigned *first_pid) {
+    char name[32];
+    unsigned pid;
+    snprintf(name, sizeof name, "gpu-%ld.pid", card - HOT);
+    FILE *file = fopen(name, "r");
+    *count = file && fscanf(file, "%u", &pid) == 1;
+    if (file) fclose(file);
+    if (*count && !first_pid) return INSUFFICIENT_SIZE;
+    if (*count) *first_pid = pid;
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v2(long card, unsigned *count, unsigned *first_pid) {
+    return nvmlDeviceGetComputeRunningProcesses_v3(card, count, first_pid);
 }

@@ -5,13 +5,14 @@ NVML card GPU-files sums too. So it knows exactly what it should be billed.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from e2am.energy import EnergySettings, Meter
+from e2am.energy import EnergySettings, Meter, checks
 from e2am.energy.codecarbon_adapter import CpuMeter
 from e2am.energy.readers import cpu
 
@@ -80,4 +81,7 @@ def schedule(*kinds):
 if __name__ == "__main__":
     if Path("rapl").exists():
         cpu.detect_cpu = fake_rapl
+        # These counters move only while their own process works.
+        cpu.CpuCounter.ticks = lambda _: True
+        cpu.STUCK_SEC = checks.STUCK_SEC = math.inf
     {"draws": draws, "schedule": schedule}[sys.argv[1]](*sys.argv[2:])

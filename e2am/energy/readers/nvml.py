@@ -1,57 +1,87 @@
-"""One NVIDIA GPU's energy, from NVML."""
+"""NVIDIA GPUs, through NVML."""
 
+import sys
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import pynvml
 
 from e2am.energy.readers import Reader
 
 
-class Gpu(Reader):
-    """The card's energy counter, or else its sampled power. Raises if it gives neither.
+class Card(NamedTuple):
+    uuid: str
+    name: str
 
-    The card is found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
-    """
 
-    def __init__(self, uuid: str | None) -> None:
-        if uuid is None:
-            raise OSError("this GPU has no NVML; energy.scope=host counts CPU and RAM alone")
-        self.counter = uuid
+def cards() -> list[Card]:
+    """All that the driver has, whether or not torch can use them. None without a driver."""
+    try:
         pynvml.nvmlInit()
-        self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-        self._joules = 0.0
-        self.other_processes = 0
-        self._at: float | None = None
-        try:
-            self._millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
-            self.cumulative = True
-        except pynvml.NVMLError:
-            self._watts = self._power()
-        self.method = "nvml_counter" if self.cumulative else "nvml_sampled"
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [Card(pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetName(h)) for h in handles]
+    except pynvml.NVMLError:
+        return []
 
-    def _power(self) -> float:
-        return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
+
+class Driver(NamedTuple):
+    version: str
+    # The newest major release of CUDA that it can run.
+    cuda: int
+
+
+def driver() -> Driver | None:
+    try:
+        pynvml.nvmlInit()
+        cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), cuda)
+    except pynvml.NVMLError:
+        return None
+
+
+class NvidiaGpu(Reader):
+    """The card is found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES."""
+
+    sampled_method = "nvml_sampled"
+
+    def __init__(self, uuid: str) -> None:
+        pynvml.nvmlInit()
+        self.counter = uuid
+        self._handle = self._find(uuid)
+        try:
+            self.joules(0)
+            self.method, self.cumulative = "nvml_counter", True
+        except pynvml.NVMLError:  # Cards older than Volta have no counter.
+            self.method = None
+            self.watts()
+        with suppress(pynvml.NVMLError):  # A card passes its limit briefly, but not twofold.
+            limit = pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle) / 1000
+            self.max_watts = 2 * limit or self.max_watts
+
+    def _find(self, uuid: str) -> Any:
+        try:
+            return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        except pynvml.NVMLError:  # Torch does not say when a UUID is that of a MIG slice.
+            piece = pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
+        card = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(piece)
+        self.counter = pynvml.nvmlDeviceGetUUID(card)
+        self.caveat = "the GPU is a MIG slice, and its energy is the whole card's"
+        return card
 
     def joules(self, now: float) -> float:
-        if not self.cumulative:
-            watts = self._power()
-            if self._at is not None:
-                self._joules += (watts + self._watts) / 2 * (now - self._at)
-            self._watts, self._at = watts, now
-        else:
-            millijoules = pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle)
-            if millijoules < self._millijoules:
-                raise OSError("the energy counter went backwards")
-            self._joules += (millijoules - self._millijoules) / 1000
-            self._millijoules = millijoules
-        return self._joules
+        return pynvml.nvmlDeviceGetTotalEnergyConsumption(self._handle) / 1000
+
+    def watts(self) -> float:
+        return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
 
     def watch(self) -> None:
         """Note the card's memory and other users. Not every card, driver or container tells."""
-        with suppress(Exception):
+        with suppress(pynvml.NVMLError):
             used = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used / 2**20
             self.peak_memory_mb = max(used, self.peak_memory_mb or 0)
-        with suppress(Exception):
-            # Counted, not matched by PID: a container sees the host's PIDs here.
-            users = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
-            self.other_processes = max(self.other_processes or 0, users - 1)
+        with suppress(pynvml.NVMLError):
+            users = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
+            self.pids = {user.pid for user in users}
+            if sys.platform != "win32":  # Windows lists the desktop's programs among them.
+                # Counted, not matched by PID: a container sees the host's PIDs here.
+                self.other_processes = max(self.other_processes or 0, len(users) - 1)

@@ -1,0 +1,69 @@
+"""A card's counter and power as real ones behave, simulated: the checks must not cry wolf."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from e2am.energy.clock import SECONDS
+from e2am.energy.parts import Part
+from e2am.energy.readers import Reader
+
+STEP_SEC = 0.01
+
+
+class Card(Reader):
+    """Its counter ticks every 100 ms, and its power is the mean of the last second."""
+
+    method, sampled_method, counter, cumulative = "counter", "sampled", "card", True
+
+    def __init__(self, watts, counted):
+        self.true = np.concatenate([[0], np.cumsum(watts) * STEP_SEC])
+        self.counted = np.concatenate([[0], np.cumsum(watts * counted) * STEP_SEC])
+        self.at = 100
+
+    def joules(self, now):
+        return self.counted[self.at // 10 * 10]
+
+    def watts(self):
+        return self.true[self.at] - self.true[self.at - 100]
+
+
+def follow(watts, counted=1.0, seed=0):
+    card, random = Card(np.asarray(watts, float), counted), np.random.default_rng(seed)
+    part = Part("gpu", lambda: card)
+    while True:
+        part.update({SECONDS: card.at * STEP_SEC, part.counter: card.joules(0)})
+        if card.at + 15 > len(watts):
+            return part, card.true[card.at] - card.true[100]
+        card.at += random.integers(10, 15)
+
+
+@given(
+    st.lists(st.tuples(st.integers(30, 700), st.integers(1, 600)), min_size=1), st.integers(0, 9)
+)
+def test_no_pattern_of_load_fails_a_sound_counter(stretches, seed):
+    watts = np.concatenate([[60] * 100, *([level] * steps for level, steps in stretches)])
+    part, true = follow(watts, seed=seed)
+    assert part.warnings == [] and part.joules == pytest.approx(true, abs=70)
+
+
+@pytest.mark.parametrize("share", [0, 0.55, 1.6])
+def test_a_late_fault_costs_nothing_of_what_was_counted_before(share):
+    counted = np.concatenate([np.ones(6000), np.full(3000, share)])
+    part, true = follow([300] * 9000, counted)
+    assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
+
+
+def test_a_wild_power_now_and_then_is_passed_over():
+    class Old(Reader):
+        method, sampled_method = None, "sampled"
+        readings = iter([100, 100, 0, 100, 75000, 100])
+
+        def watts(self):
+            return next(self.readings)
+
+    part = Part("gpu", Old)
+    for second in range(6):
+        part.update({SECONDS: second})
+    assert (part.joules, part.warnings) == (500, [])
