@@ -44,7 +44,9 @@ train:
   max_energy_j: null      # budgets for the whole metered window
   max_co2_g: null
   max_minutes: null
-  threads: null           # CPU threads; null is torch's choice
+  threads: null           # CPU threads; null is torch's choice, within a container's quota
+  tf32: false             # on an NVIDIA GPU: false, true, or convolutions as in stock PyTorch
+  deterministic: true     # false lets cuDNN time its kernels and take the fastest
   checkpoint_every_sec: 600   # 0 saves after every epoch
   keep_weights: true      # keep the best weights of a finished run
 

@@ -9,6 +9,7 @@ from e2am.common.errors import unknown
 # Each is a module of `commands`, with a main(argv).
 COMMANDS = {
     "train": "train one variant, or sweep a study",
+    "doctor": "check this machine's device and energy meters",
     "plan": "forecast the time, energy and CO2 of a run or a study",
     "report": "say which savings are real, with tables and plots",
     "audit": "find the faults in anyone's ablation table",

@@ -10,6 +10,7 @@ from typing import Any
 from natsort import natsorted
 
 from e2am.common.settings import flatten
+from e2am.energy.readers import ESTIMATED
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -64,6 +65,17 @@ def group_of(record: Record) -> str:
     return RECIPES if started_from == RECIPES else record.method_group
 
 
+def _watts_per_thread(record: Record) -> str | None:
+    """What the CPU's estimate assumed. Runs under another assumption cannot be compared."""
+    totals, hardware = record.totals, record.hardware
+    # Otherwise it is no single factor: it is a board's own power, or that of several machines.
+    by_cpu_time = not (hardware.get("device") == "cpu" and record.energy.spans)
+    by_cpu_time &= hardware.get("nodes", 1) == 1 and record.energy.methods.get("cpu") == ESTIMATED
+    if not (by_cpu_time and totals.cpu_energy_j and totals.cpu_time_sec):
+        return None
+    return f"{round(totals.cpu_energy_j / totals.cpu_time_sec, 8):.3g}"
+
+
 def conditions(record: Record) -> Conditions:
     """What runs must share to be compared."""
     config, energy = _stated(record.config), record.energy
@@ -79,7 +91,9 @@ def conditions(record: Record) -> Conditions:
         "hardware": _stated(record.hardware),
         "software": _stated({name: record.versions.get(name) for name in ("torch", "timm")}),
         "engine": _stated({"name": record.engine, "revision": record.engine_revision}),
-        "energy source": {"source": energy.source, "pue": energy.pue},
+        "energy source": _stated(
+            {"source": energy.source, "pue": energy.pue, "watts": _watts_per_thread(record)}
+        ),
         "carbon intensity": {"g_per_kwh": energy.carbon_intensity_g_per_kwh or 0},
     }
     return shared | dict.fromkeys(_RECIPES_OWN) if group_of(record) == RECIPES else shared

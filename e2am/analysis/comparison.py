@@ -52,9 +52,7 @@ def _acted(arm: Arm, names: frozenset[str]) -> bool:
 
 def compare(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
     """The changes. Where no `reason` already settles the verdict, `judge` gives it."""
-    energy, time = (
-        pairing.log_ratios(arm, reference, total(c), noise.links) for c in pairing.COSTS
-    )
+    energy, time = (pairing.log_ratios(arm, reference, c, noise.links) for c in pairing.COSTS)
     fixed_work = pairing.has_fixed_work(arm) and pairing.has_fixed_work(reference)
     poolable = fixed_work and not time.linked and not time.apart
     energy_pool, time_pool = (noise.pooled[cost] if poolable else None for cost in pairing.COSTS)

@@ -12,18 +12,38 @@ from statistics import fmean
 
 from e2am.analysis import stats
 from e2am.analysis.cohorts import Arm
+from e2am.energy.readers import ESTIMATED, UNAVAILABLE
 from e2am.results.record import Record
 from e2am.results.store import Run
 
 # Runs of a group are still in step if each resume found them within this share of one another.
 MAX_LAG = 0.1
-COSTS = ("total_energy_j", "total_time_sec")
 
 Measure = Callable[[Run], float | None]
 
 
 def total(name: str) -> Measure:
     return lambda run: getattr(run.record.totals, name)
+
+
+def measured_parts(record: Record) -> list[str]:
+    """Where a GPU is measured and some of the host only estimated, those that are measured."""
+    methods = record.energy.methods
+    if not record.energy.estimated or "gpu" not in methods or UNAVAILABLE in methods.values():
+        return []
+    return [part for part, method in methods.items() if method != ESTIMATED]
+
+
+def judged_energy(run: Run) -> float | None:
+    """What verdicts rest on. A guess at the host would blur a measurement with plain time."""
+    record = run.record
+    joules = [getattr(record.totals, f"{part}_energy_j", None) for part in measured_parts(record)]
+    if not joules:
+        return record.totals.total_energy_j
+    return None if None in joules else record.energy.pue * sum(filter(None, joules))
+
+
+COSTS = (judged_energy, total("total_time_sec"))
 
 
 def by_seed(arm: Arm, measure: Measure) -> dict[int | None, float]:
@@ -138,7 +158,7 @@ class Noise:
         assign_blocks(arms)
         self.links = [arm for arm in arms if any(len(own) > 1 for own in arm.blocks.values())]
         fixed = [arm for arm in arms if has_fixed_work(arm)]
-        self.pooled = {cost: _pooled_variance(fixed, total(cost)) for cost in COSTS}
+        self.pooled = {cost: _pooled_variance(fixed, cost) for cost in COSTS}
         self.twins_in_turns, self.twins_apart = Twins(), Twins()
         alike = defaultdict(list)
         for arm in arms:
@@ -146,7 +166,7 @@ class Noise:
             if arm.runs and arm.runs[0].record.engine:
                 alike[str(sorted(arm.settings.items()))].append(arm)
         for a, b in (pair for same in alike.values() for pair in pairwise(same)):
-            ratios = log_ratios(a, b, total("total_energy_j"), self.links)
+            ratios = log_ratios(a, b, judged_energy, self.links)
             for twins, gaps in (
                 (self.twins_in_turns, ratios.direct),
                 (self.twins_apart, ratios.apart),

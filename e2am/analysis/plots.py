@@ -71,7 +71,8 @@ def _savings(axes: Axes, study: Study, variants: list[Variant]) -> bool:
     axes.set_xlim(left=max(axes.get_xlim()[0], min(-100, -1.5 * worst)))
     axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
     axes.set_ylim(len(rows), -1)
-    axes.set_xlabel("Energy saved, % (estimated)" if study.estimated else "Energy saved, %")
+    guessed = study.estimated and not study.measured_parts
+    axes.set_xlabel(f"{study.judged} saved, %" + (" (estimated)" if guessed else ""))
     return bool(rows)
 
 
@@ -79,7 +80,7 @@ def _waterfall(axes: Axes, study: Study, variants: list[Variant]) -> bool:
     steps = [
         (v, e.mean)
         for v in variants
-        if v.group == CUMULATIVE and (e := v.figures["total_energy_j"])
+        if v.group == CUMULATIVE and (e := v.measured_energy_j or v.figures["total_energy_j"])
     ]
     level = {variant.name: joules for variant, joules in steps}
     for y, (variant, joules) in enumerate(steps):
@@ -96,6 +97,8 @@ def _waterfall(axes: Axes, study: Study, variants: list[Variant]) -> bool:
     axes.invert_yaxis()
     axes.set_xlim(0, 1.18 * max(level.values(), default=0) or 1)
     _energy_axis(axes, study)
+    if study.measured_parts:
+        axes.set_xlabel(study.judged)
     return len(steps) > 1
 
 

@@ -1,6 +1,7 @@
 """What a cohort's runs show. `report --json` prints these dataclasses."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cmp_to_key
@@ -11,8 +12,10 @@ from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
 from e2am.analysis.pairing import Measure, by_seed, total
 from e2am.analysis.references import Nearest
 from e2am.common import units
+from e2am.results.store import Run
 from e2am.results.table import hardware_name
 
+MAX_WARNINGS = 5
 FIGURES = (
     "best_accuracy",
     "total_energy_j",
@@ -41,6 +44,9 @@ class Variant:
     runs_at_target: int = 0
     vs_baseline: Comparison | None = None
     vs_previous: Comparison | None = None
+    # The split of the total, if the study has `measured_parts`.
+    measured_energy_j: stats.Spread | None = None
+    estimated_energy_j: stats.Spread | None = None
 
 
 @dataclass
@@ -54,6 +60,14 @@ class Study:
     target_accuracy: float | None = None
     cheapest: str | None = None
     notes: list[str] = field(default_factory=list)
+    # If the GPU is measured and the host estimated: the parts that changes in energy are of.
+    measured_parts: list[str] = field(default_factory=list)
+
+    @property
+    def judged(self) -> str:
+        """What its changes in energy are of, to begin a heading."""
+        parts = " and ".join(part.upper() for part in self.measured_parts)
+        return f"{parts} energy" if parts else "Energy"
 
 
 def _mean_curve(arm: Arm) -> list[tuple[float, float]]:
@@ -66,6 +80,15 @@ def _mean_curve(arm: Arm) -> list[tuple[float, float]]:
     return curve
 
 
+def _estimated_energy(run: Run) -> float | None:
+    whole, measured = run.record.totals.total_energy_j, pairing.judged_energy(run)
+    return None if whole is None or measured is None else whole - measured
+
+
+def _spread(arm: Arm, measure: Measure) -> stats.Spread | None:
+    return stats.spread(list(by_seed(arm, measure).values()))
+
+
 def _describe(arm: Arm) -> Variant:
     records = [run.record for run in arm.runs]
     acted = {name for r in records for name, evidence in r.techniques.items() if evidence.acted}
@@ -76,7 +99,7 @@ def _describe(arm: Arm) -> Variant:
         len({record.seed for record in records}),
         arm.diverged,
         sorted(arm.techniques - acted) if records else [],
-        {name: stats.spread(list(by_seed(arm, total(name)).values())) for name in FIGURES},
+        {name: _spread(arm, total(name)) for name in FIGURES},
         _mean_curve(arm),
     )
 
@@ -142,7 +165,7 @@ def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> Non
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
         if not arm.diverged and variant.runs_at_target == len(arm.runs):
-            variant.energy_to_target_j = stats.spread(list(by_seed(arm, measure).values()))
+            variant.energy_to_target_j = _spread(arm, measure)
         if variant.energy_to_target_j:
             ranked.append((variant.energy_to_target_j.mean, arm))
     ranked.sort(key=lambda entry: entry[0])
@@ -170,6 +193,10 @@ def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> Non
     study.notes.append(note)
 
 
+def _without_details(warning: str) -> str:
+    return re.sub(r" \(.*\)", "", warning)
+
+
 def _caveats(study: Study, arms: list[Arm]) -> list[str]:
     notes = []
     if study.noise_floor is not None:
@@ -183,7 +210,12 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
     if spreads:
         points = 100 * stats.root_mean_square(spreads)
         notes.append(f"Accuracy varies by {points:.2f} points (SD) from seed to seed.")
-    if study.estimated:
+    if study.measured_parts:
+        notes.append(
+            f"Changes in energy, and their verdicts, are of {study.judged}, which is measured. "
+            "The rest is estimated, and counts only in totals, CO2 and the energy to a target."
+        )
+    elif study.estimated:
         notes.append(
             "Energy is estimated, in part or whole. "
             "An estimate is little more than time multiplied by a guess at power."
@@ -205,6 +237,12 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         ],
         "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
     }
+    warnings = (text for arm in arms for run in arm.runs for text in run.record.energy.warnings)
+    for kind in list(dict.fromkeys(map(_without_details, warnings)))[:MAX_WARNINGS]:
+        counts[f"The meter warned ({kind}) in"] = [
+            (arm, sum(kind in map(_without_details, r.record.energy.warnings) for r in arm.runs))
+            for arm in arms
+        ]
     for text, by_arm in counts.items():
         if names := [f"{arm.name} ({units.counted(n, 'run')})" for arm, n in by_arm if n]:
             notes.append(f"{text}: {', '.join(names)}.")
@@ -254,6 +292,10 @@ def analyse(
         twins.gap,
         twins.names,
     )
+    study.measured_parts = pairing.measured_parts(record)
+    for arm, variant in zip(arms, variants, strict=True) if study.measured_parts else ():
+        variant.measured_energy_j = _spread(arm, pairing.judged_energy)
+        variant.estimated_energy_j = _spread(arm, _estimated_energy)
     baselines = references.baselines(arms, baseline)
     compared = _compare_all(arms, variants, baselines, noise)
     if arms[0].group == RECIPES:

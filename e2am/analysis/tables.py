@@ -77,12 +77,17 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
 
     packed = {"Packed bytes": mean("packed_bytes", lambda n: f"{n:,.0f}" if n else units.MISSING)}
     on_gpu = any(variant.figures["peak_vram_mb"] for variant in variants)
+    split = {
+        "Measured": [_with_spread(v.measured_energy_j, units.joules.scale) for v in variants],
+        "Estimated": [_with_spread(v.estimated_energy_j, units.joules.scale) for v in variants],
+    }
     columns = {
         "Variant": [variant.name for variant in variants],
         "Seeds": [str(variant.seeds) for variant in variants],
         "Accuracy %": figure("best_accuracy", lambda _: units.Scale("", 0.01, 2)),
         **(packed if any(variant.figures["packed_bytes"] for variant in variants) else {}),
         "Energy": figure("total_energy_j", units.joules.scale),
+        **(split if any(variant.measured_energy_j for variant in variants) else {}),
         "Time": figure("total_time_sec", units.duration.scale),
         "CO2": mean("total_co2_kg", units.mass),
         "VRAM" if on_gpu else "RAM": mean(
@@ -99,8 +104,8 @@ def _figures(title: str, variants: list[Variant], target: float | None) -> Table
     return Table(title, list(columns), rows, ("Inactive",))
 
 
-def _changes(title: str, compared: list[tuple[str, Comparison]], role: str) -> Table:
-    columns = ["Variant", "Energy %", "Time %", "Accuracy, points", "Verdict"]
+def _changes(title: str, compared: list[tuple[str, Comparison]], role: str, judged: str) -> Table:
+    columns = ["Variant", f"{judged} %", "Time %", "Accuracy, points", "Verdict"]
     table = Table(f"{title}: change against {role}", columns, [], ("Verdict", "Against"))
     references = {comparison.reference for _, comparison in compared}
     for number, (name, c) in enumerate(compared):
@@ -124,11 +129,11 @@ def of(study: Study) -> list[Table]:
         title = _GROUP_TITLES.get(group, group)
         tables.append(_figures(title, variants, study.target_accuracy))
         if compared := [(v.name, v.vs_baseline) for v in variants if v.vs_baseline]:
-            tables.append(_changes(title, compared, "the baseline"))
+            tables.append(_changes(title, compared, "the baseline", study.judged))
         compared = [(v.name, v.vs_previous) for v in variants if v.vs_previous]
         if any(v.vs_previous not in (None, v.vs_baseline) for v in variants):
             role = "the whole recipe" if group == RECIPES else "the previous step"
-            tables.append(_changes(title, compared, role))
+            tables.append(_changes(title, compared, role, study.judged))
     return tables
 
 
@@ -165,6 +170,10 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
     row |= {name.replace(" ", "_"): (str, text) for name, text in study.conditions.items()}
     for side, compared in sides.items():  # Last, so that the older columns keep their places.
         row[f"{side}_more_seeds"] = int, compared and compared.more_seeds
+    row["measured_parts"] = str, "+".join(study.measured_parts) or None
+    for name in ("measured_energy_j", "estimated_energy_j"):
+        for part in ("mean", "sd"):
+            row[f"{name}_{part}"] = float, getattr(getattr(variant, name), part, None)
     return row
 
 

@@ -23,7 +23,8 @@ def describe(topic: str, values: dict[str, Any] | None) -> str:
         case "engine":
             return " ".join(map(str, values.values())) or "own loop"
         case "energy source":
-            return f"{values['source']}, PUE {values['pue']:g}"
+            guess = f" at {values['watts']} W a CPU thread" if "watts" in values else ""
+            return f"{values['source']}{guess}, PUE {values['pue']:g}"
         case "carbon intensity":
             return f"{values['g_per_kwh']:g} g/kWh"
     return _listed(values) or "not stated"

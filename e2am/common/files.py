@@ -30,6 +30,10 @@ def write_text(path: Path, text: str) -> None:
         partial.write_bytes(text.encode())
 
 
+class Verbatim(str):
+    """A cell that was read from a file, and goes back as it was."""
+
+
 def write_csv(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> None:
     columns = list(columns)
     text = io.StringIO()
@@ -41,6 +45,8 @@ def write_csv(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, An
 
 def _inert(value: Any) -> Any:
     """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, Verbatim):
+        return value
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + value
     return value

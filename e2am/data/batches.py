@@ -39,12 +39,11 @@ class Batches:
         settings: DataSettings,
         seed: int,
         device: torch.device,
-        workers: int = 0,
         normalisation: tuple[Sequence[float], Sequence[float]] | None = None,
         memory_format: torch.memory_format = torch.contiguous_format,
     ) -> None:
         self.dataset, self.settings, self.seed, self.device = dataset, settings, seed, device
-        self.feed: Feed = DecodingFeed(dataset, device, workers)
+        self.feed: Feed = DecodingFeed(dataset, device, workers=0)
         self.flips_by_image: Callable[[int], np.ndarray] | None = None
         self._labels = torch.from_numpy(dataset.labels)
         mean, std = normalisation or (settings.mean, settings.std)

@@ -1,5 +1,6 @@
 """Ways to get a data set's pixels to the device. All give the same uint8 batches."""
 
+import atexit
 import os
 import signal
 import threading
@@ -24,7 +25,14 @@ def _stack(images: list[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(images))
 
 
-def _outlive_signals(_: int) -> None:
+def _start_worker(_: int) -> None:
+    # A new interpreter takes most of a second to unload torch, and only a run whose cache ends the
+    # workers early would be billed for it.
+    atexit.register(os._exit, 0)
+    _outlive_signals()
+
+
+def _outlive_signals() -> None:
     """Terminals and schedulers signal every process, and the trainer needs its workers to save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "SIGHUP"):
@@ -60,11 +68,17 @@ class DecodingFeed:
             collate_fn=_stack,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=_outlive_signals,
+            worker_init_fn=_start_worker,
             pin_memory=device.type == "cuda",
             # Its own generator: drawing from the global one would change the run's dropout.
             generator=torch.Generator(),
         )
+
+    def start_workers(self) -> None:
+        """Returns once each of them has delivered an image."""
+        if workers := self._loader.num_workers:
+            self._batches[:] = [[0]] * workers
+            list(self._loader)
 
     def __call__(self, order: Tensor, batch_size: int) -> Iterator[Tensor]:
         self._batches[:] = [batch.tolist() for batch in order.split(batch_size)]

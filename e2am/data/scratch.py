@@ -1,5 +1,6 @@
 """Bytes that are written once and read at random, with bounded memory."""
 
+import multiprocessing
 import os
 import tempfile
 import weakref
@@ -12,6 +13,14 @@ from e2am.common.errors import UserError
 def _scratch_folder() -> Path:
     # Not the system's temporary folder, which often lives in RAM.
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "e2am"
+
+
+def _temporary_file() -> IO[bytes]:
+    """With a name only if workers must open it themselves: one without is gone after any kill."""
+    default, *_ = multiprocessing.get_all_start_methods()
+    forks = (multiprocessing.get_start_method(allow_none=True) or default) == "fork"
+    make: Any = tempfile.TemporaryFile if forks else tempfile.NamedTemporaryFile
+    return make(dir=_scratch_folder())
 
 
 class Scratch:
@@ -34,7 +43,7 @@ class Scratch:
         try:
             if self._file is None:
                 _scratch_folder().mkdir(parents=True, exist_ok=True)
-                self._file = tempfile.TemporaryFile(dir=_scratch_folder())  # noqa: SIM115
+                self._file = _temporary_file()
                 weakref.finalize(self, self._file.close)
             self._file.write(self._data)
             self._file.flush()
@@ -60,6 +69,11 @@ class Scratch:
         return self._file.read(stop - start)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._file is not None:
-            raise UserError("this system cannot share large data with workers. Set data.workers=0.")
-        return vars(self)
+        return {**vars(self), "_file": self._file and self._file.name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if name := state["_file"]:
+            # Windows shares a temporary file only with those that open it as one.
+            flags = os.O_RDONLY | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
+            self._file = os.fdopen(os.open(name, flags), "rb")

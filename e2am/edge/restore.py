@@ -142,7 +142,7 @@ def images(
     dataset: Dataset, settings: DataSettings, mean_std: models.MeanStd, span: range, count: int
 ) -> Any:
     """The images and labels of a split, `count` at a time, on the CPU."""
-    return Batches(dataset, settings, 0, torch.device("cpu"), 0, mean_std).plain(span, count)
+    return Batches(dataset, settings, 0, torch.device("cpu"), mean_std).plain(span, count)
 
 
 def check_classes(logits: Tensor, dataset: Dataset) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from e2am.common import memory
+from e2am.common import limits
 from e2am.common.errors import UserError
 from e2am.launch import scheduler
 from e2am.launch.compose import Request
@@ -45,7 +45,7 @@ class Checker:
         logging.getLogger("e2am.results").setLevel(
             logging.WARNING
         )  # Even if no job is left to run.
-        ram_bytes = memory.available_bytes()
+        ram_bytes = limits.available_bytes()
         jobs = [self._check(name, request) for name, request in named]
         baselines = self._stored_baselines(jobs)
         controls = [c for job in jobs + baselines for c in self._interrupted_controls(job)]

@@ -22,7 +22,6 @@ import psutil
 from e2am.common.notes import Note
 from e2am.energy.clock import ACCOUNT_VARIABLE, SECONDS, Counters
 from e2am.energy.meter import open_counters
-from e2am.launch.worker import keep_from_forks
 
 AVAILABLE = hasattr(signal, "SIGSTOP")
 # However far ahead a process is, it takes this share of the rounds.
@@ -163,7 +162,8 @@ def _start_guardian() -> subprocess.Popen:
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
     guardian = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
     assert guardian.stdin
-    keep_from_forks(guardian.stdin)
+    # A fork that held this end open would hide this process's death from the guardian.
+    os.register_at_fork(after_in_child=guardian.stdin.close)
     return guardian
 
 

@@ -14,20 +14,27 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
+
+import psutil
 
 from e2am.common import console
 from e2am.common.errors import UserError
 from e2am.common.signals import StopRequest, requeue_signal, stop_signals
 
-_POLL_SEC = 0.02
+_POLL_SEC, _WATCH_SEC = 0.02, 0.1
+_TASK, _STOP, _ANSWER = "task", "stop", "answer"
 # Standard output and standard error. None is this process's own.
 Output = tuple[IO[bytes] | None, IO[bytes] | None]
 
 
 class Worker:
-    """Its input stays open while this process lives, and it stops when that input ends.
+    """It is told everything through files in a folder of its own, and stops if this process dies.
+
+    Pipes and signals would not serve on Windows, where a thread that waits on a pipe deadlocks the
+    import of numpy, and a signal from outside is a hard kill.
 
     Fork only from a process that has done nothing but import: torch's threads and CUDA do not
     survive a fork. `output` takes what it prints. With `own_group` it leads a process group.
@@ -42,38 +49,31 @@ class Worker:
         environment: dict[str, str] | None = None,
         own_group: bool = False,
     ) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="e2am-")
-        self._answer = Path(self._folder.name) / "answer"
+        self._temporary = tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True)
+        self._folder = Path(self._temporary.name)
+        (self._folder / _TASK).write_bytes(pickle.dumps((function, arguments)))
         self._status: int | None = None
         self._process: subprocess.Popen | None = None
-        reading, writing = os.pipe()
-        self._input = os.fdopen(writing, "wb")
-        keep_from_forks(self._input)
         if fork:
             sys.stdout.flush()  # Or the fork would print the same again.
+            serve = partial(_serve, self._folder, os.getpid())
             self.pid = os.fork()
             if self.pid == 0:
-                tempfile.tempdir = (
-                    self._folder.name
-                )  # So that it is removed, however the fork ends.
-                _become_worker(reading, output, environment or {}, own_group)
+                tempfile.tempdir = str(self._folder)  # So that it goes, however the fork ends.
+                _become_worker(serve, output, environment or {}, own_group)
             if own_group:  # Both set it, since either may be the first to need it.
                 with suppress(OSError):
                     os.setpgid(self.pid, self.pid)
         else:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__],
-                stdin=reading,
+                [sys.executable, "-m", __name__, self._folder, str(os.getpid())],
+                stdin=subprocess.DEVNULL,
                 stdout=output[0],
                 stderr=output[1],
                 env={**os.environ, **(environment or {})},
                 start_new_session=own_group,
             )
             self.pid = self._process.pid
-        os.close(reading)
-        with suppress(BrokenPipeError):
-            pickle.dump((function, arguments, self._answer), self._input)
-            self._input.flush()
 
     def poll(self) -> int | None:
         """The exit status, which is negative after a signal, or None while it lives."""
@@ -85,8 +85,9 @@ class Worker:
         return self._status
 
     def terminate(self) -> None:
+        """Ask it to save and stop, as SIGTERM does."""
         if self.poll() is None:
-            os.kill(self.pid, signal.SIGTERM)
+            (self._folder / _STOP).touch()
 
     def wait(self, stop: StopRequest) -> None:
         """Until it has ended. A request to stop is passed on."""
@@ -98,21 +99,13 @@ class Worker:
 
     def answer(self) -> Any:
         """Once it has ended: what the function returned or raised, or None if it did neither."""
-        with suppress(OSError):
-            self._input.close()
-        with self._folder, suppress(OSError, EOFError, pickle.UnpicklingError):
-            return pickle.loads(self._answer.read_bytes())
+        with self._temporary, suppress(OSError, EOFError, pickle.UnpicklingError):
+            return pickle.loads((self._folder / _ANSWER).read_bytes())
         return None
 
 
-def keep_from_forks(pipe: IO[bytes]) -> None:
-    """A fork that held this end open would hide this process's death from the pipe's reader."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=pipe.close)
-
-
 def _become_worker(
-    task: int, output: Output, environment: dict[str, str], own_group: bool
+    serve: Callable[[], None], output: Output, environment: dict[str, str], own_group: bool
 ) -> NoReturn:
     status = 1
     try:
@@ -123,13 +116,13 @@ def _become_worker(
         signal.signal(signal.SIGINT, signal.default_int_handler)
         atexit._clear()  # These are the parent's, as in multiprocessing's own forks.
         os.environ.update(environment)
-        os.dup2(task, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for number, file in enumerate(output, 1):
             os.dup2(file.fileno() if file else number, number)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # Unlike Python's own generator, it is not reseeded at a fork.
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # A display may have swapped them.
-        status = console.guarded(_serve)
+        status = console.guarded(serve)
         _clean_up()
     finally:
         os._exit(status)  # Never back into the parent's code.
@@ -148,18 +141,22 @@ def _clean_up() -> None:
             file.flush()
 
 
-def _stop_with_parent() -> None:
-    while os.read(0, 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+def _stop_when_due(folder: Path, parent_pid: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(parent_pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            if (folder / _STOP).exists():
+                break
+            time.sleep(_WATCH_SEC)
+    signal.raise_signal(signal.SIGTERM)
 
 
-def _serve() -> None:
+def _serve(folder: Path, parent_pid: int) -> None:
     if requeue := requeue_signal():
         signal.signal(requeue, signal.SIG_IGN)  # Slurm signals every process; the parent acts.
-    with open(0, "rb", closefd=False) as task:
-        function, arguments, answer = pickle.load(task)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_when_due, args=(folder, parent_pid), daemon=True).start()
+    function, arguments = pickle.loads((folder / _TASK).read_bytes())
+    answer = folder / _ANSWER
     try:
         answer.write_bytes(pickle.dumps(function(*arguments)))
     except Exception as error:
@@ -170,4 +167,4 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(console.guarded(_serve))
+    sys.exit(console.guarded(partial(_serve, Path(sys.argv[1]), int(sys.argv[2]))))

@@ -1,7 +1,9 @@
 """All that e2am uses of torch beyond its public interface: private names, and errors' wording."""
 
 import pickle
+import platform
 import re
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +18,27 @@ def compiled_graphs() -> int:
     return torch._dynamo.utils.counters["stats"]["unique_graphs"]
 
 
-def onednn_has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+def inductor_options() -> list[str]:
+    from torch import _inductor
+
+    return _inductor.list_options()
+
+
+def foreach(operator: str, tensors: list[Tensor], *arguments: Any, **options: Any) -> Any:
+    """The operator on each tensor, in one call, which a GPU runs as one kernel."""
+    return getattr(torch, f"_foreach_{operator}")(tensors, *arguments, **options)
+
+
+def cpu_has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        cpu = torch.cpu.get_capabilities()
+        in_hardware = any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
+    else:  # Before torch 2.11. On Arm, oneDNN's own answer below is the hardware's.
+        on_arm = platform.machine().lower() in ("aarch64", "arm64")
+        in_hardware = on_arm or torch.cpu._is_avx512_bf16_supported()
+    # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.
+    onednn = torch.backends.mkldnn.is_available()
+    return in_hardware and onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def onednn_has_linear() -> bool:

@@ -24,13 +24,13 @@ class RecordBuilder:
         versions = {"e2am": VERSION, "python": platform.python_version(), **(libraries or {})}
         fields.setdefault("run_id", new_run_id(variant, seed))
         self.record = Record(variant_name=variant, seed=seed, versions=versions, **fields)
-        self._earlier_spans: list[Span] = []
+        self._earlier = Energy()
 
     def carry_on(self, interrupted: Record) -> None:
         """Become the rest of an unfinished run."""
         for field in ("run_id", "started_at", "interruptions", "totals", "phases"):
             setattr(self.record, field, getattr(interrupted, field))
-        self._earlier_spans = interrupted.energy.spans
+        self._earlier = interrupted.energy
 
     def add_interruption(
         self, epochs_kept: int, kept: Usage, restart: Usage, resumed_with: str | None
@@ -48,15 +48,17 @@ class RecordBuilder:
         self.record.interruptions.append(interruption)
 
     def set_meter(self, meter: Meter) -> None:
-        spans = list(self._earlier_spans)
+        spans = list(self._earlier.spans)
         if meter.counters and meter.span:
             (began, ended), group = meter.span, self.record.turn_group
             spans.append(Span(began=began, ended=ended, counters=meter.counters, turn_group=group))
         self.record.energy = Energy(
             source=meter.source,
             carbon_intensity_g_per_kwh=meter.settings.intensity(),
+            country=meter.settings.country,
+            region=meter.settings.region,
             pue=meter.settings.pue,
-            warnings=list(meter.warnings),
+            warnings=list(dict.fromkeys([*self._earlier.warnings, *meter.warnings])),
             spans=spans,
         )
 

@@ -69,14 +69,23 @@ class Span(_Part):
 class Energy(_Part):
     source: str = ""
     carbon_intensity_g_per_kwh: float | None = None
+    country: str | None = None
+    region: str | None = None
     pue: float = 1.0
     warnings: list[str] = []
     spans: list[Span] = []
 
     @property
     def estimated(self) -> bool:
-        """In any of the `component:method` parts that `source` stores."""
-        return any(part.partition(":")[2] == ESTIMATED for part in self.source.split("+"))
+        """In any of its parts."""
+        return ESTIMATED in self.methods.values()
+
+    @property
+    def methods(self) -> dict[str, str]:
+        """By component, from the `component:method` parts that `source` stores."""
+        pairs = [part.partition(":")[::2] for part in self.source.split("+")]
+        # Where machines differ, a component counts as estimated if it is on any of them.
+        return dict(pairs) | {name: method for name, method in pairs if method == ESTIMATED}
 
 
 class Evidence(_Part):
@@ -121,6 +130,8 @@ class Record(_Part):
     engine: str | None = None
     engine_revision: int | None = None
     precision: str | None = None
+    # On a CUDA device, whether TF32 and deterministic kernels were really in effect.
+    kernels: dict[str, bool | str] | None = None
     config: dict[str, Any] = {}
     overrides: list[str] = []
     data: dict[str, Any] = {}

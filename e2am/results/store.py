@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
-from e2am.results import overlap, table
+from e2am.results import emissions, overlap, table
 from e2am.results.record import Record, parse
 
 log = logging.getLogger(__name__)
@@ -109,8 +109,11 @@ class Store:
         """`latest` is the caller's own copy of a stored record, and learns if it overlapped."""
         with FileLock(self.root / ".locks" / "table.lock"):
             records = self.records()
-            rows = [table.row(record) for record in records if record.has_row]
-            files.write_csv(self.table_path, table.COLUMNS, rows)
+            completed = [record for record in records if record.has_row]
+            with _unless_held_open():
+                files.write_csv(self.table_path, table.COLUMNS, map(table.row, completed))
+            with _unless_held_open():
+                emissions.write(self.root / emissions.FILE, completed)
         if latest:
             latest.overlapped = any(r.overlapped for r in records if r.run_id == latest.run_id)
 
@@ -144,6 +147,16 @@ class Store:
     def _lock_path(self, record: Record) -> Path:
         name = f"{record.config_key}-control" if record.control else record.config_key
         return self.root / ".locks" / f"{name}.lock"
+
+
+@contextmanager
+def _unless_held_open() -> Iterator[None]:
+    """On Windows, a file that a spreadsheet has open cannot be replaced."""
+    try:
+        yield
+    except PermissionError as error:
+        name = error.filename2 or error.filename
+        log.warning("cannot update %s. Close it, and the next run will bring it up to date.", name)
 
 
 def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:

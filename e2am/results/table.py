@@ -66,6 +66,8 @@ def hardware_name(hardware: dict[str, Any]) -> str | None:
     name = hardware.get("gpu") or hardware.get("cpu")
     if (threads := hardware.get("threads")) and not hardware.get("gpu"):
         name = f"{name}, {counted(threads, 'thread')}"
+    if "gpus" in hardware:
+        name = f"{name} × {hardware['gpus']} cards"
     return f"{name} × {hardware['ranks']} ranks" if "ranks" in hardware else name
 
 

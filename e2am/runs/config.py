@@ -16,6 +16,9 @@ from e2am.models import ModelSettings, gather_factory
 from e2am.training.hooks import Technique
 from e2am.training.state import TrainSettings
 
+# Stored only when they differ from these, so that runs from before they existed keep their keys.
+_UNSTORED_DEFAULTS = {("train", "tf32"): False, ("train", "deterministic"): True}
+
 
 @dataclass
 class Variant(Settings):
@@ -60,6 +63,9 @@ class Config(Settings):
         values = json.loads(json.dumps(asdict(self)))
         del values["results_dir"], values["repeat"], values["tensorboard"], values["turns"]
         del values["data"]["root"]
+        for (section, key), default in _UNSTORED_DEFAULTS.items():
+            if values[section][key] == default:
+                del values[section][key]
         return values
 
 

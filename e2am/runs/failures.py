@@ -20,7 +20,8 @@ def explained(error: BaseException, config: Config) -> BaseException:
     if torch_adapter.is_loader_failure(error):
         return UserError(
             f"a data loader process failed ({first_line(error)}). If RAM or /dev/shm ran out, "
-            "lower data.workers, or set it to 0."
+            "lower data.workers, or set it to 0. On Windows and macOS, a script that calls "
+            "e2am.run needs `if __name__ == '__main__':`."
         )
     if torchrun.size() > 1 and torch_adapter.is_lost_peer(error):
         return UserError(

@@ -18,7 +18,6 @@ from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import Job, JobBuilder
 from e2am.training import budget, checkpoint
-from e2am.training import device as devices
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ def _probe(job: Job) -> tuple[Usage, float]:
     job.dataset = part = _sample(whole, images, images // 2)
     preflight.check_batches(job)
     ledger = Ledger(job.meter)
-    with devices.prepared(job.device, settings.threads), job.meter:
+    with job.metered():
         part.check()
         decoding_the_rest = ledger.lap() * (len(whole) / len(part) - 1)
         trainer = job.build_trainer()

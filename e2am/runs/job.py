@@ -1,5 +1,7 @@
 """Everything a run needs, built before the meter starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -7,9 +9,11 @@ import torch
 from torch import nn
 
 from e2am import models
+from e2am.common import limits
 from e2am.common.errors import UserError
 from e2am.data import Dataset, open_dataset
 from e2am.data.batches import Batches
+from e2am.data.feeds import DecodingFeed
 from e2am.energy import JointMeter, Meter
 from e2am.models import engine, stats
 from e2am.results.builder import RecordBuilder, new_run_id
@@ -35,10 +39,21 @@ class Job:
     meter: Meter
     builder: RecordBuilder
     ranks: Ranks
+    _feed: DecodingFeed | None = None
 
     @property
     def record(self) -> Record:
         return self.builder.record
+
+    @contextmanager
+    def metered(self) -> Iterator[None]:
+        """The window. Loader workers start before it, since without a fork each imports torch."""
+        threads, kernels = self._threads(), self.config.train.kernels
+        with devices.prepared(self.device, threads, kernels):
+            self._feed = DecodingFeed(self.dataset, self.device, self._workers())
+            self._feed.start_workers()
+            with self.meter:
+                yield
 
     def build_trainer(self) -> Trainer:
         config, device, pretrained = self.config, self.device, self.config.model.pretrained
@@ -46,20 +61,24 @@ class Job:
         # Channels-last is faster, but users' own models and MPS's backward pass may not take it.
         channels_last = config.model.factory is None and device.type != "mps"
         layout = torch.channels_last if channels_last else torch.contiguous_format
-        batches = Batches(
-            self.dataset, config.data, config.seed, device, self._workers(), normalisation, layout
-        )
+        batches = Batches(self.dataset, config.data, config.seed, device, normalisation, layout)
+        if self._feed:  # Handed over, so that its workers end if a cache takes its place.
+            batches.feed, self._feed = self._feed, None
         # For dropout: apart from the start weights' stream, and from the other ranks'.
         torch.manual_seed(config.seed + 1 + self.ranks.rank * 1_000_003)
         state = Training(self.model, batches, config.train, self.techniques, pretrained, self.ranks)
         return Trainer(state)
+
+    def _threads(self) -> int | None:
+        # The record has the first rank's, and the others' nodes may differ.
+        return self.config.train.threads if self.ranks.size > 1 else self.record.hardware["threads"]
 
     def _workers(self) -> int:
         if self.config.data.workers is not None:
             return self.config.data.workers
         cores = self.record.hardware["threads"]
         if self.ranks.size > 1:  # torchrun allows one thread, whatever the node has.
-            cores = max(cores, self.record.hardware["cpu_count"] // self.ranks.local_size)
+            cores = max(cores, limits.usable_cores() // self.ranks.local_size)
         # On a CPU, workers would only take cores from the model.
         return min(4, cores) if self.device.type == "cuda" else 0
 
@@ -100,6 +119,7 @@ class JobBuilder:
             method_group=group,
             engine=chosen,
             engine_revision=engine.REVISION if chosen == "fast" else None,
+            kernels=config.train.kernels.in_effect(device),
             config=config.stored(),
             data=dataset.describe(),
             hardware=devices.describe(device, config.train.threads, ranks),

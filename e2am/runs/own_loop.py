@@ -2,17 +2,21 @@
 
 import json
 import math
-import sys
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
+
 from e2am import energy
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Positive, Whole, check
+from e2am.energy.parts import Part
 from e2am.results import store, table
 from e2am.results.builder import RecordBuilder, epoch_costs, new_run_id
 from e2am.results.record import now
+from e2am.runs.own_gpus import OwnGpus, torch_has_begun_on_cuda
 
 
 @dataclass
@@ -40,7 +44,10 @@ def _share(name: str, value: Any) -> float | None:
 
 
 class Meter(energy.Meter):
-    """Meters a `with` block of any code. `device` is a torch device, or its name."""
+    """Meters any code, as a `with` block or from `start()` to `stop()`.
+
+    `device` is a torch device, its name, or a list of them. By default, every GPU in use counts.
+    """
 
     def __init__(
         self,
@@ -58,29 +65,41 @@ class Meter(energy.Meter):
             )
         except ValueError as error:
             raise UserError(f"{error}.") from None
-        self._device: Any = None
-        if "torch" in sys.modules or str(device) not in ("auto", "cpu"):
-            from e2am.training import device as devices
-
-            self._devices, self._device = devices, devices.choose(str(device))
-        super().__init__(settings, *(self._devices.metered(self._device) if self._device else ()))
+        self._own_gpus = OwnGpus(device)
+        super().__init__(settings, self._own_gpus.names, self._own_gpus.sync)
         self._epochs: list[store.Epoch] = []
         self._trained = energy.Usage()
-        self._peak_vram_mb: float | None = None
-        self._saved_as: tuple[str, str, int] | None = None
+        self._failed = False
+        self._earlier_pids: set[int] | None = None
+        self._saved_as: tuple[str, tuple] | None = None
 
-    def __enter__(self) -> "Meter":
-        if self._device:
-            self._devices.reset_peak_vram(self._device)
-        self._started_at = now()
-        super().__enter__()
-        return self
+    def start(self) -> "Meter":
+        if self._origin is None:
+            self._own_gpus.start()
+            self._started_at = now()
+        return super().start()
 
     def __exit__(self, *error: object) -> None:
+        self._failed = any(error) and not self._stopped.is_set()
         super().__exit__(*error)
-        self._failed = error[0] is not None
-        if self._device:
-            self._peak_vram_mb = self._devices.peak_vram_mb(self._device)
+
+    def _gpus_in_use(self) -> list[Part]:
+        return [self._gpus[name] for name in self._own_gpus.in_use]
+
+    def _watch_host(self) -> None:
+        super()._watch_host()
+        pids = {name: part.reader.pids for name, part in self._gpus.items() if part.reader}
+        # Torch opens cards that it never works on, and its allocations tell better.
+        family = self._tree.pids - ({os.getpid()} if torch_has_begun_on_cuda() else set())
+        self._own_gpus.watch({name for name in pids if pids[name] & family})
+        uncounted = {
+            pid for name in pids if name not in self._own_gpus.in_use for pid in pids[name]
+        }
+        if self._earlier_pids is None:
+            self._earlier_pids = {pid for own in pids.values() for pid in own}
+        # In a container, the driver gives the host's numbers, which say nothing of whose they are.
+        if not all(map(psutil.pid_exists, uncounted - self._earlier_pids)):
+            self._warn("work began on a GPU that is not counted; if it is yours, list the devices")
 
     def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
         """Add a point to the run's curve. Further numbers, such as `train_loss`, become columns."""
@@ -113,7 +132,7 @@ class Meter(energy.Meter):
         """Store the ended block as a run, and give its row. `accuracy` is on test data."""
         if self._final is None or self._failed:
             raise UserError(
-                "save() comes after the `with` block, once that has ended without error."
+                "save() comes after the `with` block has ended without error, or after stop()."
             )
         names = {"variant": variant, "model": model, "dataset": dataset}
         if wrong := [key for key, name in names.items() if not isinstance(name, str) or not name]:
@@ -125,40 +144,37 @@ class Meter(energy.Meter):
         tabled = asdict(check(_Tabled, {**settings, "seed": seed}))
         seed = tabled.pop("seed")
         settings |= {key: value for key, value in tabled.items() if value is not None}
-        if self._saved_as and self._saved_as[1:] != (variant, seed):
+        identity = variant, seed, model, dataset
+        if self._saved_as and self._saved_as[1] != identity:
             raise UserError("this block is already saved as another run. Use a new Meter for each.")
-        self._saved_as = self._saved_as or (new_run_id(variant, seed), variant, seed)
+        run_id = self._saved_as[0] if self._saved_as else new_run_id(variant, seed)
         builder = RecordBuilder(
             variant,
             seed,
-            {"torch": str(sys.modules["torch"].__version__)} if self._device else {},
-            run_id=self._saved_as[0],
+            self._own_gpus.versions(),
+            run_id=run_id,
             started_at=self._started_at,
             model_name=model,
             dataset_name=dataset,
             method_group="custom",
             config={"train": settings},
-            hardware=self._hardware(),
+            hardware=self._own_gpus.describe(),
         )
         builder.set_meter(self)
         builder.set_costs(self, self.read(), self.windows)
         builder.set_totals(
             best_accuracy=_share("accuracy", accuracy),
             epochs_run=len(self._epochs) or None,
-            peak_vram_mb=self._peak_vram_mb,
+            peak_vram_mb=self._own_gpus.peak_vram_mb,
         )
         losses = [epoch["train_loss"] or 0 for epoch in self._epochs]
         record = builder.end("completed" if all(map(math.isfinite, losses)) else "diverged")
         results = store.Store(results_dir)
         results.check_writable()
+        self._saved_as = run_id, identity
         if self._epochs:
             results.folder(record).mkdir(exist_ok=True)
             results.save_epochs(record, self._epochs)
         results.save(record)
         results.rebuild_table(record)
         return table.row(record)
-
-    def _hardware(self) -> dict[str, Any]:
-        if self._device:
-            return self._devices.describe(self._device)
-        return {"device": "cpu", **energy.describe_machine()}

@@ -1,13 +1,17 @@
 """Before any work: whether a job can run, and whether it needs to."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 
-from e2am.common import memory
+import torch
+
+from e2am.common import limits
 from e2am.common.errors import UserError
 from e2am.energy.readers import UNAVAILABLE
 from e2am.models import stats
 from e2am.models.torch_adapter import batch_norms
+from e2am.results.identity import config_key
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.config import Config
@@ -40,12 +44,23 @@ def check_batches(job: Job) -> None:
         # Linux grants any request for RAM and later kills the process without a word.
         # Half of float32's need is the least that any precision takes.
         image_bytes = stats.activation_bytes(job.model, config.data.image_size) / 2
-        need, free = batch * ranks.local_size * image_bytes, memory.available_bytes()
+        need, free = batch * ranks.local_size * image_bytes, limits.available_bytes()
         if need > free:
             detail = f": a batch needs over {need / 2**30:.0f} GiB, of {free / 2**30:.0f} free"
             raise out_of_memory(config.train.batch_size, detail)
     if not config.data.skip_unreadable:
         job.dataset.check()
+
+
+def keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
+    """A run that began with more threads than its container has cores is still the same run."""
+    record, threads = job.record, torch.get_num_threads()
+    if job.config.train.threads or record.hardware["threads"] == threads:
+        return
+    hardware = record.hardware | {"threads": threads}
+    key = config_key(record.model_copy(update={"hardware": hardware}))
+    if any(other.config_key == key for other in stored()):
+        record.hardware, record.config_key = hardware, key
 
 
 def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
@@ -65,6 +80,8 @@ class Preflight:
         """The job, and the run that makes it needless."""
         job = self._jobs.build(config)
         check_settings(job)
-        stored, key = self.stored(config.results_dir), job.record.config_key
+        stored = self.stored(config.results_dir)
+        keep_earlier_threads(job, lambda: stored)
+        key = job.record.config_key
         earlier = [record for record in stored if record.config_key == key and not record.control]
         return job, finished_run(earlier, config.repeat)

@@ -50,10 +50,7 @@ class Recorder(Observer):
             if self.ranks.leads:
                 self._open_outputs(outputs)
             try:
-                with (
-                    devices.prepared(self.job.device, self.job.config.train.threads),
-                    self.job.meter,
-                ):
+                with self.job.metered():
                     self._start()
                     self._fit()
                     self._test()
@@ -83,6 +80,8 @@ class Recorder(Observer):
         self.trainer = self.job.build_trainer()
         self.training, self.progress = self.trainer.training, self.trainer.progress
         self.record.precision = self.training.precision
+        if self.training.precision == "float32" and (self.record.kernels or {}).get("tf32"):
+            self.record.precision = "tf32"
         kept = restart = Usage()
         if self.resumes and (saved := self.ranks.from_leader(lambda: checkpoint.read(self.folder))):
             checkpoint.restore(saved, self.training)

@@ -51,6 +51,7 @@ def run(config: Config, overrides: list[str] | None = None, slot: Slot | None = 
         with console.held_back():
             job = JobBuilder(ranks=ranks).build(config)
             preflight.check_settings(job)
+            preflight.keep_earlier_threads(job, store.records)
             record = job.record
             record.overrides = overrides or []
             if slot:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 
 from e2am.common.errors import UserError
-from e2am.models.torch_adapter import onednn_has_bfloat16
+from e2am.models.torch_adapter import batch_norms, cpu_has_bfloat16, foreach
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
@@ -19,10 +19,7 @@ def native_dtype(device: torch.device) -> str | None:
         return "bfloat16" if major >= 8 else "float16" if major == 7 else None
     if device.type == "mps":
         return "float16"
-    cpu = torch.cpu.get_capabilities()
-    in_hardware = any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
-    # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.
-    return "bfloat16" if in_hardware and onednn_has_bfloat16() else None
+    return "bfloat16" if cpu_has_bfloat16() else None
 
 
 def all_have_bfloat16(training: Training) -> bool:
@@ -30,11 +27,18 @@ def all_have_bfloat16(training: Training) -> bool:
     return all(training.ranks.gather(native_dtype(training.device) == "bfloat16"))
 
 
+def _running_statistics(training: Training) -> list[torch.Tensor]:
+    buffers = (buffer for norm in batch_norms(training.model) for buffer in norm.buffers())
+    return [buffer for buffer in buffers if buffer.is_floating_point()]
+
+
 @dataclass
 class Amp(Technique):
     dtype: Literal["auto", "bfloat16", "float16"]
 
     def unavailable(self, device: torch.device) -> str | None:
+        if device.type == "mps" and self.dtype != "bfloat16" and torch.__version__ < "2.8":
+            return "float16 on an Apple GPU needs the loss scaling of torch 2.8 or newer"
         if self.dtype == "auto" and native_dtype(device) is None:
             return "this hardware has no fast 16-bit type, so training stays in float32"
         return None
@@ -51,6 +55,12 @@ class Amp(Technique):
                 raise UserError(f"techniques.amp.dtype={chosen} is not supported on this device.")
         self._scaler: torch.amp.GradScaler | None = None
         self.state["skipped_steps"] = 0
+        self._statistics: list[torch.Tensor] = []
+
+    def before_step(self, training: Training) -> None:
+        """A forward pass that overflows would spoil BatchNorm's statistics for good."""
+        if self._dtype == torch.float16 and (statistics := _running_statistics(training)):
+            self._statistics = foreach("mul", statistics, 1)
 
     def forward_context(self) -> AbstractContextManager:
         return torch.autocast(self._device_type, self._dtype)
@@ -61,7 +71,8 @@ class Amp(Technique):
         if self._scaler is None:  # Made late, so that it can take a resumed run's scale.
             self._scaler = torch.amp.GradScaler(self._device_type)
             self._scaler.load_state_dict(self.state.setdefault("scaler", self._scaler.state_dict()))
-        return self._scaler.scale(loss)
+        # Exactly 1, unless the loss is infinite: its gradients may then be finite, and must not be.
+        return self._scaler.scale(loss * (1 + 0 * loss.detach()))
 
     def accept_gradients(self, training: Training) -> bool:
         if self._scaler is None:
@@ -73,6 +84,9 @@ class Amp(Technique):
         before, self.state["scaler"] = self.state["scaler"], self._scaler.state_dict()
         overflowed = self.state["scaler"]["scale"] < before["scale"]
         self.state["skipped_steps"] += overflowed
+        if overflowed:
+            for now, earlier in zip(_running_statistics(training), self._statistics, strict=True):
+                now.copy_(torch.where(now.isfinite(), now, earlier))
         return not overflowed
 
     def evidence(self, training: Training) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import psutil
 import torch
 
+from e2am.common import limits
 from e2am.common.settings import NonNegative
 from e2am.data.feeds import DiskFeed, TensorFeed
 from e2am.data.scratch import Scratch
@@ -50,7 +50,7 @@ class Cache(Technique):
             free, _ = torch.cuda.mem_get_info(device)
             if self._bytes <= SHARE_OF_FREE_VRAM * free:
                 return "device"
-        if not limited and copies * self._bytes > psutil.virtual_memory().available / 2:
+        if not limited and copies * self._bytes > limits.available_bytes() / 2:
             return "disk"
         return "device" if device.type == "mps" else "ram"
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from e2am.common.errors import unknown
-from e2am.models.torch_adapter import compiled_graphs
+from e2am.models.torch_adapter import compiled_graphs, inductor_options
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
@@ -41,10 +41,13 @@ class Compile(Technique):
     def unavailable(self, device: torch.device) -> str | None:
         if self.backend != "inductor":
             return None
+        c_compilers = (os.environ.get("CC", "gcc"), "clang", "cl")
         if device.type == "cpu" and not any(map(shutil.which, ("g++", "clang++", "cl"))):
             return "there is no C++ compiler"
         if device.type == "cuda" and not find_spec("triton"):
             return "Triton is not installed"
+        if device.type == "cuda" and not any(map(shutil.which, c_compilers)):
+            return "there is no C compiler, which Triton needs"
         if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
             return "this card is too old for Triton"
         return None
@@ -61,6 +64,7 @@ class Compile(Technique):
         self._cuda_graphs = training.device.type == "cuda" and self.backend == "inductor" and single
         # Precompiled headers are kept outside the cache, where later runs would get them free.
         options = {"triton.cudagraphs": self._cuda_graphs, "cpp_cache_precompile_headers": False}
+        options = {key: value for key, value in options.items() if key in inductor_options()}
         compiled = torch.compile(
             training.model,
             backend=self.backend,

@@ -10,8 +10,8 @@ from e2am.common.settings import Count, Fraction, Positive, Whole
 from e2am.training.hooks import Technique
 from e2am.training.state import EpochRow, Training
 
-# Energy counters tick up to 100 ms apart, so a shorter window's joules are mostly rounding.
-MIN_WINDOW_SEC = 1.0
+# A GPU's counter ticks every 100 ms, and its joules settle only over about this long.
+MIN_METERED_SEC = 5.0
 # A learning rate above this share of its peak has not decayed yet.
 DECAYED = 0.1
 
@@ -22,19 +22,30 @@ class Gradient(NamedTuple):
     unit: str
 
 
+def _recent_watts(epochs: list[EpochRow], window: int) -> float | None:
+    """Over the window, or as much further back as a meter needs. None until there is that much."""
+    seconds, joules = epochs[-1]["cumulative_time_sec"], epochs[-1]["cumulative_energy_j"]
+    for start in reversed(epochs[: len(epochs) - window + 1]):
+        span, before = seconds - start["cumulative_time_sec"], start["cumulative_energy_j"]
+        if span >= MIN_METERED_SEC:
+            if joules is None or before is None or joules <= before:
+                return None
+            return (joules - before) / span
+    return None
+
+
 def gradient(epochs: list[EpochRow], window: int, chance: float) -> Gradient:
     """Points of accuracy per Wh (or per hour): lately, and on average since chance level."""
     first, last = epochs[-window], epochs[-1]
-    before, total, unit = first["cumulative_time_sec"], last["cumulative_time_sec"], "hour"
-    joules_before, joules = first["cumulative_energy_j"], last["cumulative_energy_j"]
-    long_enough = total - before >= MIN_WINDOW_SEC
-    if long_enough and joules is not None and joules_before is not None and joules > joules_before:
-        before, total, unit = joules_before, joules, "wh"
+    total, unit = last["cumulative_time_sec"], "hour"
+    cost = total - first["cumulative_time_sec"]
+    if watts := _recent_watts(epochs, window):
+        cost, total, unit = cost * watts, last["cumulative_energy_j"] or 0, "wh"
     points = [100 * epoch["val_accuracy"] for epoch in epochs[-window:]]
     # Fitted against the epoch's number, which no meter's noise can blur.
     gain = linear_regression(range(window), points).slope * (window - 1)
     average = (fmean(points) - 100 * chance) / total
-    return Gradient(3600 * gain / (total - before), 3600 * average, unit)
+    return Gradient(3600 * gain / cost, 3600 * average, unit)
 
 
 @dataclass

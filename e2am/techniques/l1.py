@@ -1,35 +1,52 @@
 """L1 sparsity on matrices and kernels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from itertools import accumulate, groupby
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from e2am.common.settings import Positive
+from e2am.models.torch_adapter import foreach
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
+# The weights are taken in this many lots. Fewer would need more memory for their intermediates.
+LOTS = 4
 
-def shrink(weight: Tensor, mean_square: Tensor, step: Tensor | float, eps: Tensor | float) -> None:
+
+class Shrinkage(NamedTuple):
+    weight: Tensor
+    mean_square: Tensor
+    step: float
+    eps: float
+
+
+def shrink(lot: list[Shrinkage]) -> None:
     """Move each weight toward zero, and not past it, by step / (√mean_square + eps).
 
     A weight that never had a gradient is left alone: zeroing it would only flatter the count.
     """
-    root = mean_square.sqrt()
-    reach = root.sign().div_(root.add_(eps)).mul_(step)
-    weight.sub_(torch.clamp(weight, torch.neg(reach, out=root), reach, out=reach))
+    weights, mean_squares, steps, epsilons = map(list, zip(*lot, strict=True))
+    roots = foreach("sqrt", mean_squares)
+    reaches = foreach("sign", roots)
+    foreach("add_", roots, epsilons)
+    foreach("div_", reaches, roots)
+    del roots
+    foreach("mul_", reaches, steps)
+    moves = foreach("neg", reaches)
+    foreach("maximum_", moves, weights)
+    foreach("minimum_", moves, reaches)
+    foreach("sub_", weights, moves)
 
 
-def _weights(training: Training) -> Iterator[tuple[Tensor, dict[str, Tensor], dict[str, Any]]]:
-    """Each weight that Adam has updated, with Adam's state for it and its group."""
-    for optimizer in training.optimizers:
-        for group in optimizer.param_groups:
-            for weight in group["params"]:
-                if weight.ndim > 1 and "exp_avg_sq" in optimizer.state.get(weight, ()):
-                    yield weight, optimizer.state[weight], group
+def _lots(weights: list[Tensor]) -> list[list[int]]:
+    """The weights' indices, in runs of about equal size."""
+    ends = list(accumulate(weight.numel() for weight in weights))
+    by_lot = groupby(range(len(weights)), key=lambda index: LOTS * (ends[index] - 1) // ends[-1])
+    return [list(indices) for _, indices in by_lot]
 
 
 @dataclass
@@ -37,22 +54,53 @@ class L1(Technique):
     mode: Literal["proximal", "penalty"]
     strength: Annotated[Positive, Field(le=1)]
 
+    def start(self, training: Training) -> None:
+        # By weight, Adam's count of its updates, and the state that was counted.
+        self._counts: dict[Tensor, tuple[int, dict]] = {}
+
     @torch.no_grad()
     def before_update(self, training: Training) -> None:
         if self.mode == "penalty":
             # The gradient of strength · Σ|w|, added here so that it counts once an update.
-            for weight in training.model.parameters():
-                if weight.ndim > 1 and weight.grad is not None:
-                    weight.grad.add_(weight.sign(), alpha=self.strength)
+            parameters = training.model.parameters()
+            weights: list[Tensor] = [w for w in parameters if w.ndim > 1 and w.grad is not None]
+            for lot in _lots(weights):
+                signs = foreach("sign", [weights[index] for index in lot])
+                gradients: list = [weights[index].grad for index in lot]
+                foreach("add_", gradients, signs, alpha=self.strength)
 
     @torch.no_grad()
     def after_update(self, training: Training) -> None:
-        if self.mode == "proximal":
-            for weight, state, group in _weights(training):
-                # Each weight's own count, which lags if it was frozen. It stays on the device.
-                unbias = (1 - group["betas"][1] ** state["step"]).sqrt()
-                step = group["lr"] * self.strength * unbias
-                shrink(weight, state["exp_avg_sq"], step, group["eps"] * unbias)
+        if self.mode != "proximal":
+            return
+        updated = [
+            (weight, optimizer.state[weight], group)
+            for optimizer in training.optimizers
+            for group in optimizer.param_groups
+            for weight in group["params"]
+            if weight.ndim > 1 and "exp_avg_sq" in optimizer.state.get(weight, ())
+        ]
+        self._count_updates({weight: state for weight, state, _ in updated})
+        shrinkages = []
+        for weight, state, group in updated:
+            unbias = (1 - group["betas"][1] ** self._counts[weight][0]) ** 0.5
+            step, eps = group["lr"] * self.strength * unbias, group["eps"] * unbias
+            shrinkages.append(Shrinkage(weight, state["exp_avg_sq"], step, eps))
+        for lot in _lots([shrinkage.weight for shrinkage in shrinkages]):
+            shrink([shrinkages[index] for index in lot])
+
+    def _count_updates(self, states: dict[Tensor, dict]) -> None:
+        """Adam's own counts are on the device, so they are read only when its state is new."""
+        new = {}
+        for weight, state in states.items():
+            count, counted_state = self._counts.get(weight, (0, None))
+            if state is counted_state:
+                self._counts[weight] = count + (weight.grad is not None), state
+            else:
+                new[weight] = state
+        if new:
+            counts = torch.stack([torch.as_tensor(state["step"]) for state in new.values()])
+            self._counts |= zip(new, zip(counts.tolist(), new.values(), strict=True), strict=True)
 
     def evidence(self, training: Training) -> dict[str, Any]:
         zeros = live = 0

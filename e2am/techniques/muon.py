@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from e2am.common.settings import Count, Fraction, Positive
+from e2am.models.torch_adapter import foreach
 from e2am.techniques.amp import all_have_bfloat16
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
@@ -39,32 +40,38 @@ class MuonOptimizer(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    by_shape[tuple(sorted(weight.flatten(1).shape))].append(weight)
-            for (short, long), weights in by_shape.items():
-                stack = weights[0].new_empty((len(weights), short, long), dtype=self._dtype)
-                for weight, slot in zip(weights, stack, strict=True):
-                    _shaped_like(weight, slot).copy_(self._nesterov(weight, group["momentum"]))
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if not weights:
+                continue
+            self._turn_gradients_into_nesterovs(weights, group["momentum"])
+            foreach("mul_", weights, 1 - group["lr"] * group["weight_decay"])
+            # A matrix and its transpose are orthogonalised together.
+            by_sides: dict[tuple, dict] = defaultdict(lambda: defaultdict(list))
+            for weight in weights:
+                sides = sorted([len(weight), weight.numel() // len(weight)])
+                by_sides[tuple(sides)][weight.shape].append(weight)
+            for (_, long), by_shape in by_sides.items():
                 rate = group["lr"] * _ADAM_RMS * math.sqrt(long)
-                for weight, update in zip(
-                    weights, orthogonalise(stack, group["steps"]), strict=True
-                ):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(_shaped_like(weight, update), alpha=rate)
+                self._update(list(by_shape.values()), group["steps"], rate)
 
-    def _nesterov(self, weight: Tensor, momentum: float) -> Tensor:
-        assert weight.grad is not None
-        state = self.state[weight]
-        if not state:
-            state["momentum"] = torch.zeros_like(weight)
-        return weight.grad.lerp_(state["momentum"].lerp_(weight.grad, 1 - momentum), momentum)
+    def _turn_gradients_into_nesterovs(self, weights: list[Tensor], momentum: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+        gradients: list = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        foreach("lerp_", momenta, gradients, 1 - momentum)
+        foreach("lerp_", gradients, momenta, momentum)
 
-
-def _shaped_like(weight: Tensor, wide: Tensor) -> Tensor:
-    """A view of a wide matrix, transposed if the weight is tall."""
-    return (wide if len(wide) == len(weight) else wide.T).unflatten(1, weight.shape[1:])
+    def _update(self, alike: list[list[Any]], steps: int, rate: float) -> None:
+        """Each list in `alike` has weights of one shape, and all have the same two sides."""
+        stacks = [torch.stack([w.grad for w in weights]).contiguous() for weights in alike]
+        matrices = [stack.flatten(2) for stack in stacks]
+        wide = [m.mT if m.shape[1] > m.shape[2] else m for m in matrices]
+        updates = orthogonalise(torch.cat(wide).to(self._dtype), steps).split(list(map(len, alike)))
+        for weights, stack, view, update in zip(alike, stacks, wide, updates, strict=True):
+            view.copy_(update)  # Back in the weights' own layout and type.
+            foreach("sub_", weights, stack.unbind(), alpha=rate)
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import logging
+import os
 import platform
 import re
 from collections.abc import Callable, Iterator
@@ -11,15 +13,33 @@ from typing import Any
 
 import torch
 
+from e2am.common import limits
 from e2am.common.errors import UserError, first_line
 from e2am.common.units import counted
 from e2am.energy import describe_machine
+from e2am.energy.meter import keep_peaks
+from e2am.energy.readers import amd, apple, nvml
 from e2am.training.distributed import ALONE, Ranks
+from e2am.training.kernels import Kernels
+
+log = logging.getLogger(__name__)
+
+
+def cuda_devices() -> list[torch.device]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.device("cuda", index) for index in range(count)]
 
 
 def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    has_mps = torch.backends.mps.is_available()
+    """The device to train on, once it has been seen to work."""
+    device = resolve(setting, ranks)
+    if setting == "auto" and device.type == "cpu" and (reason := unused_card()):
+        log.warning("this runs on the CPU, since %s device=cpu silences this.", reason)
+    return _usable(device) if device.type == "cuda" else device
+
+
+def resolve(setting: str, ranks: Ranks = ALONE) -> torch.device:
+    gpus, has_mps = len(cuda_devices()), torch.backends.mps.is_available()
     if setting == "auto":
         setting = "cuda" if gpus else "mps" if has_mps and ranks.size == 1 else "cpu"
     if ranks.size > 1 and setting != "cpu":
@@ -33,19 +53,40 @@ def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
         setting = f"cuda:{ranks.local_rank}"
         torch.cuda.set_device(setting)  # Or torch would also open the first card.
     if cuda := re.fullmatch(r"cuda(?::(\d+))?", setting):
-        index = int(cuda[1] or 0)
-        if index >= gpus:
+        if not gpus and (reason := unused_card()):
+            raise UserError(f"device={setting}, but {reason}")
+        if int(cuda[1] or 0) >= gpus:
             seen = counted(gpus, "CUDA GPU") if gpus else "no CUDA GPU"
             raise UserError(
                 f"device={setting}, but torch sees {seen}. "
                 "Use device=cpu, or check the driver and CUDA_VISIBLE_DEVICES."
             )
-        return _usable(torch.device("cuda", index))
+        return torch.device("cuda", int(cuda[1] or torch.cuda.current_device()))
     if setting not in ("cpu", "mps"):
         raise UserError(f"device={setting}: should be auto, cpu, cuda, cuda:N or mps.")
     if setting == "mps" and not has_mps:
         raise UserError("device=mps, but torch sees no Apple GPU. Use device=cpu.")
     return torch.device(setting)
+
+
+def unused_card() -> str | None:
+    """If the driver has a card and torch has none: why, and the cure."""
+    if torch.cuda.is_available() or not (cards := nvml.cards()):
+        return None
+    driver, built_for = nvml.driver(), torch.version.cuda
+    if built_for is None:
+        reason = "it was built without CUDA. Install a CUDA build from pytorch.org."
+    elif driver and driver.cuda < int(built_for.split(".")[0]):
+        reason = (
+            f"it was built for CUDA {built_for}, and driver {driver.version} runs CUDA "
+            f"{driver.cuda} at most. Install a torch for CUDA {driver.cuda} from pytorch.org, "
+            "or update the driver."
+        )
+    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        reason = f"CUDA_VISIBLE_DEVICES is '{visible}'. Unset it, or ask your scheduler for a GPU."
+    else:
+        reason = "CUDA did not start. `python -c 'import torch; torch.cuda.init()'` shows why."
+    return f"torch {torch.__version__} cannot use the {cards[0].name} here: {reason}"
 
 
 def _usable(gpu: torch.device) -> torch.device:
@@ -60,6 +101,11 @@ def _usable(gpu: torch.device) -> torch.device:
     return gpu
 
 
+def default_threads() -> int:
+    """Torch's choice, which takes no notice of a container's quota."""
+    return min(torch.get_num_threads(), limits.usable_cores())
+
+
 def describe(
     device: torch.device, threads: int | None = None, ranks: Ranks = ALONE
 ) -> dict[str, Any]:
@@ -71,7 +117,7 @@ def describe(
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else gpu[device.type],
         **machine,
         "cpu_features": torch.backends.cpu.get_cpu_capability(),
-        "threads": threads or torch.get_num_threads(),
+        "threads": threads or default_threads(),
     }
     if ranks.size == 1:
         return own
@@ -87,9 +133,17 @@ def describe(
 def metered(device: torch.device) -> tuple[list[str | None], Callable[[], None]]:
     """A Meter's `gpus` and `sync` for this device."""
     if device.type == "cuda":
-        uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
-        return [None if torch.version.hip else uuid], partial(torch.cuda.synchronize, device)
-    return ([None], torch.mps.synchronize) if device.type == "mps" else ([], lambda: None)
+        return [_card_name(device)], partial(torch.cuda.synchronize, device)
+    return ([apple.GPU], torch.mps.synchronize) if device.type == "mps" else ([], lambda: None)
+
+
+def _card_name(device: torch.device) -> str:
+    card: Any = torch.cuda.get_device_properties(device)
+    if not torch.version.hip:
+        return f"GPU-{card.uuid}"
+    if not hasattr(card, "pci_bus_id"):  # Before torch 2.8.
+        return amd.PREFIX
+    return f"{amd.PREFIX}{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}"
 
 
 def keep_freed_memory() -> None:
@@ -101,29 +155,31 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def prepared(device: torch.device, threads: int | None) -> Iterator[None]:
-    """Repeatable kernels, a true float32, the thread count, and a memory peak of its own."""
+def prepared(
+    device: torch.device, threads: int | None, kernels: Kernels | None = None
+) -> Iterator[None]:
+    """The thread count, the choice of kernels, and a memory peak of its own."""
     with ExitStack() as stack:
-        if threads:
+        if (threads := threads or default_threads()) != torch.get_num_threads():
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         if device.type == "cpu":
             keep_freed_memory()
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            # By default, convolutions on newer cards round float32 to TF32's 10 bits.
-            exact = {"benchmark": False, "deterministic": True, "allow_tf32": False}
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, **exact))
+        stack.enter_context((kernels or Kernels()).chosen(device))
         reset_peak_vram(device)
         yield
 
 
-def reset_peak_vram(device: torch.device) -> None:
-    if device.type == "cuda":
+def reset_peak_vram(*devices: torch.device) -> None:
+    if cards := [device for device in devices if device.type == "cuda"]:
+        keep_peaks()
         gc.collect()  # An earlier run's tensors may still be held in reference cycles.
         torch.cuda.init()
         torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
+        for card in cards:
+            torch.cuda.reset_peak_memory_stats(card)
 
 
 def peak_vram_mb(device: torch.device) -> float | None:

@@ -6,16 +6,17 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 
 import torch
-from pydantic import Field
+from pydantic import Field, StrictBool
 from torch import Tensor, nn
 
 from e2am.common.settings import Count, Fraction, NonNegative, Positive, Settings
 from e2am.data.batches import Batches
 from e2am.training import optimizers
 from e2am.training.distributed import ALONE, Ranks
+from e2am.training.kernels import Kernels
 
 if TYPE_CHECKING:
     from e2am.training.hooks import Technique
@@ -35,6 +36,12 @@ class TrainSettings(Settings):
     threads: Annotated[Count, Field(le=1024)] | None
     checkpoint_every_sec: NonNegative
     keep_weights: bool
+    tf32: StrictBool | Literal["convolutions"] = False
+    deterministic: bool = True
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels(self.tf32, self.deterministic)
 
 
 class EpochRow(TypedDict, total=False):
@@ -66,6 +73,9 @@ class Progress:
     # The current epoch's summed loss and correct answers, of this rank. It stays on the device.
     tally: Tensor
     images_done: int = 0
+    # Those of them that are not in the tally, since their loss overflowed; and such steps in a row.
+    images_overflowed: int = 0
+    overflows_in_a_row: int = 0
     updates: int = 0
     lr_factor: float = 1.0
     # Of a budget in joules, CO2 or time: 0 at the first update, and 1 when training must end.

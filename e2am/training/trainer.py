@@ -15,6 +15,9 @@ from e2am.training import evaluation
 from e2am.training.evaluation import Scores
 from e2am.training.state import EpochRow, Training
 
+# Mixed precision drops an update whose loss overflowed. This many in a row are a divergence.
+MAX_OVERFLOWS_IN_A_ROW = 10
+
 
 class Observer:
     """What a fit tells whoever watches it. This one ignores it all."""
@@ -68,12 +71,16 @@ class Trainer:
         training, batch_size = self.training, self.training.settings.batch_size
         for technique in self.techniques:
             technique.before_step(training)
+        tally_before = self.progress.tally.clone()
         for images_left in range(step_images, 0, -batch_size):
             # A short last batch may leave this rank a filler alone, which has no label.
             is_filler = images_left <= training.ranks.rank
             with training.accumulating() if images_left > batch_size else nullcontext():
                 self._backward(*next(batches), step_images, is_filler)
-        self._update()
+        if self._update():
+            self.progress.overflows_in_a_row = 0
+        else:
+            self._forget_overflow(tally_before, step_images)
 
     def _backward(self, images: Tensor, labels: Tensor, step_images: int, is_filler: bool) -> None:
         training, targets = self.training, labels
@@ -96,7 +103,8 @@ class Trainer:
             loss = technique.adjust_loss(loss)
         loss.backward()
 
-    def _update(self) -> None:
+    def _update(self) -> bool:
+        """Whether the techniques accepted it."""
         training, progress = self.training, self.progress
         accepted = [technique.accept_gradients(training) for technique in self.techniques]
         if all(accepted):
@@ -111,13 +119,28 @@ class Trainer:
             for technique in self.techniques:
                 technique.after_update(training)
         self.model.zero_grad()
+        return all(accepted)
+
+    def _forget_overflow(self, tally_before: Tensor, step_images: int) -> None:
+        """A dropped update changed no weight, so its loss is no divergence unless that lasts."""
+        progress = self.progress
+        (overflowed,) = self.training.ranks.all_reduce_max(not math.isfinite(progress.tally[0]))
+        if not overflowed:
+            progress.overflows_in_a_row = 0
+            return
+        progress.tally.copy_(tally_before)
+        progress.images_overflowed += step_images
+        progress.overflows_in_a_row += 1
+        if progress.overflows_in_a_row >= MAX_OVERFLOWS_IN_A_ROW:
+            self._check_finite(math.nan)
 
     def training_scores(self) -> tuple[float, float]:
         """The current epoch's mean loss and accuracy so far. This waits for the device."""
         tallies = self.training.ranks.gather(self.progress.tally.tolist())
         losses, correct = zip(*tallies, strict=True)
         self._check_finite(sum(losses))
-        return sum(losses) / self.progress.images_done, sum(correct) / self.progress.images_done
+        images = self.progress.images_done - self.progress.images_overflowed or math.nan
+        return sum(losses) / images, sum(correct) / images
 
     def validate(self) -> EpochRow:
         """Scores the current epoch, and keeps its weights if it is the best so far."""
@@ -144,6 +167,7 @@ class Trainer:
         row["images"], progress.images_done = progress.images_done, 0
         progress.epochs.append(row)
         progress.tally.zero_()
+        progress.images_overflowed = 0
         for technique in self.techniques:
             technique.end_epoch(self.training)
         if target is not None and row["val_accuracy"] >= target and not row.get("provisional"):

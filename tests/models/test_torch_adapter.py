@@ -28,7 +28,7 @@ def test_compiled_graphs_are_counted():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_onednn():
-    assert torch_adapter.onednn_has_linear() and torch_adapter.onednn_has_bfloat16() in (0, 1)
+    assert torch_adapter.onednn_has_linear() and torch_adapter.cpu_has_bfloat16() in (0, 1)
     x, weight, bias = torch.randn(3, 4), torch.randn(5, 4), torch.randn(5)
     torch.testing.assert_close(torch_adapter.onednn_linear(x, weight, bias), x @ weight.T + bias)
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 
@@ -25,8 +27,9 @@ def test_saving_is_guarded():
     for accuracy in (0.5, torch.tensor(0.75)):
         meter.save("v", accuracy=accuracy, settings={"batch_size": 8}, **names)
     assert [(row["best_accuracy"], row["batch_size"]) for row in rows()] == [("0.75", "8")]
-    with pytest.raises(UserError, match="new Meter"):
-        meter.save("other", **names)
+    for other in ({"variant": "w"}, {"model": "n"}, {"dataset": "e"}, {"seed": 1}):
+        with pytest.raises(UserError, match="new Meter"):
+            meter.save(**{"variant": "v", **names, **other})
     with pytest.raises(UserError, match="batch_size=auto"):
         meter.save("v", settings={"batch_size": "auto"}, **names)
     assert meter.save("v", settings={"lr": "1e-3"}, **names)["lr"] == 0.001
@@ -37,3 +40,62 @@ def test_saving_is_guarded():
     assert len(rows()) == 1
     with pytest.raises(UserError, match="one job"):
         e2am.run(*small("seed=0,1"))
+
+
+CARDS = """
+import json, os, sys, time, types
+from pathlib import Path
+import e2am
+
+def watts(*device, work=lambda: None):
+    meter = e2am.Meter(*device, scope="gpu").start()
+    work()
+    time.sleep(0.8)
+    used = meter.stop()
+    row = meter.save("v", model="m", dataset="d", seed=0)
+    per_second = used.energy_j and round(used.energy_j / used.time_sec, -2)
+    return per_second, row["hardware"], row["peak_vram_mb"], row["warnings"]
+
+seen = {"idle": watts()}
+seen["by_driver"] = watts(work=lambda: Path("gpu-1.pid").write_text(str(os.getpid())))
+Path("gpu-1.pid").unlink()
+seen["container"] = watts(work=lambda: Path("gpu-1.pid").write_text("99999999"))
+Path("gpu-1.pid").unlink()
+assert "torch" not in sys.modules
+
+import torch
+peaks, current, synced = [0, 0], [0], set()
+answers = {
+    "is_available": lambda: True, "device_count": lambda: 2, "current_device": lambda: current[0],
+    "init": lambda: None, "empty_cache": lambda: None, "get_device_name": lambda _: "Fake T4",
+    "get_device_properties": lambda d: types.SimpleNamespace(uuid=["hot", "cool"][d.index]),
+    "synchronize": lambda d: synced.add(d.index),
+    "max_memory_allocated": lambda d: peaks[d.index] * 2**20,
+    "reset_peak_memory_stats": lambda d: peaks.__setitem__(d.index, 0),
+}
+vars(torch.cuda).update(answers)
+
+def use(*megabytes):
+    return lambda: peaks.__setitem__(slice(None), megabytes)
+
+seen["second"], seen["synced"] = watts(work=use(0, 5)), sorted(synced)
+seen["both"], seen["list"] = watts(work=use(7, 5)), watts([0, "cuda:1"])
+seen["named"] = watts("cuda:0", work=use(7, 5))
+seen["nested"] = watts(work=lambda: (use(9, 0)(), e2am.Meter().start().stop()))
+current[0] = 1
+seen["current"] = watts("cuda")
+print(json.dumps(seen))
+"""
+
+
+def test_every_card_in_use_counts(fake_nvml):
+    result = python("-c", CARDS, env=fake_nvml | {"FAKE_CARDS": "2"})
+    assert result.returncode == 0, result.stderr
+    seen = json.loads(result.stdout)
+    assert seen.pop("synced") == [1]
+    assert {name: watts for name, (watts, *_) in seen.items()} == {
+        **{"idle": None, "container": None, "by_driver": 100, "second": 100, "current": 100},
+        **{"both": 400, "list": 400, "named": 300, "nested": 300},
+    }
+    assert seen["both"][1:3] == ["Fake T4 × 2 cards", 7] and seen["by_driver"][1] == "Fake T4"
+    assert seen["nested"][2] == 9 and "not counted" in seen["container"][3]

@@ -1,6 +1,7 @@
 """Each technique against an oracle that does not use it."""
 
 import copy
+import itertools
 import math
 
 import pytest
@@ -8,14 +9,18 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from e2am.common.errors import Diverged
 from e2am.techniques import amp, l1
 from tests.support.runs import (
+    PRETRAINED,
     build_trainer,
     on,
     one_epoch,
     rows,
     same_weights,
+    save_pretrained,
     train,
     weights,
 )
@@ -85,9 +90,62 @@ def test_accumulation_equals_plain_batches_of_16_and_6(mode):
 def test_shrinking_never_crosses_zero_or_touches_a_dead_weight(pairs, step):
     before, mean_square = torch.tensor(pairs).T
     after = before.clone()
-    l1.shrink(after, mean_square, step, 1e-8)
+    l1.shrink([l1.Shrinkage(after, mean_square, step, 1e-8)])
     assert (after * before >= 0).all() and (after.abs() <= before.abs()).all()
     assert torch.equal(after[mean_square == 0], before[mean_square == 0])
+
+
+class CountingCalls(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.calls += 1
+        return op(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("mode", ["proximal", "penalty"])
+def test_l1_adds_at_most_40_operator_calls_to_a_step(mode):
+    def calls(*overrides):
+        steps = build_trainer("model.name=convnextv2_atto", *overrides).train_epoch()
+        with CountingCalls() as counting:
+            next(steps)
+        return counting.calls
+
+    assert 0 < calls(*on("l1"), f"techniques.l1.mode={mode}") - calls() <= 40
+
+
+def test_l1_keeps_adams_count_of_each_weights_updates():
+    save_pretrained()
+    trainer = one_epoch(build_trainer(*on("l1", "unfreeze"), *PRETRAINED, "train.epochs=1"))
+    counts = trainer.training.techniques["l1"]._counts.values()
+    assert all(count == state["step"] for count, state in counts)
+    assert len({count for count, _ in counts}) > 2
+
+
+def overflowing(calls, *overrides):
+    """A float16 trainer in which these forward passes give infinity, ahead of its BatchNorms."""
+    settings = [*on("amp"), "techniques.amp.dtype=float16", "model.name=test_resnet"]
+    trainer, count = build_trainer(*settings, "train.batch_size=4", *overrides), itertools.count()
+    trainer.model.conv1.register_forward_hook(
+        lambda _, __, out: out * math.inf if next(count) in calls else out
+    )
+    return trainer
+
+
+def test_one_forward_pass_that_overflows_is_no_divergence():
+    trainer = overflowing([3], "data.train_limit=24", "train.epochs=1", "data.val_limit=10")
+    trainer.fit()
+    (epoch,) = trainer.progress.epochs
+    assert 1 < epoch["train_loss"] < 5 and math.isfinite(epoch["val_loss"])
+    assert all(tensor.isfinite().all() for tensor in trainer.model.state_dict().values())
+
+
+@pytest.mark.parametrize(("first", "images"), [(2, 96), (0, 12)])
+def test_an_overflow_that_lasts_is_one(first, images):
+    trainer = overflowing(range(first, 99), f"data.train_limit={images}")
+    with pytest.raises(Diverged):
+        trainer.fit()
+    assert trainer.progress.images_done <= 48
 
 
 def test_l1_counts_real_zeros_among_weights_with_gradients():
@@ -123,9 +181,7 @@ def test_plateau_schedule_falls_only_when_validation_stalls():
 
 
 def test_amp_without_bfloat16_is_float32_and_inactive(monkeypatch, caplog):
-    real = torch.cpu.get_capabilities()
-    lacking = {**real, "avx512_bf16": False, "amx_bf16": False, "bf16": False}
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: lacking)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True}, raising=False)
     monkeypatch.setattr(torch, "autocast", lambda *a, **k: pytest.fail("no autocast is due"))
     plain, record = train("+variant=M0_baseline_fp32"), train("+variant=M2_amp_only")
     assert same_weights(weights(plain), weights(record))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from e2am.results.store import Store
+from e2am.techniques.eag import gradient
 from e2am.training.state import Training
 from tests.support.runs import config, on, train
 
@@ -75,3 +76,21 @@ def test_absolute_threshold():
     assert stop_epoch(RISING, settings=["techniques.eag.min_points_per_wh=1.1"]) == 10
     coarse = {"seconds": 0.02, "joules": lambda t: 10 * math.floor(t / 0.1)}
     assert stop_epoch(RISING, settings=["techniques.eag.min_points_per_wh=1e9"], **coarse) == 50
+
+
+def test_joules_wait_for_as_long_as_a_gpus_counter_needs():
+    def after(count):
+        """Epochs of 0.3 s at 100 W, on a counter that is up to 10 J behind."""
+        epochs = [
+            {
+                "val_accuracy": 0.01 * n,
+                "cumulative_time_sec": 0.3 * n,
+                "cumulative_energy_j": 30 * n - 10 * (n % 3 == 0),
+            }
+            for n in range(1, count + 1)
+        ]
+        return gradient(epochs, 5, 0)
+
+    assert after(17).unit == "hour"
+    for count in range(18, 24):
+        assert (after(count).recent, after(count).unit) == (pytest.approx(120, rel=0.025), "wh")

@@ -34,6 +34,7 @@ def test_orthogonalising_keeps_the_directions_and_levels_the_singular_values(dty
 
 
 @pytest.mark.parametrize("shape", [(12, 40), (40, 12), (12, 12), (8, 4, 3, 3), (40, 2, 2, 2)])
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs a torch with its own Muon")
 def test_muon_matches_torchs(shape):
     torch.manual_seed(0)
     start = torch.randn(shape)
@@ -49,6 +50,20 @@ def test_muon_matches_torchs(shape):
         for optimizer in optimizers:
             optimizer.step()
     assert (ours.flatten(1) - theirs).norm() < 0.05 * (ours - start).norm()
+
+
+def test_muon_moves_weights_together_as_it_would_each_alone():
+    torch.manual_seed(0)
+    shapes = [(8, 36), (36, 8), (8, 36), (8, 4, 3, 3), (36, 2, 2, 2), (8, 8)]
+    together = [torch.nn.Parameter(torch.randn(shape)) for shape in shapes]
+    alone = [torch.nn.Parameter(weight.detach().clone()) for weight in together]
+    for a, b in zip(together, alone, strict=True):
+        a.grad = torch.randn_like(a)
+        b.grad = a.grad.clone()
+    settings = {"lr": 0.1, "weight_decay": 0.1, "momentum": 0.9, "steps": 5}
+    for weights_of_one in [together, *([weight] for weight in alone)]:
+        muon.MuonOptimizer(weights_of_one, torch.float32, **settings).step()
+    torch.testing.assert_close(together, alone)
 
 
 def test_every_parameter_has_one_optimiser(monkeypatch):
