@@ -1,22 +1,26 @@
 import gc
 import os
-import subprocess
+import shutil
 import sys
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "quick",
-    max_examples=25,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("quick")
+from tests.support import fakes
+
+with suppress(ImportError):  # The GPU tests run without it, on machines that are offline.
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        max_examples=25,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("quick")
 
 # The tests run side by side, a core each.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -47,13 +51,6 @@ def users_imports(monkeypatch):
 @pytest.fixture(scope="session")
 def fake_nvml(tmp_path_factory):
     """The environment in which the real bindings load a fake libnvidia-ml."""
-    folder = tmp_path_factory.mktemp("nvml")
-    source = Path(__file__).parent / "support" / "fake_nvml.c"
-    try:
-        command = ["gcc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source]
-        subprocess.run(command, check=True)
-    except FileNotFoundError:
-        pytest.skip("the fake NVML library needs gcc")
-    if not Path("/proc").exists():
-        pytest.skip("the fake NVML library needs Linux")
-    return {"LD_LIBRARY_PATH": str(folder)}
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("the fake NVML library needs Linux and gcc")
+    return fakes.build(tmp_path_factory.mktemp("nvml"))

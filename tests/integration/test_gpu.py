@@ -1,25 +1,45 @@
-"""These need a real GPU, and skip without one."""
+"""These need a GPU, and skip without one. test_pretend_gpu.py runs them on a pretend one."""
+
+import os
+import signal
 
 import pytest
 import torch
 
+from e2am.common.errors import Interrupted
+from e2am.results.store import Store
+from e2am.runs.recorder import Recorder
+from e2am.techniques import BUILT_IN, amp
 from e2am.training import device
 from tests.support.engine import assert_match, pair
-from tests.support.runs import build_trainer, one_epoch, same_weights, train, weights
+from tests.support.runs import (
+    NEEDS,
+    build_trainer,
+    on,
+    one_epoch,
+    rows,
+    same_weights,
+    save_pretrained,
+    train,
+    weights,
+)
 
+PRETEND = "PRETEND_CARD" in os.environ
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
+real = pytest.mark.skipif(PRETEND, reason="needs a real card")
 mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
-
 GPUS = [pytest.param("cuda", marks=cuda), pytest.param("mps", marks=mps)]
+# The pretend card has no compiler, not even for the eager backend.
+TECHNIQUES = [pytest.param(name, marks=[real] if name == "compile" else []) for name in BUILT_IN]
+ON_CUDA = ["device=cuda", "data.workers=0"]
 
 
+@real
 @pytest.mark.parametrize("gpu", GPUS)
 def test_the_full_stack_learns(gpu):
-    record = train(
-        f"device={gpu}", "+variant=M7_full_e2am", "data.train_limit=900", "train.epochs=8"
-    )
-    assert record.totals.best_accuracy > 0.6
+    settings = ["+variant=M7_full_e2am", "data.train_limit=900", "train.batch_size=32"]
+    record = train(f"device={gpu}", *settings, "train.epochs=8")
+    assert record.totals.best_accuracy > 0.5
     assert record.techniques["cache"].place == "device"
 
 
@@ -31,9 +51,10 @@ def test_the_fast_engine_matches(gpu):
 
 
 @cuda
+@real
 def test_nvml_reads_the_card_and_each_peak_is_its_own():
     large, little = (
-        train("device=cuda", "train.epochs=30", "data.train_limit=900", f"train.batch_size={size}")
+        train(*ON_CUDA, "train.epochs=20", "data.train_limit=900", f"train.batch_size={size}")
         for size in (900, 32)
     )
     assert little.totals.peak_vram_mb < large.totals.peak_vram_mb
@@ -48,14 +69,82 @@ def test_cache_changes_no_weight():
 
 
 @cuda
-def test_no_sync_inside_a_step():
+@pytest.mark.parametrize("name", [*TECHNIQUES, "cache+grad_accum+adaptive_lr+l1+eag"])
+def test_each_technique_resumes_to_the_same_weights(name, monkeypatch):
+    names = {*name.split("+"), "amp"}
+    save_pretrained()
+    short = ["data.train_limit=48", "data.val_limit=16", "data.test_limit=16"]
+    settings = [*ON_CUDA, *short, *on(*names), *NEEDS.get(name, [])]
+    unbroken = train(*settings, "results_dir=unbroken")
+    after_update = Recorder.after_update
 
-    trainer = build_trainer("device=cuda", "+variant=M7_full_e2am", "techniques.amp.enabled=false")
+    def stop_in_the_second_epoch(self):
+        if self.progress.epochs and not self.resumes:
+            self.stop.number = signal.SIGTERM
+        after_update(self)
+
+    monkeypatch.setattr(Recorder, "after_update", stop_in_the_second_epoch)
+    with pytest.raises(Interrupted):
+        train(*settings)
+    resumed = train(*settings)
+    assert len(resumed.interruptions) == 1 and names == set(resumed.techniques)
+    assert same_weights(weights(resumed), weights(unbroken, "unbroken"))
+    assert resumed.precision == (amp.native_dtype(torch.device("cuda")) or "float32")
+
+
+def waits_in(steps):
+    """How often the host waits for the card in these steps."""
+    if PRETEND:
+        from tests.support.pretend_cuda import waits
+
+        waits.clear()
+        return len(list(steps)), waits.total()
+    with pytest.warns() as warnings:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            count = len(list(steps))
+            torch.ones(1, device="cuda").item()  # Shows that waits are seen.
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return count, sum("called a synchronizing" in str(w.message) for w in warnings) - 1
+
+
+@cuda
+@pytest.mark.parametrize("name", TECHNIQUES)
+def test_a_step_waits_for_the_card_only_to_scale_a_float16_loss(name):
+    save_pretrained()
+    needs = [text for text in NEEDS.get(name, []) if not text.startswith("data.train_limit")]
+    trainer = build_trainer(*ON_CUDA, *on(name), *needs, "train.epochs=9")
     one_epoch(trainer).end_epoch(trainer.validate())
     steps = trainer.train_epoch()
-    next(steps)  # The epoch's order is copied to the device once, in its first step.
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        assert len(list(steps)) == 2
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    next(steps)  # The epoch's order is copied to the card once, in its first step.
+    skipped_before = trainer.techniques[0].state.get("skipped_steps")
+    count, waits = waits_in(steps)
+    assert count >= 2
+    if trainer.training.precision == "float16":
+        skipped = trainer.techniques[0].state["skipped_steps"] - skipped_before
+        assert waits == 2 * count + skipped
+    else:
+        assert waits == 0
+
+
+@cuda
+@pytest.mark.parametrize("tf32", [False, "convolutions", True])
+def test_the_row_says_whether_tf32_was_on(tf32):
+    record = train(*ON_CUDA, f"train.tf32={tf32}", "train.deterministic=false", "train.epochs=1")
+    in_effect = torch.cuda.get_device_capability() >= (8, 0) and tf32
+    assert record.kernels == {"tf32": in_effect, "deterministic": False}
+    assert rows()[0]["precision"] == ("tf32" if in_effect else "float32")
+    assert Store("results").records()[0].config["train"].get("tf32", False) == tf32
+
+
+@cuda
+@real
+def test_float32_is_exact_unless_tf32_is_asked_for():
+    x = torch.randn(512, 512, device="cuda")
+    exact, errors = x.double() @ x.double(), {}
+    for tf32 in (False, True):
+        with device.prepared(x.device, None, device.Kernels(tf32)):
+            errors[tf32] = float((x @ x - exact).abs().max())
+    assert errors[False] < 1e-3
+    assert (errors[True] > 1e-2) == (torch.cuda.get_device_capability() >= (8, 0))

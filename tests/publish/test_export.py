@@ -2,6 +2,7 @@ import getpass
 import json
 import shlex
 import socket
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ def snapshot(folder="out"):
 
 
 def test_the_real_client_loads_a_cpu_row_and_then_a_gpu_row(tmp_path, monkeypatch):
+    if not find_spec("datasets"):
+        pytest.skip("needs the datasets library")
     record = train("+variant=C1_cache")
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("no network is due"))
     export.main(["--out", "out"])

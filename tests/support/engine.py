@@ -24,7 +24,7 @@ def results(model, images):
     images = images.clone().requires_grad_()
     torch.manual_seed(1)
     logits = model(images)
-    F.cross_entropy(logits.float(), torch.arange(len(images))).backward()
+    F.cross_entropy(logits.float(), torch.arange(len(images), device=images.device)).backward()
     return {"logits": logits, "input": images.grad} | {
         key: parameter.grad for key, parameter in model.named_parameters()
     }

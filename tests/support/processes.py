@@ -10,11 +10,11 @@ import pytest
 from tests.support.runs import small
 
 
-def python(*arguments, env=None, **options):
+def python(*arguments, env=None, timeout=240, **options):
     command = [sys.executable, *map(str, arguments)]
     environment = {**os.environ, **(env or {})}
     return subprocess.run(
-        command, capture_output=True, text=True, env=environment, timeout=240, **options
+        command, capture_output=True, text=True, env=environment, timeout=timeout, **options
     )
 
 
