@@ -13,6 +13,7 @@ def test_requests_get_a_time_out_inside_the_block_alone():
             hook(request)
         return request.extensions["timeout"]["read"]
 
+    usual = read_timeout()
     with hub_adapter.with_timeouts():
         assert read_timeout() == hub_adapter.TIMEOUT_SEC
-    assert read_timeout() is None
+    assert read_timeout() == usual != hub_adapter.TIMEOUT_SEC
