@@ -73,6 +73,8 @@ def _watts_per_thread(record: Record) -> str | None:
     by_cpu_time &= hardware.get("nodes", 1) == 1 and record.energy.methods.get("cpu") == ESTIMATED
     if not (by_cpu_time and totals.cpu_energy_j and totals.cpu_time_sec):
         return None
+    if record.energy.measured_parts:  # Verdicts then owe nothing to the estimate.
+        return None
     return f"{round(totals.cpu_energy_j / totals.cpu_time_sec, 8):.3g}"
 
 
@@ -84,6 +86,9 @@ def conditions(record: Record) -> Conditions:
         k for k in config if k == "train.epochs" or k.startswith(("train.max_", "train.target_"))
     ]
     data = {**record.data, "image_size": config.get("data.image_size")}
+    # Sampled power that stood in for a counter measures the same thing.
+    complete = record.totals.total_energy_j is not None
+    source = energy.first_source if energy.first_source and complete else energy.source
     shared: Conditions = {
         "model": {**model, "name": record.model_name},
         "data": {"name": record.dataset_name, **_stated(data)},
@@ -92,7 +97,7 @@ def conditions(record: Record) -> Conditions:
         "software": _stated({name: record.versions.get(name) for name in ("torch", "timm")}),
         "engine": _stated({"name": record.engine, "revision": record.engine_revision}),
         "energy source": _stated(
-            {"source": energy.source, "pue": energy.pue, "watts": _watts_per_thread(record)}
+            {"source": source, "pue": energy.pue, "watts": _watts_per_thread(record)}
         ),
         "carbon intensity": {"g_per_kwh": energy.carbon_intensity_g_per_kwh or 0},
     }

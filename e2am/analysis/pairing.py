@@ -12,7 +12,6 @@ from statistics import fmean
 
 from e2am.analysis import stats
 from e2am.analysis.cohorts import Arm
-from e2am.energy.readers import ESTIMATED, UNAVAILABLE
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -26,18 +25,12 @@ def total(name: str) -> Measure:
     return lambda run: getattr(run.record.totals, name)
 
 
-def measured_parts(record: Record) -> list[str]:
-    """Where a GPU is measured and some of the host only estimated, those that are measured."""
-    methods = record.energy.methods
-    if not record.energy.estimated or "gpu" not in methods or UNAVAILABLE in methods.values():
-        return []
-    return [part for part, method in methods.items() if method != ESTIMATED]
-
-
 def judged_energy(run: Run) -> float | None:
     """What verdicts rest on. A guess at the host would blur a measurement with plain time."""
     record = run.record
-    joules = [getattr(record.totals, f"{part}_energy_j", None) for part in measured_parts(record)]
+    joules = [
+        getattr(record.totals, f"{part}_energy_j", None) for part in record.energy.measured_parts
+    ]
     if not joules:
         return record.totals.total_energy_j
     return None if None in joules else record.energy.pue * sum(filter(None, joules))

@@ -292,7 +292,7 @@ def analyse(
         twins.gap,
         twins.names,
     )
-    study.measured_parts = pairing.measured_parts(record)
+    study.measured_parts = record.energy.measured_parts
     for arm, variant in zip(arms, variants, strict=True) if study.measured_parts else ():
         variant.measured_energy_j = _spread(arm, pairing.judged_energy)
         variant.estimated_energy_j = _spread(arm, _estimated_energy)
@@ -324,4 +324,9 @@ def analyse_all(
             study.title = f"Set {number}: {study.title}"
         if differences := wording.contrast(cohort.conditions, cohorts[0].conditions):
             study.notes.insert(0, f"Not compared with set 1, which differs in {differences}.")
+        sources = (c.conditions["energy source"] or {} for c in (cohort, cohorts[0]))
+        if len({source.get("watts") for source in sources} - {None}) > 1:
+            study.notes.insert(
+                1, "On one machine, repeat=true runs the older ones at today's watts."
+            )
     return studies

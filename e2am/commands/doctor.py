@@ -39,6 +39,9 @@ def _sections(diagnosis: Diagnosis) -> dict[str, list[str]]:
 
     hardware, noise = diagnosis.hardware, diagnosis.noise
     energy, time = (units.MISSING if g is None else f"{g:.1%}" for g in (noise.energy, noise.time))
+    ticks = ""
+    if noise.from_ticks > 0.005:
+        ticks = f"; the counter's ticks alone give {noise.from_ticks:.1%}, and less in longer runs"
     return {
         "device": [
             f"{hardware['device']} ({hardware_name(hardware)})",
@@ -52,7 +55,7 @@ def _sections(diagnosis: Diagnosis) -> dict[str, list[str]]:
         **{source.component: _source_lines(source) for source in diagnosis.sources},
         "noise": [
             f"identical runs, one after another, differ by {energy} in energy and {time} in time",
-            f"(root mean square, {noise.runs} runs of {noise.run_sec:.1f} s)",
+            f"(root mean square, {noise.runs} runs of {noise.run_sec:.1f} s{ticks})",
         ],
         "versions": [f"{name} {text}" for name, text in diagnosis.versions.items() if text],
         "warnings": diagnosis.warnings or ["none"],

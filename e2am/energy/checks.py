@@ -46,6 +46,8 @@ class CounterCheck:
         # As the stretch began: the time, the counter and the sampled energy.
         self._began_at = self._began_joules = self._began_sampled = 0.0
         self._watts_seen: list[float] = []
+        # Over all accepted stretches that had a power. A swinging load hides much within each one.
+        self._counted_so_far = self._sampled_so_far = 0.0
 
     def fault(self, now: float, joules: float, power: SampledPower | None) -> str | None:
         """What is wrong with the counter, given its next reading."""
@@ -69,8 +71,21 @@ class CounterCheck:
         unsampled = seconds > POWER_LAG_SEC
         if fault := self._judge_stretch(now, None if unsampled else power):
             return fault
-        if unsampled or now - self._began_at >= MAX_STRETCH_SEC:
+        if unsampled:
             self._begin_stretch(power)
+        elif now - self._began_at >= MAX_STRETCH_SEC:
+            return self._accept_stretch(power)
+        return None
+
+    def _accept_stretch(self, power: SampledPower | None) -> str | None:
+        if power:
+            self._counted_so_far += self._joules - self._began_joules
+            self._sampled_so_far += power.joules - self._began_sampled
+        self._begin_stretch(power)
+        excess = self._counted_so_far - self._sampled_so_far
+        if abs(excess) > TOLERANCE * self._sampled_so_far + self._max_watts * POWER_LAG_SEC:
+            self._began_joules -= excess
+            return f"it counted {self._counted_so_far / self._sampled_so_far:.0%} of the power"
         return None
 
     def replacement(self, power: SampledPower) -> float:

@@ -102,6 +102,14 @@ def ram_watts(total_gib: float) -> float:
 
 
 @cache
+def country_name(code: str) -> str:
+    _silence()
+    from codecarbon.input import DataSource
+
+    return DataSource().get_global_energy_mix_data().get(code, {}).get("country_name", code)
+
+
+@cache
 def intensity_g_per_kwh(country: str | None, region: str | None) -> float:
     """The world's average without a country. Raises ValueError where CodeCarbon would guess."""
     _silence()

@@ -5,10 +5,9 @@ import math
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -28,6 +27,7 @@ INTERVAL_SEC = 0.1
 HOST_INTERVAL_SEC = 0.5
 # A GPU's counter ticks every 100 ms and its power lags, so shorter windows vary widely.
 MIN_GPU_WINDOW_SEC = 2.0
+_NO_GPU = "energy.scope=gpu, but no GPU is in use"
 _SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
 
 
@@ -101,9 +101,9 @@ class Meter:
         self._final: Usage | None = None
         self._cheap_reading: Usage | None = None
         self._next_real_reading = 0.0
-        # For each name, how many of its windows are open, and the reading as the first opened.
-        self._open_windows: Counter[str] = Counter()
-        self._window_starts: dict[str, Usage] = {}
+        # Each with its thread; and by name, the reading and each GPU's joules as the first opened.
+        self._open_windows: list[tuple[str, int]] = []
+        self._window_starts: dict[str, tuple[Usage, dict[Part, float | None]]] = {}
         self._pid = os.getpid()
         self._collect_warnings()
 
@@ -119,7 +119,7 @@ class Meter:
         self._check_process()
         self._thread = threading.get_ident()
         if self.settings.scope == "gpu" and not self._gpus:
-            self._warn("energy.scope=gpu, but no GPU is in use")
+            self._warn(_NO_GPU)
         keep_peaks()
         self._tree.start()
         self._sync()
@@ -148,6 +148,8 @@ class Meter:
             self._warn_of_overlap(_RUNNING[_RUNNING.index(self) + 1 :])
             _RUNNING.remove(self)
         self._final = self.read()
+        if not self._counted():
+            self._warn(_NO_GPU)
         has_gpu = any(part.name == "gpu" and part.reader for part in self._counted())
         if has_gpu and self._final.time_sec < MIN_GPU_WINDOW_SEC:
             self._warn(f"under {MIN_GPU_WINDOW_SEC:g} s is too short for a GPU's meter")
@@ -185,18 +187,29 @@ class Meter:
 
         Time in which several of one name are open, in one thread or more, counts once.
         """
+        thread = threading.get_ident()
         with self._windows_lock:
-            if not self._open_windows[name]:
-                self._window_starts[name] = self.read()
-            self._open_windows[name] += 1
+            if name not in self._window_starts:
+                self._window_starts[name] = self.read(), {p: p.joules for p in self._gpus.values()}
+            if any(other != name and its != thread for other, its in self._open_windows):
+                self._warn("windows ran side by side, and each includes the other's work")
+            self._open_windows.append((name, thread))
         try:
             yield
         finally:
             with self._windows_lock:
-                self._open_windows[name] -= 1
-                if not self._open_windows[name]:
-                    used = self.read().since(self._window_starts.pop(name))
+                self._open_windows.remove((name, thread))
+                if all(other != name for other, _ in self._open_windows):
+                    used = self._since(*self._window_starts.pop(name))
                     self.windows[name] = self.windows.get(name, Usage()) + used
+
+    def _since(self, start: Usage, by_gpu: dict[Part, float | None]) -> Usage:
+        """On the GPUs that are in use by now, which may not be those that were at the start."""
+        end = self.read()
+        gpu_joules = sum(by_gpu[part] or 0 for part in self._gpus_in_use())
+        joined = gpu_joules - (start.gpu_energy_j or 0) if self.settings.scope != "host" else 0
+        total = (start.energy_j or 0) + joined * self.settings.pue
+        return end.since(replace(start, gpu_energy_j=gpu_joules, energy_j=total))
 
     @property
     def counters(self) -> list[str]:
@@ -278,7 +291,10 @@ class Meter:
             due = self.clock.now() - last_host >= HOST_INTERVAL_SEC
             if due:
                 last_host = self.clock.now()
-            self._sample(host=due)
+            try:
+                self._sample(host=due)
+            except Exception as error:  # Were this thread to end, every wait would seem a pause.
+                self._warn(f"a reading failed ({type(error).__name__})")
 
     def _read_counters(self) -> Counters:
         return parts.read_counters(self._parts, time.perf_counter())
@@ -286,7 +302,7 @@ class Meter:
     def _watch_host(self) -> None:
         self._tree.sample()
         for reader in self._readers.values():
-            reader.watch()
+            reader.watch(self._tree.pids)
 
     def _sample(self, host: bool) -> Usage:
         with self._lock:

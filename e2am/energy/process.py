@@ -22,6 +22,8 @@ from e2am.energy.codecarbon_adapter import cpu_name
 # So it can mark this process's family.
 _MARK_LIMIT = getattr(psutil, "RLIMIT_LOCKS", None)
 _FIRST_REMEASURE_SEC = 30.0
+# Helpers such as multiprocessing's outlive their parent for a moment, and do less than this.
+_DETACHED_CPU_SEC = 0.2
 
 
 def describe_machine() -> dict[str, Any]:
@@ -44,7 +46,7 @@ def machine_id() -> str:
 class _Child:
     def __init__(self, process: psutil.Process) -> None:
         self.process, self.parent = process, process.ppid()
-        self.cpu_time_sec = self.own_bytes = 0.0
+        self.cpu_time_sec = self.cpu_sec_while_attached = self.own_bytes = 0.0
         self._seen_at = self._measure_at = time.perf_counter()
         self._inherited_bytes = 0.0
 
@@ -69,7 +71,7 @@ class ProcessTree:
         self._process = psutil.Process()
         self.cpu_time_sec = 0.0
         self.resident_mb = self.peak_resident_mb = 0.0
-        # Whether a descendant has outlived its parent. Nobody here collects its last CPU time.
+        # Whether a descendant has worked on after its parent ended. Its last CPU time is lost.
         self.saw_detached = False
         self._children: dict[int, _Child] = {}
         self._seen_pids: set[int] = set()
@@ -102,7 +104,10 @@ class ProcessTree:
         for pid, child in list(self._children.items()):
             try:
                 child.sample()
-                self.saw_detached |= child.parent not in family
+                if child.parent in family:
+                    child.cpu_sec_while_attached = child.cpu_time_sec
+                since = child.cpu_time_sec - child.cpu_sec_while_attached
+                self.saw_detached |= since > _DETACHED_CPU_SEC
             except psutil.Error:
                 del self._children[pid]
                 # Windows adds no child's time to its parent's.

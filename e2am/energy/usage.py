@@ -38,7 +38,7 @@ class Usage:
         return self._combine(self, lambda value, _: value * factor)
 
     def since(self, earlier: "Usage") -> "Usage":
-        """Of two readings of one meter. A GPU that joined between them brings all of its joules."""
+        """Of two readings of one meter. What the earlier one lacks is a GPU that joined later."""
         return self - Usage(*(value or 0.0 for value in vars(earlier).values()))
 
     def _combine(self, other: "Usage", op: Callable) -> "Usage":

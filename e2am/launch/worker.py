@@ -148,7 +148,10 @@ def _stop_when_due(folder: Path, parent_pid: int) -> None:
             if (folder / _STOP).exists():
                 break
             time.sleep(_WATCH_SEC)
-    signal.raise_signal(signal.SIGTERM)
+    if hasattr(signal, "pthread_kill"):  # This also wakes the main thread from a wait.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    else:
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _serve(folder: Path, parent_pid: int) -> None:

@@ -52,8 +52,10 @@ class RecordBuilder:
         if meter.counters and meter.span:
             (began, ended), group = meter.span, self.record.turn_group
             spans.append(Span(began=began, ended=ended, counters=meter.counters, turn_group=group))
+        first = self.record.energy.first_source or self.record.energy.source or meter.source
         self.record.energy = Energy(
             source=meter.source,
+            first_source=None if first == meter.source else first,
             carbon_intensity_g_per_kwh=meter.settings.intensity(),
             country=meter.settings.country,
             region=meter.settings.region,

@@ -8,6 +8,7 @@ from typing import Any
 
 from e2am.common import files
 from e2am.energy import JOULES_PER_KWH
+from e2am.energy.codecarbon_adapter import country_name
 from e2am.results.record import Record
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def row(record: Record) -> dict[str, Any]:
     seconds, co2 = totals.total_time_sec, totals.total_co2_kg
     gpus = hardware.get("gpus") or hardware.get("ranks", 1) if hardware.get("gpu") else 0
     place = record.config.get("energy", {})  # Older records have it only there.
+    country = str(energy.country or place.get("country") or "").upper()
     values = {
         "timestamp": _without_zone(record.finished_at),
         "project_name": record.variant_name,
@@ -41,7 +43,10 @@ def row(record: Record) -> dict[str, Any]:
         "emissions": co2,
         "emissions_rate": co2 / seconds if co2 is not None and seconds else None,
         "energy_consumed": totals.total_energy_kwh,
-        "country_iso_code": str(energy.country or place.get("country") or "").upper(),
+        # CodeCarbon's dashboard fails without these three.
+        "country_iso_code": country or "WLD",
+        "country_name": country_name(country) if country else "World",
+        "on_cloud": "N",
         "region": energy.region or place.get("region"),
         "os": hardware.get("system"),
         "python_version": record.versions.get("python"),

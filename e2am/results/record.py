@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from e2am.energy.readers import ESTIMATED
+from e2am.energy.readers import ESTIMATED, UNAVAILABLE
 
 FORMAT_VERSION = 1
 # Other work above both of these marks a run as disturbed: in cores, and as a share of all cores.
@@ -68,6 +68,8 @@ class Span(_Part):
 
 class Energy(_Part):
     source: str = ""
+    # What it was as the run began, if a counter failed later.
+    first_source: str | None = None
     carbon_intensity_g_per_kwh: float | None = None
     country: str | None = None
     region: str | None = None
@@ -79,6 +81,14 @@ class Energy(_Part):
     def estimated(self) -> bool:
         """In any of its parts."""
         return ESTIMATED in self.methods.values()
+
+    @property
+    def measured_parts(self) -> list[str]:
+        """Where a GPU is measured and some of the host only estimated, those that are measured."""
+        methods = self.methods
+        if not self.estimated or "gpu" not in methods or UNAVAILABLE in methods.values():
+            return []
+        return [part for part, method in methods.items() if method != ESTIMATED]
 
     @property
     def methods(self) -> dict[str, str]:

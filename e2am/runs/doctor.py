@@ -48,6 +48,8 @@ class Noise:
     run_sec: float
     energy: float | None
     time: float | None
+    # How much of the energy's gap the ticks of a counter would give by themselves.
+    from_ticks: float
 
 
 @dataclass
@@ -73,6 +75,7 @@ def examine(setting: str) -> Diagnosis:
             time.sleep(IDLE_SEC)
         runs = _repeat_work(device, meter, sync, agreement.sample if agreement else lambda: None)
     idle, busy = meter.windows["idle"], sum(runs, Usage())
+    run_sec = busy.time_sec / len(runs)
     sources = [
         Source(name, method, *probe.explain(name, method), _watts(idle, name), _watts(busy, name))
         for name, method in meter.methods
@@ -94,9 +97,11 @@ def examine(setting: str) -> Diagnosis:
         sources,
         Noise(
             len(runs),
-            busy.time_sec / len(runs),
+            run_sec,
             _typical_gap([run.energy_j for run in runs]),
             _typical_gap([run.time_sec for run in runs]),
+            # A gap has three readings, the middle one twice, and each is up to a tick behind.
+            max(filter(None, ticks.values()), default=0) / 1000 / run_sec * math.sqrt(6 / 12),
         ),
         warnings + [f"{text}." for text in meter.warnings],
     )

@@ -98,8 +98,10 @@ class Meter(energy.Meter):
         if self._earlier_pids is None:
             self._earlier_pids = {pid for own in pids.values() for pid in own}
         # In a container, the driver gives the host's numbers, which say nothing of whose they are.
-        if not all(map(psutil.pid_exists, uncounted - self._earlier_pids)):
-            self._warn("work began on a GPU that is not counted; if it is yours, list the devices")
+        unplaced = not all(map(psutil.pid_exists, uncounted - self._earlier_pids))
+        # Not before the end, since a card may yet turn out to be ours.
+        if unplaced or (uncounted and not self._own_gpus.in_use and self._stopped.is_set()):
+            self._warn("a GPU with work on it is not counted; if that is yours, name the device")
 
     def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
         """Add a point to the run's curve. Further numbers, such as `train_loss`, become columns."""

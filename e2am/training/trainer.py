@@ -50,6 +50,9 @@ class Trainer:
             scores = self.validate()
             self.end_epoch(scores | observer.after_validation())
             observer.after_epoch()
+        if self.progress.overflows_in_a_row > 1:  # It ended before it could recover.
+            self._check_finite(math.nan, len(self.progress.epochs))
+        self._check_finite(self.progress.epochs[-1]["train_loss"], len(self.progress.epochs))
 
     def train_epoch(self) -> Iterator[None]:
         """Trains the rest of the current epoch, and yields after each update."""
@@ -200,9 +203,9 @@ class Trainer:
                 best[name] = torch.empty(tensor.shape, dtype=tensor.dtype)
             best[name].copy_(tensor)
 
-    def _check_finite(self, loss: float) -> None:
+    def _check_finite(self, loss: float, epoch: int | None = None) -> None:
         if not math.isfinite(loss):
             raise Diverged(
                 f"the run diverged: its loss became {loss} in epoch "
-                f"{len(self.progress.epochs) + 1}. It adds no row. Try a lower train.lr."
+                f"{epoch or len(self.progress.epochs) + 1}. It adds no row. Try a lower train.lr."
             )

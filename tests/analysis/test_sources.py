@@ -40,6 +40,15 @@ def test_a_meters_warning_reaches_the_report():
     assert "The meter warned (the counter failed) in: a (2 runs)." in result.notes
 
 
+def test_a_run_whose_counter_gave_way_stays_with_the_others():
+    fell_back = {"source": MIXED["source"].replace("counter", "sampled")}
+    runs = [
+        on_a_gpu("a", 0, 9, 9),
+        on_a_gpu("a", 1, 9, 9, first_source=MIXED["source"], **fell_back),
+    ]
+    assert len(cohorts.gather(runs)) == 1
+
+
 def test_estimates_at_different_watts_are_never_pooled():
     def estimated(seed, watts):
         totals = {"cpu_energy_j": watts * (seed + 0.7), "cpu_time_sec": seed + 0.7}

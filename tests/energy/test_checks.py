@@ -55,6 +55,12 @@ def test_a_late_fault_costs_nothing_of_what_was_counted_before(share):
     assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
 
 
+@pytest.mark.parametrize("share", [0.72, 1.3])
+def test_a_swinging_load_hides_no_steady_error_for_long(share):
+    part, true = follow(([30] * 500 + [300] * 500) * 30, share)
+    assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
+
+
 def test_a_wild_power_now_and_then_is_passed_over():
     class Old(Reader):
         method, sampled_method = None, "sampled"

@@ -44,6 +44,7 @@ def test_a_cpu_second_costs_what_the_chip_does(monkeypatch, name, threads, socke
 
 
 def test_a_slurm_jobs_size_changes_no_estimate(monkeypatch):
+    Meter()  # CodeCarbon remembers the first machine that it sees, which must be the real one.
     machine(monkeypatch, "AMD EPYC 7763 64-Core Processor", 256, 2)
     monkeypatch.setattr(util, "SLURM_JOB_ID", "7")
     monkeypatch.setattr(util.subprocess, "check_output", lambda *_, **__: b"NumCPUs=4 mem=1G")

@@ -197,6 +197,20 @@ def test_meters_side_by_side_both_say_so():
         assert len(meter.warnings) == 1 and "includes the other's work" in meter.warnings[0]
 
 
+def test_windows_side_by_side_say_so():
+    def other():
+        with meter.window("b"):
+            pass
+
+    with Meter() as meter, meter.window("a"):
+        other()
+        assert meter.warnings == []
+        thread = threading.Thread(target=other)
+        thread.start()
+        thread.join()
+    assert "windows ran side by side" in meter.warnings[0]
+
+
 DETACHES = """
 import os, time
 if not os.fork():

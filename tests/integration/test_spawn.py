@@ -49,6 +49,7 @@ def test_the_workers_imports_lie_outside_the_window():
 # On Windows, a signal from another process, or from os.kill, ends it on the spot.
 WINDOWS = """
 import os, signal
+del signal.pthread_kill
 kill = os.kill
 os.kill = lambda pid, number: kill(pid, signal.SIGKILL if number == signal.SIGTERM else number)
 """

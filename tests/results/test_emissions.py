@@ -25,6 +25,7 @@ def test_the_columns_are_codecarbons_and_the_figures_the_tables():
     assert ours.cpu_energy + ours.ram_energy == pytest.approx(ours.energy_consumed)
     assert ours.cpu_power * ours.duration == pytest.approx(1.5 * table.cpu_energy_j)
     assert pd.isna(ours.gpu_energy) and (ours.gpu_count, ours.country_iso_code) == (0, "FRA")
+    assert (ours.country_name, ours.on_cloud) == ("France", "N")
 
 
 def test_a_row_that_codecarbon_adds_is_kept_as_it_was():

@@ -60,6 +60,14 @@ seen = {"idle": watts()}
 seen["by_driver"] = watts(work=lambda: Path("gpu-1.pid").write_text(str(os.getpid())))
 Path("gpu-1.pid").unlink()
 seen["container"] = watts(work=lambda: Path("gpu-1.pid").write_text("99999999"))
+seen["already_open"] = watts()
+Path("gpu-1.pid").unlink()
+with e2am.Meter(scope="gpu") as late:
+    time.sleep(1.5)
+    with late.window("train"):
+        Path("gpu-1.pid").write_text(str(os.getpid()))
+        time.sleep(0.5)
+assert late.windows["train"].energy_j < 100 * late.windows["train"].time_sec + 25
 Path("gpu-1.pid").unlink()
 assert "torch" not in sys.modules
 
@@ -92,7 +100,7 @@ def test_every_card_in_use_counts(fake_nvml):
     result = python("-c", CARDS, env=fake_nvml | {"FAKE_CARDS": "2"})
     assert result.returncode == 0, result.stderr
     seen = json.loads(result.stdout)
-    assert seen.pop("synced") == [1]
+    assert seen.pop("synced") == [1] and "not counted" in seen.pop("already_open")[3]
     assert {name: watts for name, (watts, *_) in seen.items()} == {
         **{"idle": None, "container": None, "by_driver": 100, "second": 100, "current": 100},
         **{"both": 400, "list": 400, "named": 300, "nested": 300},

@@ -140,7 +140,7 @@ def test_one_forward_pass_that_overflows_is_no_divergence():
     assert all(tensor.isfinite().all() for tensor in trainer.model.state_dict().values())
 
 
-@pytest.mark.parametrize(("first", "images"), [(2, 96), (0, 12)])
+@pytest.mark.parametrize(("first", "images"), [(2, 96), (0, 12), (4, 12), (1, 4)])
 def test_an_overflow_that_lasts_is_one(first, images):
     trainer = overflowing(range(first, 99), f"data.train_limit={images}")
     with pytest.raises(Diverged):

@@ -34,5 +34,6 @@ class Reader(Protocol):
     def watts(self) -> float | None:
         return None
 
-    def watch(self) -> None:
+    def watch(self, family: Set[int]) -> None:
+        """`family` are the run's own processes."""
         return None

@@ -1,6 +1,7 @@
 """NVIDIA GPUs, through NVML."""
 
 import sys
+from collections.abc import Set
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class NvidiaGpu(Reader):
     def watts(self) -> float:
         return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
 
-    def watch(self) -> None:
+    def watch(self, family: Set[int]) -> None:
         """Note the card's memory and other users. Not every card, driver or container tells."""
         with suppress(pynvml.NVMLError):
             used = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used / 2**20
@@ -83,5 +84,6 @@ class NvidiaGpu(Reader):
             users = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
             self.pids = {user.pid for user in users}
             if sys.platform != "win32":  # Windows lists the desktop's programs among them.
-                # Counted, not matched by PID: a container sees the host's PIDs here.
-                self.other_processes = max(self.other_processes or 0, len(users) - 1)
+                # One is ours even if none matches, since a container sees the host's PIDs here.
+                ours = max(len(self.pids & family), 1)
+                self.other_processes = max(self.other_processes or 0, len(users) - ours)
