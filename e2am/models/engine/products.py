@@ -7,16 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from e2am.energy.codecarbon_adapter import cpu_name
 from e2am.models.torch_adapter import onednn_has_linear, onednn_linear
 
 
 @cache
 def _onednn_beats_mkl() -> bool:
     """MKL, torch's float32 default, leaves AVX-512 unused on AMD processors. oneDNN does not."""
-    cpu = torch.cpu.get_capabilities()
     return (
-        "AMD" in cpu.get("cpu_name", "")
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and "AMD" in (cpu_name() or "")
         and onednn_has_linear()
     )
 
