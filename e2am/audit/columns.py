@@ -12,12 +12,13 @@ JOULES = {
     "millijoules": 1e-3,
     "wh": 3600,
     "kwh": 3.6e6,
+    "milliwatthours": 3.6,
 }
 SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"ms": 1e-3}
 SECONDS |= dict.fromkeys(("min", "mins", "minutes"), 60) | dict.fromkeys(("h", "hr", "hours"), 3600)
 KILOGRAMS = {
     unit + gas: kg
-    for unit, kg in (("kg", 1.0), ("g", 1e-3), ("mg", 1e-6))
+    for unit, kg in (("kg", 1.0), ("g", 1e-3), ("mg", 1e-6), ("t", 1e3))
     for gas in ("", "co2", "co2e", "co2eq")
 }
 MEBIBYTES = {"mb": 1, "mib": 1, "gb": 1024, "gib": 1024}
@@ -27,20 +28,35 @@ PERCENT = {"pct": 0.01, "percent": 0.01}
 # Role: (its headings without their unit, the units that it may have)
 NUMBERS: dict[str, tuple[str, dict]] = {
     "energy": (r"(total_)?energy(_consumed|_consumption|_used|_total)?", JOULES),
-    "energy_sd": (r"(total_)?energy(_(k?j|k?wh))?_(sd|std|stdev)", JOULES),
-    "time": (r"(total_)?(wall_|run_?)?(time|duration)", SECONDS),
-    "co2": (r"(total_)?(co2e?q?|co2_eq|carbon|emissions|co2_emissions)", KILOGRAMS),
-    "memory": (r"(peak_|max_)?(gpu_)?(vram|mem|memory)", MEBIBYTES),
+    "energy_sd": (r"(total_)?energy_(sd|std|stdev)", JOULES),
+    "time": (r"(total_)?((wall_|run_?)?(time|duration)|wall_?clock(_time)?)", SECONDS),
+    "co2": (
+        r"(total_)?((co2e?q?|co2_eq|carbon)(_emissions?|_emitted|_footprint)?|emissions?)",
+        KILOGRAMS,
+    ),
+    "memory": (r"(peak_|max_)?(gpu_)?(vram|mem|memory)(_usage)?", MEBIBYTES),
     "best_accuracy": (r"best_(test_)?(acc|accuracy|top_?1)(_acc|_accuracy)?", PERCENT),
-    "accuracy": (r"(final_|last_)?(test_)?(acc|accuracy|top_?1)(_acc|_accuracy)?", PERCENT),
+    "accuracy": (
+        r"(final_|last_)?(test_|testing_)?(acc|accuracy|top_?1)(_acc|_accuracy)?",
+        PERCENT,
+    ),
     "parameters": (r"(num_|n_|total_)?(params|parameters)", PLAIN),
     "nonzero": (r"(num_)?non_?zeros?(_params|_parameters|_weights)?", PLAIN),
     "sparsity": (r"sparsity", PERCENT),
     "epochs_run": (r"(epochs_(run|trained|completed)|actual_epochs|stop(ped)?_epoch)", {}),
     "runs": (r"(n|runs|seeds|repeats|(n|num)_(runs|seeds))", {}),
 }
+USUAL_UNITS = {"energy": "kWh", "time": "s", "co2": "kg", "memory": "MiB"}
 # A part that stands in for its total, in a table that has no column for the total.
-_PARTS = r"(gpu|train|training|mean|avg|average)_|_(mean|avg)$"
+_PARTS = r"^(gpu|train|training)_(?!acc)"
+_MEANS = r"^(mean|avg|average)_|_(mean|avg)(?=_|$)"
+# Its file has no units in its headings, and many columns that are empty by design.
+CODECARBON = {
+    "project_name": "variant",
+    "energy_consumed": "energy_consumed (kWh)",
+    "emissions": "emissions (kg)",
+    "duration": "duration (s)",
+}
 # Headings for the variant's name, the likeliest first.
 NAMING = (
     "variant",
@@ -59,10 +75,12 @@ TEXTS = {
     "dataset": r"(data_?set|data)(_name)?",
     "group": r"(method_|ablation_|variant_)?group",
     "seed": r"(random_)?seed",
-    "inactive": r"inactive_techniques",
+    "inactive": r"inactive(_techniques)?",
+    "key": r"config_key",
     "setting": r"(effective_|train_)?(batch(_size)?|bs)|lr|learning_rate|(num_|max_|n_)?epochs"
     r"|optimi[sz]er|weight_decay|(image|img|input)_size|resolution|train_images|device|hardware"
-    r"|gpu(_name|_model)?|engine|energy_source|carbon_intensity.*|pue",
+    r"|gpu(_name|_model)?|engine|energy_source|carbon_intensity.*|pue|cpu_model|stopped_by"
+    r"|precision|dtype|phase",
 }
 
 
@@ -70,10 +88,13 @@ class Meaning(NamedTuple):
     role: str
     # The heading's unit in joules, seconds, kg, MiB or a share; None if it names none.
     scale: float | None = None
+    # It is only a part of what its role is, such as the GPU's energy.
+    partial: bool = False
 
 
 def normalise(heading: str) -> str:
     heading = re.sub(r"(?<![A-Za-z])mJ\b", "millijoules", heading)
+    heading = re.sub(r"(?<![A-Za-z])mWh\b", "milliwatthours", heading)
     heading = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", heading)
     heading = heading.lower().replace("%", " pct").replace("₂", "2")
     return re.sub(r"[\W_]+", "_", heading).strip("_")
@@ -83,20 +104,22 @@ def meanings(headings: list[str]) -> dict[int, Meaning]:
     """By column, for those that are understood."""
     by_column = {i: known for i, heading in enumerate(headings) if (known := meaning(heading))}
     for i, heading in enumerate(headings):
-        known = meaning(re.sub(rf"^{_PARTS}", "", normalise(heading)))
+        known = meaning(re.sub(_PARTS, "", normalise(heading)))
         if (
             known
             and known.role in NUMBERS
             and all(m.role != known.role for m in by_column.values())
         ):
-            by_column[i] = known
+            by_column[i] = known._replace(partial=True)
     return by_column
 
 
 def meaning(heading: str) -> Meaning | None:
-    name = re.sub(r"_(k?g)_co2(e|_?eq)?$", r"_\1", normalise(heading))
+    name = re.sub(r"_(k?g)_co2(e|_?eq)?$", r"_\1", re.sub(_MEANS, "", normalise(heading)))
+    name = re.sub(r"^(k?gco2e?q?)$", r"co2_\1", name)
     if name in ("joules", "kj", "kwh", "wh"):
         name = f"energy_{name}"
+    name = re.sub(r"^(energy)_(\w+)_(sd|std|stdev)$", r"\1_\3_\2", name)
     stem, _, unit = name.rpartition("_")
     for role, (pattern, scales) in NUMBERS.items():
         if re.fullmatch(pattern, name):

@@ -1,165 +1,136 @@
-"""A file as people save or paste it, to a heading row and rows of cells."""
+"""Finding the heading row of a table, and a table in plain text."""
 
 import csv
-import io
 import re
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from charset_normalizer import from_bytes
-
+from e2am.audit import formats, numbers
 from e2am.audit.columns import meaning, meanings
-from e2am.common.errors import UserError, first_line
-from e2am.common.paths import expand
+from e2am.audit.formats import MAX_COLUMNS, VIEWERS_TYPE, Line, Table
+from e2am.common import text_files
+from e2am.common.errors import UserError
 
-MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 20 * 2**20, 20_000, 500
-# What editors and spreadsheets save. Among all encodings, a short table's is often misjudged.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
 # A title or a card's text may stand above the headings.
 _HEADING_WITHIN = 200
-# The Hub's viewer writes each column's type under its name.
-_TYPE = r"(string|large_string|stringclasses|stringlengths|u?int\d+|float\d+|bool|null)"
-
-Line = tuple[int, list[str]]
 
 
 @dataclass
 class Grid:
     headings: list[str]
     rows: list[Line]
-    # The decimal mark, where the format fixes it.
+    title: str | None = None
     decimal: str | None = None
-    # In a file of several tables, each one's title by the line that it starts at.
-    titles: dict[int, str] = field(default_factory=dict)
+
+
+def read(name: str, renamed: dict[str, str]) -> list[Grid]:
+    tables = formats.read(name)
+    if isinstance(tables, str):
+        tables = [_separated(tables, renamed) or _pasted(tables)]
+    return [grid for table in tables for grid in _grids(table, renamed)]
 
 
 def _clean(cell: str) -> str:
-    cell = re.sub(r"\\([\\_*|])", r"\1", cell.replace("\u200b", "").replace("\ufeff", "")).strip()
-    return re.sub(r"^(\*\*|\*|`|__)(.+)\1$", r"\2", cell).strip()
+    cell = " ".join(cell.replace("\u200b", "").split())
+    return re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell)
 
 
-def _heading(cell: str) -> str:
-    return re.sub(rf"(?s)\s+{_TYPE}(?![a-z_]).*", "", cell)
+def _headings(cells: list[str], renamed: dict[str, str]) -> list[str]:
+    plain = (re.sub(rf"^(?:.* )?(\S+) {VIEWERS_TYPE}.*", r"\1", _clean(cell)) for cell in cells)
+    return [renamed.get(heading, heading) for heading in plain]
 
 
-def _score(cells: list[str]) -> int:
-    if len(cells) > MAX_COLUMNS:
-        return 0
-    headings = [_heading(cell) for cell in cells if len(cell) < 200]
-    return len({known.role for known in meanings(headings).values()})
+def _score(cells: list[str], renamed: dict[str, str]) -> int:
+    """How many kinds of heading that mean something it has."""
+    short = [cell for cell in cells[:MAX_COLUMNS] if len(cell) < 200]
+    return len({known.role for known in meanings(_headings(short, renamed)).values()})
 
 
-def _split(text: str, separator: str) -> Iterator[Line]:
-    if separator in (",", ";", "\t"):
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        for cells in reader:
-            yield reader.line_num, [_clean(cell) for cell in cells]
+def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
+    lines = [(place, list(map(_clean, cells))) for place, cells in table.lines]
+    lines = [line for line in lines if not all(re.fullmatch(r"[-:=+ ]*", c) for c in line[1])]
+    if not lines:
         return
-    for number, line in enumerate(text.split("\n"), 1):
-        line = re.sub(r"^\||(?<!\\)\|$", "", line.strip())
-        yield number, [_clean(cell) for cell in re.split(separator, line)]
+    formats.check_size(len(lines) - 1, max(len(cells) for _, cells in lines))
+    scores = [_score(cells, renamed) for _, cells in lines[:_HEADING_WITHIN]]
+    sideways = _score([cells[0] for _, cells in lines[1:]], renamed)
+    on_its_side = sideways > max(*scores, 1) or (sideways >= max(scores) > scores[0] == 0)
+    if on_its_side and len({len(cells) for _, cells in lines}) == 1:
+        turned = enumerate(zip(*(cells for _, cells in lines), strict=True), 1)
+        lines, scores = [(f"column {number}", list(cells)) for number, cells in turned], [1]
+    start = scores.index(max(scores))
+    heading_cells = lines[start][1]
+    headings = _headings(heading_cells, renamed)
+    # Units, or the parts of a heading that spans columns, may have a row of their own.
+    for _, below in lines[start + 1 : start + 2]:
+        continues = len(below) == len(headings) and below[0] in ("", heading_cells[0])
+        if continues and below != heading_cells and not any(map(numbers.is_number, below)):
+            pairs = zip(headings, below, strict=True)
+            headings, start = [" ".join(dict.fromkeys(p)).strip() for p in pairs], start + 1
+    above = lines[start - 1][1] if start else [""]
+    grid = Grid(headings, [], table.title or above[0].strip("#* ") or None, table.decimal)
+    for place, cells in lines[start + 1 :]:
+        if cells != heading_cells:
+            grid.rows.append((place, cells))
+        elif grid.rows and not any(grid.rows[-1][1][1:]):  # Repeated headings, after a title.
+            title = grid.rows.pop()[1][0].strip("#* ")
+            yield grid
+            grid = Grid(headings, [], title, table.decimal)
+    yield grid
 
 
-def _separated(text: str) -> Grid | None:
+def _split(text: str, separator: str) -> list[Line]:
+    if separator in (",", ";", "\t"):
+        try:
+            rows = text_files.numbered_rows(text, separator)
+        except csv.Error as error:
+            raise UserError(f"it is not a table ({error})") from None
+    else:
+        lines = (line.strip().strip("|") for line in text.split("\n"))
+        rows = list(enumerate((re.split(separator, line) for line in lines), 1))
+    return [(f"line {number}", cells) for number, cells in rows]
+
+
+def _separated(text: str, renamed: dict[str, str]) -> Table | None:
     """By whichever separator gives the most headings that mean something."""
     top = "\n".join(line[:20_000] for line in text.split("\n", _HEADING_WITHIN)[:_HEADING_WITHIN])
-    best = 1, 0, ""
-    for separator in (",", ";", "\t", r"(?<!\\)\|", r"\s{2,}", r"\s+"):
-        for number, cells in _split(top, separator):
-            if (score := _score(cells)) > best[0]:
-                best = score, number, separator
-    _, heading_line, separator = best
-    if not separator:
+    scores = {
+        separator: max((_score(cells, renamed) for _, cells in _split(top, separator)), default=0)
+        for separator in (",", ";", "\t", r"\|", r"\s{2,}", r"\s+")
+    }
+    best = max(scores, key=scores.__getitem__)
+    if scores[best] > 1:
+        return Table(_split(text, best))
+    if re.search(rf"(?m)^{VIEWERS_TYPE}", top) or not re.search(r"[,;\t]", top.split("\n")[0]):
         return None
-    lines = (line for line in _split(text, separator) if line[0] >= heading_line)
-    headings = [_heading(cell) for cell in next(lines)[1]]
-    above = (line.strip("#*,;\t ") for line in reversed(top.split("\n")[: heading_line - 1]))
-    rows: list[Line] = []
-    titles = {heading_line: next(filter(None, above), "first table")}
-    for number, cells in lines:
-        if [_heading(cell) for cell in cells] == headings:
-            # Repeated headings start another table only if a title comes before them.
-            if rows and not any(rows[-1][1][1:]):
-                titles[number] = rows.pop()[1][0].strip("#* ")
-        elif not all(re.fullmatch(r"[-:=+ ]*", cell) for cell in cells):
-            rows.append((number, cells))
-        if len(rows) > MAX_ROWS:
-            raise UserError(f"it has more than {MAX_ROWS:,} rows")
-    return Grid(headings, rows, titles=titles if len(titles) > 1 else {})
+    return Table([(f"line {number}", cells) for number, cells in text_files.delimited_rows(text)])
 
 
-def _pasted(text: str) -> Grid | None:
+def _pasted(text: str) -> Table:
     """Text from a web page, where headings, and maybe all cells, stand on lines of their own."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t|")]
-    cells = [(n, c) for n, line in lines for c in map(_clean, re.split(r"[\t|]", line)) if c]
-    cells = [(n, cell) for n, cell in cells if not re.fullmatch(r":?--+:?", cell)]
-    top = [cell for _, cell in cells[: 4 * MAX_COLUMNS]]
-    typed = [i for i in range(1, len(top)) if re.match(rf"{_TYPE}(?![a-z_])", top[i])]
-    if typed and typed[0] < 20 and typed[1:] and typed[1] - typed[0] <= 5:
-        # `null` is also a cell, so headings end where the types stop coming every few lines.
-        last = next((n for n in range(1, len(typed)) if typed[n] - typed[n - 1] > 5), len(typed))
-        headings, start = [top[i - 1] for i in typed[:last]], typed[last - 1] + 1
+    lines = [(f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    cells = [
+        (n, c) for n, (_, line) in enumerate(lines) for c in re.split(r"\s*[\t|]\s*", line) if c
+    ]
+    top = [cell.strip() for _, cell in cells[: 4 * MAX_COLUMNS]]
+    typed = [i for i in range(1, len(top)) if re.match(VIEWERS_TYPE, top[i])]
+    # `null` is also a cell, so headings end where the types stop coming every few lines.
+    typed = typed[: next((n for n in range(1, len(typed)) if typed[n] - typed[n - 1] > 5), None)]
+    numeric = next((i for i, cell in enumerate(top) if re.match(r"[\d.]+\b", cell)), 0)
+    known = [i for i, cell in enumerate(top[:numeric]) if meaning(cell)]
+    if len(typed) > 1:
+        headings, body = [top[i - 1] for i in typed], cells[typed[-1] + 1 :]
+    elif len(known) > 1:
+        headings, body = top[known[0] : known[-1] + 1], cells[known[-1] + 1 :]
     else:
-        known = [i for i, cell in enumerate(top) if meaning(cell)]
-        numeric = next((i for i, cell in enumerate(top) if re.match(r"[\d.]+\b", cell)), 0)
-        if not (known := [i for i in known if i < numeric]):
-            return None
-        headings, start = top[known[0] : known[-1] + 1], known[-1] + 1
-    if _score(headings) < 2:
-        return None
-    width, body = len(headings), cells[start:]
-    for separator in ("\t", "|"):
-        split = [
-            (n, line.strip(" |").split(separator)) for n, line in lines if body and n >= body[0][0]
-        ]
-        if rows := [(n, list(map(_clean, row))) for n, row in split if len(row) >= width]:
-            return Grid(headings, rows)
+        return Table([])
+    width, rest = len(headings), lines[body[0][0] :] if body else []
+    split = [(place, re.split(r"[\t|]", line.strip(" |"))) for place, line in rest]
+    if rows := [row for row in split if len(row[1]) >= width]:
+        return Table([("", headings), *rows])
     # The last heading's range of values may still stand before the first row.
     body = body[len(body) % width :] if typed and len(body) % width <= 3 else body
     if len(body) % width:
         raise UserError(f"its cells do not fill rows of {width}; an empty cell may have been lost")
-    rows = [
-        (body[i][0], [cell for _, cell in body[i : i + width]]) for i in range(0, len(body), width)
-    ]
-    return Grid(headings, rows)
-
-
-def _parquet(data: bytes) -> Grid:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        file = pq.ParquetFile(io.BytesIO(data))
-        if file.metadata.num_rows > MAX_ROWS or file.metadata.num_columns > MAX_COLUMNS:
-            raise UserError(f"it has more than {MAX_ROWS:,} rows or {MAX_COLUMNS} columns")
-        table = file.read()
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"it is truncated or damaged ({first_line(error)})") from None
-    values = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    rows = [(n, ["" if v is None else str(v) for v in row]) for n, row in enumerate(values, 1)]
-    return Grid(table.column_names, rows, decimal=".")
-
-
-def read(name: str) -> Grid:
-    """`-` is standard input. Errors do not name the file: the caller does."""
-    try:
-        with sys.stdin.buffer if name == "-" else expand(name).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(str(error.strerror).lower()) from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"it is larger than {MAX_BYTES >> 20} MiB")
-    if data.startswith(b"PAR1"):
-        return _parquet(data)
-    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    text = re.sub(r"\r+\n?", "\n", str(decoded)).rstrip("\x1a\0")
-    if decoded is None or "\0" in text or data.startswith(b"PK\x03"):
-        raise UserError("it is not text or parquet; save a workbook as CSV first")
-    try:
-        grid = _separated(text) or _pasted(text)
-    except csv.Error as error:
-        raise UserError(f"it is not a table ({error})") from None
-    if grid is None:
-        raise UserError("found no heading row, such as: variant_name, total_energy_j, accuracy")
-    return grid
+    chunks = (body[start : start + width] for start in range(0, len(body), width))
+    return Table([("", headings), *((lines[c[0][0]][0], [x for _, x in c]) for c in chunks)])

@@ -2,24 +2,11 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_EMPTY = {
-    "",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "?",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "<na>",
-}
+_EMPTY = r"(?i)[-\u2013\u2014?]*|#?n/?a|nan|null|none|<na>"
 _NUMBER = re.compile(
     r"(?P<digits>[+-]?[.,]?\d[\d.,]*)(?:e(?P<exponent>[+-]?\d{1,3}))?"
     r"%?(?:(?:±|\+/?-)(?P<spread>[\d.,]+))?(?P<unit>%|[a-z]*)"
@@ -35,12 +22,19 @@ class Number(NamedTuple):
 
 
 def is_empty(cell: str) -> bool:
-    return cell.lower() in _EMPTY
+    return bool(re.fullmatch(_EMPTY, cell))
 
 
 def _match(cell: str) -> re.Match | None:
-    cell = cell.lower().replace("−", "-").removeprefix("=").strip('"').rstrip("*†‡")
+    cell = re.sub(r"\s*[×x*]\s*10(\^|(?=[⁻⁰¹²³⁴-⁹]))", "e", cell)
+    cell = unicodedata.normalize("NFKC", cell).lower().replace("−", "-").strip('=~≈"*†‡↑↓ ')
+    # In brackets, a bare number is a spread. Anything else is a remark, such as a saving.
+    cell = re.sub(r"\s*\(.*\)$", "", re.sub(r"\s*\(±?\s*([\d.,]+)\)", r"±\1", cell))
     return _NUMBER.fullmatch(re.sub(r"[\s'\u2019_]", "", cell))
+
+
+def is_number(cell: str) -> bool:
+    return bool((match := _match(cell)) and match["unit"] in ("", "%"))
 
 
 def _fits(digits: str, decimal: str) -> bool:
@@ -74,6 +68,10 @@ def parse(cell: str, decimal: str | None) -> Number:
     value = float(f"{whole}.{fraction}0e{exponent}")
     if not math.isfinite(value) or value < 0:
         raise ValueError("is not a possible amount")
-    unit = "pct" if "%" in cell else match["unit"]
+    unit = "pct" if "%" in match[0] else match["unit"]
+    # Only their case tells these from mega.
+    unit = {"mJ": "millijoules", "mWh": "milliwatthours"}.get(
+        cell.split()[-1].lstrip("0123456789.,"), unit
+    )
     spread = parse(match["spread"], mark).value if match["spread"] else None
     return Number(value, float(f"5e{exponent - len(fraction) - 1}"), unit, spread)

@@ -5,23 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from e2am.audit import columns, numbers
+from e2am.audit import columns, names, numbers
+from e2am.audit.formats import Line
 from e2am.audit.grid import Grid
 from e2am.common.errors import UserError
+from e2am.results import emissions
 
-# How the usual techniques are spelled in names. Any other word counts as a technique of its own.
-_SPELLINGS = {
-    "cache": r"(data_)?cach(e|ed|ing)",
-    "amp": r"amp|mixed_precision",
-    "grad_accum": r"(grad(ient)?_?)?accum(ulation)?",
-    "adaptive_lr": r"adaptive_?lr",
-    "l1": r"l1(_sparsity)?|sparsity|sparse|prun(e|ed|ing)",
-    "eag": r"eag|early_?(exit|stop|stopping)",
-}
-_FILLER = {"baseline", "base", "vanilla", "fp32", "only", "plus", "with", "and", "custom", "none"}
-
-_NEGATIONS = {"no", "without", "minus"}
-_EVERYTHING = {"full", "all"}
+_TOTALS = r"(?i)(grand )?totals?:?|sum|mean|average"
 
 
 @dataclass
@@ -30,6 +20,9 @@ class Amount:
     value: float
     rounding: float
     spread: float | None
+    # Its unit is stated, and it is the whole and not a part.
+    certain: bool
+    scale: float
 
 
 @dataclass
@@ -43,7 +36,10 @@ class Row:
 
     def get(self, role: str) -> float | None:
         amounts = self.amounts.get(role)
-        return min(amounts, key=lambda amount: amount.rounding).value if amounts else None
+        return min(amounts, key=lambda a: (not a.certain, a.rounding)).value if amounts else None
+
+    def certain(self, role: str) -> float | None:
+        return self.get(role) if any(a.certain for a in self.amounts.get(role, [])) else None
 
 
 @dataclass
@@ -51,7 +47,9 @@ class Variant:
     name: str
     group: str
     techniques: frozenset[str]
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Row]
+    # The settings in which it differs from other rows of the same name.
+    split_by: list[str]
 
     def values(self, role: str) -> list[float]:
         return [value for row in self.rows if (value := row.get(role)) is not None]
@@ -62,10 +60,13 @@ class Variant:
     def energy_spread(self) -> float | None:
         """The SD that a single row of means states."""
         energy = self.rows[0].amounts.get("energy")
+        stated = self.rows[0].amounts.get("energy_sd")
+        if energy and stated and not stated[0].certain:  # It is then in the unit of its means.
+            return stated[0].value * energy[0].scale
         return self.rows[0].get("energy_sd") or (energy[0].spread if energy else None)
 
-    def setting(self, heading: str) -> list[str]:
-        return sorted({row.settings[heading] for row in self.rows if heading in row.settings})
+    def setting(self, heading: str) -> str:
+        return self.rows[0].settings.get(heading, "none")
 
 
 @dataclass
@@ -77,6 +78,10 @@ class Sheet:
     headings: list[str]
     empty_headings: list[str]
     variants: list[Variant]
+    # What had to be taken for granted in reading it.
+    assumptions: list[str]
+    # A program wrote it, whose units are known.
+    sound_units: bool
 
 
 def _amount(cell: str, heading: str, meaning: columns.Meaning, mark: str | None) -> Amount:
@@ -86,7 +91,8 @@ def _amount(cell: str, heading: str, meaning: columns.Meaning, mark: str | None)
         raise ValueError("has a unit that this column cannot have")
     scale = scales[number.unit] if number.unit else meaning.scale or 1
     spread = number.spread and number.spread * scale
-    return Amount(heading, number.value * scale, number.rounding * scale, spread)
+    certain = bool(number.unit or meaning.scale) and not meaning.partial
+    return Amount(heading, number.value * scale, number.rounding * scale, spread, certain, scale)
 
 
 def _setting(cell: str, mark: str | None) -> str:
@@ -98,117 +104,166 @@ def _setting(cell: str, mark: str | None) -> str:
     return cell if number.unit else f"{number.value:.12g}"
 
 
-def _body(grid: Grid, variant_column: int, numeric: list[int]) -> list[tuple[int, list[str]]]:
-    """The rows of figures, without notes and totals."""
+def _name_column(grid: Grid, meanings: dict[int, columns.Meaning], notes: list[str]) -> int:
+    by_role = defaultdict(list)
+    for column, meaning in meanings.items():
+        by_role[meaning.role].append(column)
+    if naming := by_role["variant"]:
+        words = {i: columns.normalise(grid.headings[i]).partition("_")[0] for i in naming}
+        return min(naming, key=lambda i: columns.NAMING.index(words[i]))
+    if by_role["model"]:
+        return by_role["model"][0]
+    if 0 in meanings and meanings[0].role in columns.NUMBERS:
+        raise UserError("it has no column of names; --column HEADING=variant names one")
+    notes.append("Rows are named by their first cell")
+    return 0
+
+
+def _body(grid: Grid, name_column: int, numeric: list[int], notes: list[str]) -> list[Line]:
+    """The rows of figures, without remarks and totals."""
     width, body = len(grid.headings), []
-    for line, cells in grid.rows:
+    for place, cells in grid.rows:
         filled = [cell for cell in cells if cell]
-        if len(filled) < 2 or re.fullmatch(
-            r"(?i)(grand )?totals?:?|sum|mean|average|#.*", filled[0]
-        ):
+        is_remark = len(filled) < 2 or (len(set(filled)) < 2 and not numbers.is_number(filled[0]))
+        if is_remark or re.match(r"#\D", filled[0]):
+            continue
+        if re.fullmatch(_TOTALS, filled[0]):
+            notes.append(f"The row '{filled[0]}' sums up the others, and is left out")
             continue
         if any(cells[width:]):
-            raise UserError(f"line {line} has {len(cells)} cells, but there are {width} headings")
+            raise UserError(f"{place} has {len(cells)} cells, but there are {width} headings")
         cells = (cells + [""] * width)[:width]
-        if cells[variant_column]:
-            body.append((line, cells))
+        if cells[name_column]:
+            body.append((place, cells))
         elif any(cells[column] for column in numeric):
-            raise UserError(f"line {line} has figures, but no {grid.headings[variant_column]}")
+            raise UserError(f"{place} has figures, but no {grid.headings[name_column] or 'name'}")
     if not body:
         raise UserError("it has headings but no rows")
     return body
 
 
-def _techniques(name: str) -> frozenset[str]:
-    """One that the name says is absent comes with a leading minus sign."""
-    rest = columns.normalise(re.sub(r"(?i)w/o| - ?", " without ", name))
-    rest = re.sub(r"^(?!l1_)[a-z]\d{1,2}_|_s(eed)?_?\d+$|full_precision", "", rest)
-    for technique, spelling in _SPELLINGS.items():
-        rest = re.sub(rf"(?<![^_])({spelling})(?![^_])", f" {technique} ", rest)
-    words, sign = set(), ""
-    for part in rest.split():
-        for word in [part] if part in _SPELLINGS else filter(None, part.split("_")):
-            if word not in _FILLER | _NEGATIONS:
-                words.add(sign + word)
-            sign = "-" if word in _NEGATIONS else ""
-    return frozenset(words)
-
-
-def _variants(rows: list[Row]) -> list[Variant]:
-    by_name: dict[tuple[str, str], Variant] = {}
+def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
+    """Rows are repeats only if they have the same settings too."""
+    by_name: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        name, group = row.texts["variant"], row.texts.get("group", "")
-        # M3 and C3 are of two series, also where no column says so.
-        series = group or "".join(re.findall(r"^([A-Za-z])\d+[\W_]", name))
-        by_name.setdefault((series, name), Variant(name, series, _techniques(name))).rows.append(
-            row
-        )
-    variants = list(by_name.values())
-    plain = (v.techniques for v in variants if not v.techniques & _EVERYTHING)
-    absent = {word[1:] for v in variants for word in v.techniques if word[0] == "-"}
-    named = absent | {word for words in plain for word in words if word[0] != "-"}
-    for variant in variants:
-        words = (named if variant.techniques & _EVERYTHING else None) or variant.techniques
-        variant.techniques = frozenset(
-            word for word in words if word[0] != "-" and f"-{word}" not in variant.techniques
-        )
+        name = row.texts["variant"]
+        by_name[row.texts.get("group") or names.series(name), name].append(row)
+    techniques, stacks = names.techniques([name for _, name in by_name])
+    if stacks:
+        notes.append(f"{' and '.join(stacks)}: taken to have each technique that the others name")
+    variants = []
+    for ((series, name), same), own in zip(by_name.items(), techniques, strict=True):
+        headings = dict.fromkeys(heading for row in same for heading in row.settings)
+        varying = [h for h in headings if len({row.settings.get(h) for row in same}) > 1]
+        by_settings = defaultdict(list)
+        for row in same:
+            pairs = (f"{h}={row.settings[h]}" for h in varying if h in row.settings)
+            by_settings[", ".join(pairs)].append(row)
+        for stated, repeats in by_settings.items():
+            label = f"{name} ({stated})" if stated else name
+            variants.append(Variant(label, series, own, repeats, varying))
+    if any(len(variant.rows) > 1 and "seed" not in variant.rows[0].texts for variant in variants):
+        notes.append("Rows with the same name and settings are taken as repeats")
     return variants
 
 
+def _of_codecarbon(grid: Grid) -> Grid:
+    """It appends a run's totals so far at each flush, so only a run's last row counts."""
+    rows = [
+        dict(zip(grid.headings, cells, strict=False)) | {"": place} for place, cells in grid.rows
+    ]
+    last = {row.get("run_id") or number: row for number, row in enumerate(rows)}
+    kept = [
+        *columns.CODECARBON,
+        *(h for h in ("cpu_model", "gpu_model", "pue") if any(r.get(h) for r in rows)),
+    ]
+    lines = [
+        (
+            row[""],
+            [*(row.get(h, "") for h in kept), emissions.study_of(row.get("experiment_id", ""))],
+        )
+        for row in last.values()
+    ]
+    headings = [*(columns.CODECARBON.get(heading, heading) for heading in kept), "dataset"]
+    return Grid(headings, lines, grid.title, grid.decimal)
+
+
+def _read_row(grid: Grid, line: Line, meanings: dict[int, columns.Meaning], marks: dict) -> Row:
+    row, (place, cells) = Row({}, {}, {}), line
+    for column, meaning in meanings.items():
+        heading, cell = grid.headings[column], cells[column]
+        if numbers.is_empty(cell) and meaning.role != "variant":
+            continue
+        if meaning.role == "setting":
+            # As a number, this is a score and not a type.
+            if not (columns.normalise(heading) == "precision" and numbers.is_number(cell)):
+                row.settings[heading] = _setting(cell, marks[column])
+        elif meaning.role not in columns.NUMBERS:
+            row.texts[meaning.role] = cell
+        elif not re.search(r"\d", cell):
+            row.unread.append(f"{heading} is '{cell[:40]}'")
+        else:
+            try:
+                amount = _amount(cell, heading, meaning, marks[column])
+            except ValueError as error:
+                raise UserError(f"{place}, {heading}: '{cell[:40]}' {error}") from None
+            row.amounts.setdefault(meaning.role, []).append(amount)
+    return row
+
+
+def _notes_on_columns(
+    grid: Grid, meanings: dict[int, columns.Meaning], rows: list[Row]
+) -> list[str]:
+    unsure = {
+        a.heading for row in rows for own in row.amounts.values() for a in own if not a.certain
+    }
+    notes = []
+    for column, meaning in meanings.items():
+        heading = grid.headings[column]
+        if meaning.partial:
+            notes.append(f"'{heading}' stands in for the total {meaning.role}")
+        elif heading in unsure and meaning.role in columns.USUAL_UNITS:
+            example = f"{heading}={meaning.role} ({columns.USUAL_UNITS[meaning.role]})"
+            notes.append(
+                f"'{heading}' has no unit, so only its ratios count; see --column '{example}'"
+            )
+    return notes
+
+
 def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
-    meanings = columns.meanings(grid.headings)
+    from_codecarbon = set(columns.CODECARBON) <= set(grid.headings)
+    grid = _of_codecarbon(grid) if from_codecarbon else grid
+    meanings, notes = columns.meanings(grid.headings), list[str]()
     numeric = [i for i, meaning in meanings.items() if meaning.role in columns.NUMBERS]
-    naming = [i for i, meaning in meanings.items() if meaning.role == "variant"]
-    if not naming or not numeric:
-        missing = "figures, such as energy_j" if naming else "names, such as variant_name"
-        raise UserError(f"it has no column of {missing}; its headings: {', '.join(grid.headings)}")
-    variant_column = min(
-        naming,
-        key=lambda i: columns.NAMING.index(columns.normalise(grid.headings[i]).partition("_")[0]),
-    )
-    body = _body(grid, variant_column, numeric)
+    if not numeric:
+        listed = ", ".join(grid.headings)[:300]
+        raise UserError(
+            f"found no heading of figures, such as energy_j, among: {listed}. "
+            "--column 'HEADING=energy (J)' names one"
+        )
+    name_column = _name_column(grid, meanings, notes)
+    meanings = {i: meaning for i, meaning in meanings.items() if meaning.role != "variant"}
+    meanings[name_column] = columns.Meaning("variant")
+    body = _body(grid, name_column, numeric, notes)
     proven = {i: numbers.decimal_marks(cells[i] for _, cells in body) for i in meanings}
     overall = set().union(*(proven[i] for i in numeric))
     marks = {
         i: decimal or grid.decimal or next((min(m) for m in (own, overall) if len(m) == 1), None)
         for i, own in proven.items()
     }
-    grouped = defaultdict(list)
-    above = [""] * len(grid.headings)
-    for line, cells in body:
+    grouped, above = defaultdict(list), [""] * len(grid.headings)
+    for line in body:
         for i, meaning in meanings.items():
-            if meaning.role in ("model", "dataset", "group"):  # Merged cells are empty below.
-                cells[i] = above[i] = cells[i] or above[i]
-        row = Row({}, {}, {})
-        for i, meaning in meanings.items():
-            heading, cell = grid.headings[i], cells[i]
-            if numbers.is_empty(cell) and i != variant_column:
-                continue
-            if meaning.role == "setting":
-                row.settings[heading] = _setting(cell, marks[i])
-            elif i in numeric and not re.search(r"\d", cell):
-                row.unread.append(f"{heading} is '{cell[:40]}'")
-            elif i in numeric:
-                try:
-                    amount = _amount(cell, heading, meaning, marks[i])
-                except ValueError as error:
-                    raise UserError(f"line {line}, {heading}: '{cell[:40]}' {error}") from None
-                row.amounts.setdefault(meaning.role, []).append(amount)
-            elif meaning.role != "variant" or i == variant_column:
-                row.texts[meaning.role] = cell
-        title = next((t for start, t in reversed(grid.titles.items()) if start < line), None)
-        grouped[row.texts.get("model"), row.texts.get("dataset") or title].append((row, cells))
-    return [
-        Sheet(
-            model,
-            dataset,
-            grid.headings,
-            [
-                h
-                for i, h in enumerate(grid.headings)
-                if h and all(numbers.is_empty(c[i]) for _, c in members)
-            ],
-            _variants([row for row, _ in members]),
-        )
-        for (model, dataset), members in grouped.items()
-    ]
+            if meaning.role in ("model", "dataset", "group") and not from_codecarbon:
+                line[1][i] = above[i] = line[1][i] or above[i]  # Merged cells are empty below.
+        row = _read_row(grid, line, meanings, marks)
+        grouped[row.texts.get("model"), row.texts.get("dataset")].append((row, line[1]))
+    notes += _notes_on_columns(grid, meanings, [row for own in grouped.values() for row, _ in own])
+    made = []
+    for (model, dataset), members in grouped.items():
+        by_column = zip(grid.headings, *(cells for _, cells in members), strict=True)
+        empty = [h for h, *cells in by_column if h and all(map(numbers.is_empty, cells))]
+        variants = _variants([row for row, _ in members], notes)
+        empty = [] if from_codecarbon else empty
+        made.append(Sheet(model, dataset, grid.headings, empty, variants, notes, from_codecarbon))
+    return made

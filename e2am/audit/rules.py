@@ -4,12 +4,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations, pairwise
 from statistics import fmean, median
 
 from e2am.analysis import stats
+from e2am.audit import names
 from e2am.audit.columns import meanings, normalise
-from e2am.audit.rows import Sheet, Variant
+from e2am.audit.rows import Row, Sheet, Variant
 
 Found = Iterator[tuple[list[Variant], str]]
 
@@ -28,15 +30,18 @@ _REMARKS += r"|warnings?|notes?|errors?"
 
 def _differing_settings(a: Variant, b: Variant) -> list[str]:
     headings = dict.fromkeys(heading for v in (a, b) for heading in v.rows[0].settings)
+    # The number type is what such variants are about.
+    headings = {h: None for h in headings if normalise(h) not in ("precision", "dtype")}
     return [heading for heading in headings if a.setting(heading) != b.setting(heading)]
 
 
 def _twins(sheet: Sheet) -> list[tuple[Variant, Variant]]:
+    """The same name and settings, in two series. Names that only mean the same would be a guess."""
     alike = defaultdict(list)
     for variant in sheet.variants:
-        alike[variant.techniques].append(variant)
-    pairs = (pair for same in alike.values() for pair in pairwise(same))
-    return [pair for pair in pairs if not _differing_settings(*pair)]
+        settings = frozenset(variant.rows[0].settings.items())
+        alike[names.stem(variant.rows[0].texts["variant"]), settings].append(variant)
+    return [(a, b) for same in alike.values() for a, b in pairwise(same) if a.group != b.group]
 
 
 def _subsets(sheet: Sheet, variant: Variant) -> list[Variant]:
@@ -49,7 +54,12 @@ def _steps(sheet: Sheet) -> Iterator[tuple[Variant, Variant]]:
         size = len(variant.techniques)
         fewer = [v for v in _subsets(sheet, variant) if len(v.techniques) in (0, size - 1)]
         if fewer:
-            yield variant, max(fewer, key=lambda v: (v.group == variant.group, len(v.techniques)))
+            yield variant, max(fewer, key=partial(_nearness, variant))
+
+
+def _nearness(variant: Variant, other: Variant) -> tuple[bool, int, int]:
+    differences = len(_differing_settings(variant, other))
+    return other.group == variant.group, len(other.techniques), -differences
 
 
 def _gap(a: Variant, b: Variant, role: str) -> float | None:
@@ -68,6 +78,13 @@ def _log_energies(variant: Variant) -> dict[str, float]:
     return {seed: fmean(repeats) for seed, repeats in by_seed.items()}
 
 
+def _hides_settings(variant: Variant) -> bool:
+    keyed = {
+        (row.texts.get("seed"), row.texts["key"]) for row in variant.rows if "key" in row.texts
+    }
+    return len(keyed) > len({seed for seed, _ in keyed})
+
+
 def _sample(variant: Variant) -> tuple[stats.Spread, int] | None:
     """Log energy's mean and SD, and the number of runs behind them."""
     logs = list(_log_energies(variant).values())
@@ -76,6 +93,11 @@ def _sample(variant: Variant) -> tuple[stats.Spread, int] | None:
         return (stats.Spread(logs[0], sd / math.exp(logs[0])), runs) if runs > 1 else None
     spread = stats.spread(logs)
     return (spread, len(logs)) if spread and len(logs) > 1 else None
+
+
+def _assumed_runs(*variants: Variant) -> str:
+    unstated = any(len(variant.rows) == 1 and not variant.mean("runs") for variant in variants)
+    return f", if each ± is an SD of {ASSUMED_RUNS} runs" if unstated else ""
 
 
 def _tested(a: Variant, b: Variant) -> stats.Effect | None:
@@ -88,28 +110,43 @@ def _tested(a: Variant, b: Variant) -> stats.Effect | None:
     return stats.from_logs(stats.welch(first, second)) if first and second else None
 
 
+def _machine(row: Row) -> tuple[str, ...]:
+    return tuple(v for h, v in row.settings.items() if re.search("(?i)device|hardware|[cg]pu", h))
+
+
 def inconsistent_units(sheet: Sheet) -> Found:
+    if sheet.sound_units:
+        return
     rows = [(variant, row) for variant in sheet.variants for row in variant.rows]
     wrong = defaultdict(list)
-    watts = [e / t for _, row in rows if (e := row.get("energy")) and (t := row.get("time"))]
-    usual = median(watts) if watts else 0
+    # Only like hardware draws a like power.
+    watts = defaultdict(list)
+    for _, row in rows:
+        if (joules := row.get("energy")) and (seconds := row.get("time")):
+            watts[_machine(row)].append(joules / seconds)
     scores = [
         a for _, r in rows for k in ("best_accuracy", "accuracy") for a in r.amounts.get(k, [])
     ]
     in_percent = bool(scores) and median(score.value for score in scores) > 1
     for variant, row in rows:
         for role in ("energy", "time", "co2", "memory"):
-            for a, b in combinations(row.amounts.get(role, []), 2):
+            for a, b in combinations([a for a in row.amounts.get(role, []) if a.certain], 2):
                 if abs(a.value - b.value) > a.rounding + b.rounding + 0.005 * a.value:
                     wrong[f"{a.heading} and {b.heading} give different amounts"].append(variant)
         for score in (a for k in ("best_accuracy", "accuracy") for a in row.amounts.get(k, [])):
-            if (score.value > 1) != in_percent or score.value > 100:
+            # One percent and less may be real, where there are many classes.
+            if (
+                score.value > 100
+                or (score.value > 1 and not in_percent)
+                or (in_percent and 0.3 < score.value < 1)
+            ):
                 wrong[f"{score.heading} mixes shares and percentages"].append(variant)
-        joules, seconds, kg = row.get("energy"), row.get("time"), row.get("co2")
-        if joules and seconds:
-            power = joules / seconds
-            if not (WATTS[0] < power < WATTS[1] and usual / 30 < power < usual * 30):
+        if (joules := row.get("energy")) and (seconds := row.get("time")):
+            power, usual = joules / seconds, median(watts[_machine(row)])
+            stated = row.certain("energy") and row.certain("time")
+            if not usual / 30 < power < usual * 30 or (stated and not WATTS[0] < power < WATTS[1]):
                 wrong["energy over time is an implausible power"].append(variant)
+        joules, kg = row.certain("energy"), row.certain("co2")
         if joules and kg and kg / (joules / 3.6e6) > MAX_KG_PER_KWH:
             wrong["CO2 over energy is more than any grid emits; grams, not kg?"].append(variant)
         if (row.get("nonzero") or 0) > (row.get("parameters") or math.inf):
@@ -124,7 +161,10 @@ def twins_disagree(sheet: Sheet) -> Found:
         explained = effect is not None and (effect.p or 0) >= stats.ALPHA
         if gap is not None and abs(gap) > TWIN_ENERGY_GAP and not explained:
             share = -math.expm1(-abs(gap))
-            yield [a, b], f"one configuration, yet their energy differs by {share:.1%}"
+            yield (
+                [a, b],
+                f"one configuration by their names, yet their energy differs by {share:.1%}",
+            )
 
 
 def contaminated_memory(sheet: Sheet) -> Found:
@@ -132,7 +172,8 @@ def contaminated_memory(sheet: Sheet) -> Found:
         if abs(_gap(*pair, "memory") or 0) > TWIN_MEMORY_GAP:
             low, high = sorted(pair, key=lambda variant: variant.mean("memory") or 0)
             peak = high.mean("memory")
-            peaks = f"{low.mean('memory'):,.0f} and {peak:,.0f} MiB"
+            unit = " MiB" if high.rows[0].certain("memory") else ""
+            peaks = f"{low.mean('memory'):,.5g} and {peak:,.5g}{unit}"
             message = f"one configuration, yet its peak memory is {peaks}"
             copies = [v for v in sheet.variants if v is not high and v.mean("memory") == peak]
             if copies:
@@ -145,7 +186,8 @@ def effect_within_noise(sheet: Sheet) -> Found:
     # Twins' gaps have a true mean of zero, so each is one degree of freedom.
     limit = stats.critical_t(len(gaps)) * stats.root_mean_square(gaps) if gaps else 0
     for variant, reference in _steps(sheet):
-        if (gap := _gap(variant, reference, "energy")) is None:
+        gap = _gap(variant, reference, "energy")
+        if gap is None or _hides_settings(variant) or _hides_settings(reference):
             continue
         effect = _tested(variant, reference)
         # The figure that the interval is about, which is also the report's.
@@ -155,7 +197,8 @@ def effect_within_noise(sheet: Sheet) -> Found:
             if (effect.p or 0) >= stats.ALPHA:
                 yield (
                     [variant],
-                    f"{change} has a 95% interval of {effect.low:+.1%} to {effect.high:+.1%}",
+                    f"{change} has a 95% interval of {effect.low:+.1%} to {effect.high:+.1%}"
+                    + _assumed_runs(variant, reference),
                 )
         elif abs(gap) < limit:
             reach = f"{math.expm1(-limit):+.0%} to {math.expm1(min(limit, 20)):+.0%}"
@@ -165,7 +208,7 @@ def effect_within_noise(sheet: Sheet) -> Found:
 def technique_did_nothing(sheet: Sheet) -> Found:
     idle = defaultdict(list)
     for variant in sheet.variants:
-        listed = (set(row.texts.get("inactive", "").split("+")) for row in variant.rows)
+        listed = (set(re.split(r"\+|, ", row.texts.get("inactive", ""))) for row in variant.rows)
         for name in sorted(set.intersection(*listed) - {""}):
             idle[f"{name} is recorded as inactive"].append(variant)
         if "l1" in variant.techniques:
@@ -185,16 +228,18 @@ def technique_did_nothing(sheet: Sheet) -> Found:
 
 
 def confounded_settings(sheet: Sheet) -> Found:
+    split = defaultdict(list)
     for variant in sheet.variants:
-        if mixed := [h for h in variant.rows[0].settings if len(variant.setting(h)) > 1]:
-            yield [variant], f"its rows differ in {', '.join(mixed)}, so they are not repeats"
+        if variant.split_by:
+            split[", ".join(variant.split_by)].append(variant)
+        if _hides_settings(variant):
+            yield [variant], "rows of one seed differ in config_key, so they may not be repeats"
+    for headings_text, variants in split.items():
+        yield variants, f"rows of one name differ in {headings_text}, so they are not pooled"
     states_batch = any(re.search(r"batch|^bs$", normalise(h)) for h in sheet.headings)
     for variant, reference in _steps(sheet):
         if headings := _differing_settings(variant, reference):
-            changes = (
-                f"{h} ({'/'.join(reference.setting(h))} to {'/'.join(variant.setting(h))})"
-                for h in headings
-            )
+            changes = (f"{h} ({reference.setting(h)} to {variant.setting(h)})" for h in headings)
             yield [variant], f"against {reference.name}, it also changes {', '.join(changes)}"
         growth = _gap(variant, reference, "memory") or 0
         if (
@@ -212,8 +257,14 @@ def confounded_settings(sheet: Sheet) -> Found:
     grids = defaultdict(list)
     for variant in sheet.variants:
         for row in variant.rows:
-            joules, co2 = row.get("energy"), row.amounts.get("co2", [])
-            if joules and co2 and co2[0].rounding < 0.02 * co2[0].value:
+            joules, co2 = (
+                row.certain("energy"),
+                [a for a in row.amounts.get("co2", []) if a.certain],
+            )
+            precise = all(
+                a.rounding < 0.02 * a.value for a in (*co2[:1], *row.amounts.get("energy", [])[:1])
+            )
+            if joules and co2 and precise:
                 grids[co2[0].value / (joules / 3.6e6)].append(variant)
     usual = median(grids) if grids else 0
     if odd := [
@@ -224,7 +275,9 @@ def confounded_settings(sheet: Sheet) -> Found:
 
 def stack_costs_more(sheet: Sheet) -> Found:
     most = max(len(variant.techniques) for variant in sheet.variants)
-    for full in (v for v in sheet.variants if len(v.techniques) == most > 1):
+    # Other words may be sizes or versions, which nobody expects to save energy.
+    stacks = (v for v in sheet.variants if v.techniques <= set(names.KNOWN))
+    for full in (v for v in stacks if len(v.techniques) == most > 1):
         cheaper = [
             other
             for other in _subsets(sheet, full)
@@ -232,14 +285,17 @@ def stack_costs_more(sheet: Sheet) -> Found:
             and not ((effect := _tested(full, other)) and (effect.p or 0) >= stats.ALPHA)
         ]
         if cheaper := sorted(cheaper, key=lambda variant: variant.mean("energy") or 0)[:2]:
-            names = " and ".join(variant.name for variant in cheaper)
+            listed = " and ".join(variant.name for variant in cheaper)
             yield (
                 [full, *cheaper],
-                f"{full.name} has every technique, yet uses more energy than {names}",
+                f"{full.name} has every technique, yet uses more energy than {listed}",
             )
 
 
 def single_run(sheet: Sheet) -> Found:
+    spreads = (a.spread for v in sheet.variants for own in v.rows[0].amounts.values() for a in own)
+    if any(spreads) and not any(variant.energy_spread() for variant in sheet.variants):
+        return  # There were repeats, though the energy's spread is not given.
     if any(re.search(r"(^|_)(sd|std|stdev|sem|ci)(_|$)", normalise(h)) for h in sheet.headings):
         return
     once = [v for v in sheet.variants if len(v.rows) == 1 and v.energy_spread() is None]
@@ -252,7 +308,7 @@ def empty_column(sheet: Sheet) -> Found:
         if not re.fullmatch(_REMARKS, normalise(heading)):
             yield [], f"{heading} is empty"
     if not any(meaning.role == "energy" for meaning in meanings(sheet.headings).values()):
-        yield [], "no heading was recognised as energy, such as energy_j, so energy went unchecked"
+        yield [], "no heading was recognised as energy, so it went unchecked; see --column"
     for variant in sheet.variants:
         if unread := [remark for row in variant.rows for remark in row.unread]:
             yield [variant], f"{unread[0]}, which is taken as not measured"

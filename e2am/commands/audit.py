@@ -1,4 +1,4 @@
-"""Find the faults in ablation tables: CSV, TSV, parquet, Markdown, or text from a web page."""
+"""Find the faults in ablation tables: CSV, .xlsx, parquet, Markdown, HTML, LaTeX or pasted text."""
 
 import json
 from typing import Any
@@ -33,20 +33,41 @@ def main(argv: list[str]) -> None:
         metavar="MARK",
         help="the decimal mark, if nothing shows it",
     )
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="HEADING=MEANING",
+        help="read a column as another, as in 'Dauer=time (s)' or Setup=variant",
+    )
     args = parser.parse_args(argv)
 
-    from e2am.audit import audit
+    from e2am.audit import audit, columns
 
-    by_table = {name: audit(name, args.decimal) for name in args.tables}
+    renamed = dict(text.rpartition("=")[::2] for text in args.column)
+    for old, new in renamed.items():
+        if not old or not (columns.meaning(new) or new == "other"):
+            parser.error(
+                f"--column takes HEADING=MEANING, as in 'E=energy (kWh)', not '{old}={new}'"
+            )
+    audits = {name: audit(name, args.decimal, renamed) for name in args.tables}
     if args.json:
-        named = [
-            finding | {"table": name} if len(by_table) > 1 else finding
-            for name, findings in by_table.items()
-            for finding in findings
+        several = len(audits) > 1
+        findings = [
+            finding | {"table": name} if several else finding
+            for name, result in audits.items()
+            for finding in result.findings
         ]
-        print(json.dumps({"findings": named}, indent=1))
+        assumptions = [
+            f"{name}: {text}" if several else text
+            for name, result in audits.items()
+            for text in result.assumptions
+        ]
+        print(json.dumps({"findings": findings, "assumptions": assumptions}, indent=1))
         return
-    for number, (name, findings) in enumerate(by_table.items()):
+    for number, (name, result) in enumerate(audits.items()):
         if number:
             print()
-        _show(name, findings)
+        _show(name, result.findings)
+        if result.assumptions:
+            print("\nassumed", *(f"  {one_line(text)}." for text in result.assumptions), sep="\n")

@@ -68,6 +68,11 @@ def row(record: Record) -> dict[str, Any]:
     return values
 
 
+def study_of(experiment_id: str) -> str:
+    """The model and data set of one of e2am's rows. CodeCarbon's own ids say nothing."""
+    return experiment_id.removeprefix(_OURS) if experiment_id.startswith(_OURS) else ""
+
+
 def _without_zone(moment: str | None) -> str | None:
     try:
         return datetime.fromisoformat(moment or "").strftime("%Y-%m-%dT%H:%M:%S")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2am.audit import audit, grid, numbers
+from e2am.audit import audit, formats, grid, numbers, rows
 from e2am.common.errors import UserError
 from tests.support import simulated
 from tests.support.processes import e2am
@@ -22,7 +22,7 @@ HEAD, *BODY = csv.reader(io.StringIO(PUBLISHED.read_text()))
 
 def of(content):
     Path("table").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return audit("table")
+    return audit("table").findings
 
 
 def by_rule(findings, length=2):
@@ -77,6 +77,19 @@ TYPED = [
     for n, h in enumerate(HEAD)
 ]
 
+FRAME = pd.DataFrame(BODY, columns=HEAD)
+
+
+def workbook():
+    with pd.ExcelWriter(buffer := io.BytesIO(), engine="openpyxl") as writer:
+        pd.read_csv(PUBLISHED).to_excel(
+            writer, sheet_name="runs", startrow=2, startcol=1, index=False
+        )
+        writer.sheets["runs"]["A1"] = "My energy study"
+        writer.book.create_sheet("empty")
+    return buffer.getvalue()
+
+
 FORMS = {
     "semicolons and decimal commas": written(";", lambda c: grouped(c, "", ",")),
     "thousands commas": written(",", grouped),
@@ -105,13 +118,25 @@ FORMS = {
             *([viewer_cell(c) for c in r] for r in BODY),
         ]
     ),
+    "a workbook with a title and an empty sheet": workbook(),
+    "HTML": "<h2>Results</h2>" + FRAME.to_html(index=False),
+    "LaTeX": FRAME.to_latex(index=False, escape=True).replace("0.7877", r"\textbf{0.7877}"),
+    "on its side": written(
+        head=next(zip(HEAD, *BODY, strict=True)), body=list(zip(HEAD, *BODY, strict=True))[1:]
+    ),
+    "the viewer's page, wrapped": "Rows: 15\n\n"
+    + " | ".join(TYPED)
+    + " |\n"
+    + "|---" * 16
+    + "|\n"
+    + "".join(" | ".join(map(viewer_cell, row)) + " |\n" for row in BODY),
     "parquet": pd.read_csv(PUBLISHED).to_parquet(),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_findings(form):
-    assert of(FORMS[form]) == audit(str(PUBLISHED))
+    assert of(FORMS[form]) == audit(str(PUBLISHED)).findings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -130,7 +155,7 @@ def test_a_note_in_another_encoding_does_no_harm(note):
 def test_models_are_audited_apart():
     other = [["resnet50", *row[1:]] for row in BODY]
     found = of(written(body=BODY + other))
-    single = audit(str(PUBLISHED))
+    single = audit(str(PUBLISHED)).findings
     assert found == single + [finding | {"model": "resnet50"} for finding in single]
 
 
@@ -187,10 +212,16 @@ def test_the_rules_know_no_particular_table():
             [["pruning"]],
         ),
         (
-            "method,energy_j/cache,5/full without amp,9/full precision,7",
+            "method,energy_j/cache,5/amp,5/full without amp,9/full precision,7/l1,5/pruning,9",
             "twins_disagree",
-            [["cache", "full without amp"]],
+            None,
         ),
+        ("method,energy_j/v1_cnn,5/v2_cnn,9/bert,5/bert-base,9", "twins_disagree", None),
+        ("method,energy_j/llama,5/llama 8B,6/llama 8B chat,9", "stack_costs_more", None),
+        ("method,energy,time,co2/a,0.07,2194,27/b,0.04,1278,16", "inconsistent_units", None),
+        ("method,gpu_energy_j,co2_kg/a,1000,1/b,900,0.5", "inconsistent_units", None),
+        ("method,energy_j/base,100 (3)/amp,99 (3)", "effect_within_noise", [["amp"]]),
+        ("method,energy_j/base,100/amp,60 (-40%)", "single_run", [["base", "amp"]]),
         (
             "method,energy_j/baseline,1000 ± 200/amp,990 ± 200/l1,90 ± 9",
             "effect_within_noise",
@@ -228,26 +259,93 @@ def test_tables_of_other_shapes(table, rule, expected):
     assert by_rule(of(table.replace("/", "\n")), 99).get(rule) == expected
 
 
+def test_codecarbons_file_has_known_units_and_a_flush_is_no_repeat():
+    head = "timestamp,project_name,run_id,duration,emissions,energy_consumed,cloud_region\n"
+    runs = [("baseline", "a", 1), ("baseline", "a", 2), ("amp", "b", 1)]
+    body = "".join(f"t,{name},{run},{1000 * n},{0.01 * n},{0.03 * n},\n" for name, run, n in runs)
+    assert by_rule(of(head + body), 9) == {"single_run": [["baseline", "amp"]]}
+
+
+def test_a_readme_whose_rows_are_models_and_whose_other_tables_are_named():
+    Path("README.md").write_text(
+        "# Tool\n\n| Flag | Meaning |\n|--|--|\n| -x | y |\n\n## Results\n\n"
+        "| Model | Energy (Wh) |\n|:-|-:|\n| [**CNN**](a.md) | 7.1 × 10⁻³ |\n| `ViT` | 0 |\n",
+        "utf-8",
+    )
+    result = audit("README.md")
+    assert by_rule(result.findings, 9) == {
+        "single_run": [["CNN", "ViT"]],
+        "empty_column": [["ViT"]],
+    }
+    assert result.assumptions[0].startswith("Not read: Tool: found no heading of figures")
+
+
+def test_latex_with_merged_cells_and_two_rows_of_headings():
+    text = r"""\begin{tabular}{@{}ll*{2}{r}@{}} \toprule
+    Model & Method & \multicolumn{1}{c}{Energy} & \makecell{Test\\accuracy} \\ % a & b
+    & & (kJ) & (\%) \\ \cmidrule(lr){3-4}
+    \multirow{2}{*}{A} & baseline~\cite{x} & $1{,}000.0 \pm 200$ & 77 \\
+    & amp & $\mathbf{9.9 \times 10^{2}}$ & 78 \\[2pt] \bottomrule \end{tabular}"""
+    Path("t.tex").write_text(text)
+    (sheet,) = rows.sheets(*grid.read("t.tex", {}))
+    read = [
+        (v.name, v.mean("energy"), v.energy_spread(), v.mean("accuracy")) for v in sheet.variants
+    ]
+    assert read == [("baseline", 1e6, 2e5, 0.77), ("amp", 9.9e5, None, 0.78)] and sheet.model == "A"
+
+
+def test_our_own_report_is_read_table_by_table():
+    result = audit(str(ROOT / "results/ablation/report/report.md"))
+    assert {f["rule"] for f in result.findings} == {"effect_within_noise", "technique_did_nothing"}
+
+
+def test_runs_that_a_budget_cut_are_not_pooled_with_whole_ones():
+    whole = [("base", 44, 46, 54, ""), ("cache", 52, 45, 41, "")]
+    lines = [
+        f"{name},{seed},{joules},{stop}"
+        for name, *costs, stop in [*whole, ("cache", 18, 17, 18, "max_energy_j")]
+        for seed, joules in enumerate(costs)
+    ]
+    found = by_rule(of("\n".join(["variant,seed,energy_j,stopped_by", *lines])), 99)
+    assert found["effect_within_noise"] == [["cache"]]
+    assert ["cache", "cache (stopped_by=max_energy_j)"] in found["confounded_settings"]
+
+
+def test_full_is_no_twin_of_the_only_other_technique():
+    table = "method,energy (kJ)\nbaseline,163.1\namp,91.2\nfull,100.9\n"
+    assert list(by_rule(of(table))) == ["single_run"]
+
+
+def test_a_guess_is_stated_and_a_flag_settles_it():
+    Path("t.csv").write_text("Aufbau,energy,Dauer\nbase,0.07,2194\nTotal,0.07,2194\n")
+    result = json.loads(e2am("audit", "t.csv", "--json").stdout)
+    assert [text.split()[1] for text in result["assumptions"]] == ["are", "row", "has"]
+    flags = ["--column", "energy=energy (J)", "--column", "Dauer=time (s)"]
+    assert "implausible power" in e2am("audit", "t.csv", *flags).stdout
+    with pytest.raises(UserError, match="no heading 'Zeit'"):
+        audit("t.csv", renamed={"Zeit": "time (s)"})
+
+
 def test_a_sound_table_of_ours_has_no_faults():
     names = ["M0_baseline_fp32", "M2_amp_only", "C0_baseline"]
     simulated.save(simulated.study(np.random.default_rng(0), {"amp": 0.5}, names=names))
-    assert set(by_rule(audit("results/results.csv"))) == {"empty_column"}
+    assert set(by_rule(audit("results/results.csv").findings)) == {"empty_column"}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "no heading row"),
-        ("a,b\n1,2\n", "no heading row"),
+        ("a,b\n1,2\n", "no heading of figures.* among: a, b"),
         ("variant,energy_j\n", "no rows"),
-        ("model,energy_j\nx,1\n", "no column of names"),
+        ("time,energy_j\n2,1\n", "no column of names"),
         ("variant,energy_j\na,1\nb,1 or 2\n", "line 3, energy_j: '1 or 2' is not a number"),
         ("variant;energy_j\na;1,234\n", "line 2.*--decimal"),
         ("variant,energy_j\na,1,234.5\n", "line 2 has 3 cells"),
-        ("variant,energy_j\n" + "a,1\n" * (grid.MAX_ROWS + 1), "more than 20,000 rows"),
-        (b"x" * (grid.MAX_BYTES + 1), "larger than 20 MiB"),
-        (b"PK\x03\x04\x14\x00\x00\x00", "save a workbook as CSV"),
-        (FORMS["parquet"][:500], "truncated"),
+        ("variant,energy_j\n" + "a,1\n" * (formats.MAX_ROWS + 1), "more than 20,000 rows"),
+        (b"x" * (formats.MAX_BYTES + 1), "larger than 20 MiB"),
+        (b"PK\x03\x04\x14\x00\x00\x00", "not a whole .xlsx"),
+        (FORMS["parquet"][:500], "not a whole .xlsx or parquet"),
     ],
     ids=lambda value: str(value)[:20],
 )
