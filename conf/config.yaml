@@ -21,7 +21,11 @@ model:
 
 data:
   root: null              # a copy that you already have; without one, a download
-  title: null             # the dataset_name of data=folder
+  title: null             # the dataset_name of data=folder or data=hub
+  label_column: null      # in a table of labels or a parquet file; null takes the usual names
+  repo: null              # for data=hub: USER/NAME,
+  subset: null            # its config, if it has several,
+  revision: null          # and a branch or commit; null is the one that was first downloaded
   skip_unreadable: false
   image_size: 32
   val_fraction: 0.1       # held out of the training images

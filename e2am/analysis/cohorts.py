@@ -1,5 +1,6 @@
 """Which runs are repeats of one another (an arm), and which arms may be compared (a cohort)."""
 
+import copy
 import json
 import re
 from collections import defaultdict
@@ -11,6 +12,7 @@ from natsort import natsorted
 
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
+from e2am.results.identity import file_hashes
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -140,10 +142,33 @@ def _name_apart(arms: list[Arm]) -> None:
             arm.name = f"{arm.variant} ({shown or arm.group})"
 
 
-def gather(runs: Iterable[Run]) -> list[Cohort]:
-    """Finished runs in cohorts, the largest first."""
+def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
+    """Each `source_hash` becomes that of the code reached, which unrelated edits leave alone."""
+    # An older record has only its file's hash. A newer one may tell what code that file held.
+    known: dict[tuple, str | None] = {}
+    for record, _ in runs:
+        for part, file_hash in file_hashes(record).items():
+            if file_hash and part in record.code:
+                known.setdefault((part, record.model_name, file_hash), record.code[part])
+    changed = []
+    for record, epochs in runs:
+        files = file_hashes(record)
+        if files or record.code:
+            record = record.model_copy(update={"config": copy.deepcopy(record.config)})
+        for part in {*files, *record.code}:
+            section = record.config.setdefault("model", {})
+            if part != "model":
+                section = record.config.get("techniques", {}).get(part.partition(".")[2], {})
+            inferred = known.get((part, record.model_name, files.get(part)), files.get(part))
+            section["source_hash"] = None if same_code else record.code.get(part, inferred)
+        changed.append(Run(record, epochs))
+    return changed
+
+
+def gather(runs: Iterable[Run], same_code: bool = False) -> list[Cohort]:
+    """Finished runs in cohorts, the largest first. `same_code` overlooks the user's edits."""
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
-    for run in runs:
+    for run in _by_reached_code(list(runs), same_code):
         record = run.record
         if not record.finished or (record.control and record.status != "completed"):
             continue

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import unicodedata
 from pathlib import Path
 
 from e2am.analysis import tables
@@ -20,7 +21,13 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
     "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    '"': "''",
 }
+# With these accents on an ASCII letter, and with these letters, pdfLaTeX needs no further package.
+_LATEX_ACCENTS = set("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327")
+_LATEX_LETTERS = set("ßæÆøØœŒłŁ°µ…\u2013\u2014\u2018\u2019\u201c\u201d")
 
 
 def markdown_text(text: str) -> str:
@@ -29,8 +36,17 @@ def markdown_text(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
+def _latex_symbol(symbol: str) -> str:
+    accents = set(unicodedata.normalize("NFD", symbol)[1:])
+    accented = "À" <= symbol <= "ž" and accents and accents <= _LATEX_ACCENTS
+    if symbol in _LATEX or symbol.isascii() or accented or symbol in _LATEX_LETTERS:
+        return _LATEX.get(symbol, symbol)
+    # XeLaTeX and LuaLaTeX set any symbol. pdfLaTeX would stop at it, and shows its number instead.
+    return rf"\ifdefined\Umathcode {symbol}\else(U+{ord(symbol):04X})\fi{{}}"
+
+
 def latex_text(text: str) -> str:
-    text = "".join(_LATEX.get(symbol, symbol) for symbol in one_line(text))
+    text = "".join(map(_latex_symbol, unicodedata.normalize("NFC", one_line(text))))
     return re.sub(r"(?<![\w.=-])-(?=\d)", "$-$", text)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -20,6 +21,7 @@ from e2am.common.text_table import one_line
 MAX_SETS, MAX_VARIANTS = 6, 20
 GREEN, ORANGE, RED, GREY, BLUE = "#009e73", "#e69f00", "#d55e00", "#7f8c8d", "#0072b2"
 _VERDICT_COLOURS = {Verdict.SAVES: GREEN, Verdict.LESS_ACCURATE: ORANGE, Verdict.COSTS: RED}
+_WIDE_FONTS = "CJK|YaHei|PingFang|Hiragino|Malgun|WenQuanYi|Arial Unicode"
 _STYLE: dict = {
     "font.size": 9,
     "text.parse_math": False,
@@ -173,6 +175,17 @@ def _draw_study(study: Study, stem: str, folder: Path, kinds: Sequence[str]) -> 
     return drawn
 
 
+def _fonts_for(studies: list[Study]) -> dict:
+    """Matplotlib's own font has no Chinese, Japanese or Korean, among others."""
+    own = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    if all(ord(symbol) in own for s in studies for v in s.variants for symbol in _label(v)):
+        return {}
+    installed = sorted({font.name for font in font_manager.fontManager.ttflist})
+    wide = [name for name in installed if re.search(_WIDE_FONTS, name)]
+    # In an SVG they then stay text, which a browser sets in a font of its own.
+    return {"font.family": ["DejaVu Sans", *wide[:3], "sans-serif"], "svg.fonttype": "none"}
+
+
 def is_plot(file_name: str) -> bool:
     return bool(re.fullmatch(rf"(set\d-)?({'|'.join(_PLOTS)})\.(svg|pdf|png)", file_name))
 
@@ -182,7 +195,7 @@ def draw(studies: list[Study], folder: Path, kinds: Sequence[str]) -> list[dict[
     for old in folder.iterdir():
         if is_plot(old.name):
             old.unlink()
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE | _fonts_for(studies)):
         return [
             _draw_study(study, f"set{n}-" if n > 1 else "", folder, kinds) if n <= MAX_SETS else {}
             for n, study in enumerate(studies, 1)

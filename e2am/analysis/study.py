@@ -237,6 +237,10 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         ],
         "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
     }
+    faults = (text for arm in arms for run in arm.runs for text in run.record.data_warnings)
+    notes += [
+        f"Accuracy may mislead: {text}." for text in list(dict.fromkeys(faults))[:MAX_WARNINGS]
+    ]
     warnings = (text for arm in arms for run in arm.runs for text in run.record.energy.warnings)
     for kind in list(dict.fromkeys(map(_without_details, warnings)))[:MAX_WARNINGS]:
         counts[f"The meter warned ({kind}) in"] = [
@@ -323,10 +327,11 @@ def analyse_all(
         if len(studies) > 1:
             study.title = f"Set {number}: {study.title}"
         if differences := wording.contrast(cohort.conditions, cohorts[0].conditions):
-            study.notes.insert(0, f"Not compared with set 1, which differs in {differences}.")
-        sources = (c.conditions["energy source"] or {} for c in (cohort, cohorts[0]))
-        if len({source.get("watts") for source in sources} - {None}) > 1:
-            study.notes.insert(
-                1, "On one machine, repeat=true runs the older ones at today's watts."
-            )
+            sources = (c.conditions["energy source"] or {} for c in (cohort, cohorts[0]))
+            note = f"Not compared with set 1, which differs in {differences}."
+            if "source_hash" in differences:
+                note += " If your edits changed nothing that matters, add --same-code."
+            if len({source.get("watts") for source in sources} - {None}) > 1:
+                note += " On one machine, repeat=true runs the older ones at today's watts."
+            study.notes.insert(0, note)
     return studies

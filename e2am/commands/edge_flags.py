@@ -20,6 +20,7 @@ def parser(command: str, description: str | None) -> Parser:
     made.add_argument("checkpoint", metavar="CHECKPOINT", help="a file, or a run's folder")
     made.add_argument("--data", metavar="NAME", help="default: its own if known, else cifar10")
     made.add_argument("--data-root", metavar="DIR", help="a copy of the data that you have")
+    made.add_argument("--data-repo", metavar="USER/NAME", help="a data set on the Hub")
     made.add_argument("--model", metavar="NAME", help="for a state_dict that e2am cannot place")
     made.add_argument(
         "--bias", choices=["adi", "accumulator"], help="the integer checkpoint's bias convention"
@@ -33,7 +34,9 @@ def chosen_data(args: argparse.Namespace, trained_on: str | None) -> Iterator[di
     from e2am.launch import compose
 
     try:
-        yield compose.data_defaults(args.data or trained_on or "cifar10") | {"root": args.data_root}
+        name = args.data or (args.data_repo and "hub") or trained_on or "cifar10"
+        yield compose.data_defaults(name) | {"root": args.data_root, "repo": args.data_repo}
     except UserError as error:
         text = str(error).replace("data.root=", "--data-root ").replace("data=", "--data ")
+        text = text.replace("data.repo=", "--data-repo ")
         raise UserError(text) from None

@@ -54,6 +54,9 @@ def main(argv: list[str]) -> None:
         type=_share,
         help="changes in energy within it are no difference (default: 0.02)",
     )
+    parser.add_argument(
+        "--same-code", action="store_true", help="compare runs although your own code was edited"
+    )
     args = parser.parse_args(argv)
 
     from e2am.analysis import cohorts, formats, plots, study, tables
@@ -61,7 +64,7 @@ def main(argv: list[str]) -> None:
     from e2am.results import store
 
     runs, skipped = store.load(args.folders)
-    sets = cohorts.gather(runs)
+    sets = cohorts.gather(runs, args.same_code)
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if args.baseline and args.baseline not in names:
         raise unknown("variant", args.baseline, names)

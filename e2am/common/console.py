@@ -12,6 +12,7 @@ from typing import TextIO
 
 from e2am.common import torchrun
 from e2am.common.errors import Diverged, Interrupted, UserError
+from e2am.common.text_table import one_line
 
 _OURS = logging.getLogger("e2am")
 # How long a later rank waits to be ended by torchrun, before it takes an error for its own.
@@ -26,12 +27,13 @@ class _Screen(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if torchrun.rank():
             return
+        text = one_line(record.getMessage())
         if record.levelno < logging.WARNING:
-            say(record.getMessage())
+            say(text)
         elif self.held is None:
-            say(f"warning: {record.getMessage()}")
+            say(f"warning: {text}")
         else:
-            self.held.append(f"warning: {record.getMessage()}")
+            self.held.append(f"warning: {text}")
 
 
 _SCREEN = _Screen()

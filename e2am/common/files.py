@@ -36,11 +36,14 @@ class Verbatim(str):
 
 def write_csv(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> None:
     columns = list(columns)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
-    write_text(path, text.getvalue())
+    lines = [_csv_line(columns), *(_csv_line(map(row.get, columns)) for row in rows)]
+    write_text(path, "".join(lines))
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    # The writer quotes a lone carriage return only if its own lines end with one.
+    csv.writer(line := io.StringIO()).writerow(map(_inert, cells))
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _inert(value: Any) -> Any:

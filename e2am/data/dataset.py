@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from e2am.common.errors import UserError, first_line, unknown
-from e2am.data import decode, digits, folder, standard
-from e2am.data.source import DataSettings, Images, Part, Source
+from e2am.data import decode, digits, folder, hub, standard
+from e2am.data.source import UNLABELLED, DataSettings, Images, Part, Source
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,7 @@ READERS: dict[str, Callable[[DataSettings], Source]] = {
     **dict.fromkeys(standard.STANDARDS, standard.read),
     "digits": digits.read,
     "folder": folder.read,
+    "hub": hub.read,
 }
 # Of a data set that comes without a test split.
 TEST_FRACTION = 0.2
@@ -37,6 +38,7 @@ class Dataset:
     train: range
     val: range
     test: range
+    known_digests: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -46,14 +48,17 @@ class Dataset:
         images = self.images[bisect_right((self.val.start, self.test.start), index)]
         return _decode(images, int(self.rows[index]), self.image_size)
 
-    def check(self) -> None:
-        """Decode everything once, so that bad images stop the run before it starts."""
-        spans = zip(self.images, (self.train, self.val, self.test), strict=True)
-        bad = [_unreadable(images, self.rows[span], self.image_size) for images, span in spans]
-        if problems := [problem for split in bad for problem in split.values()]:
-            raise UserError(
-                f"cannot read {_listed(problems)}. data.skip_unreadable=true skips such images."
-            )
+    def digests(self) -> np.ndarray:
+        """A hash of each image's pixels. It decodes them all once, and names the unreadable."""
+        if self.known_digests is None:
+            spans = zip(self.images, (self.train, self.val, self.test), strict=True)
+            scans = [_scan(images, self.rows[span], self.image_size) for images, span in spans]
+            if problems := [problem for _, bad in scans for problem in bad.values()]:
+                raise UserError(
+                    f"cannot read {_listed(problems)}. data.skip_unreadable=true skips such images."
+                )
+            self.known_digests = np.array([d for good, _ in scans for d in good.values()])
+        return self.known_digests
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -82,14 +87,15 @@ def _decode(images: Images, row: int, size: int) -> np.ndarray:
         raise Unreadable(f"{images.describe(row)} ({reason})") from None
 
 
-def _unreadable(images: Images, rows: Iterable[int], size: int) -> dict[int, str]:
-    problems = {}
+def _scan(images: Images, rows: Iterable[int], size: int) -> tuple[dict[int, int], dict[int, str]]:
+    """By row, the hashes of the readable images, and the problems of the others."""
+    digests, problems = {}, {}
     for row in map(int, rows):
         try:
-            _decode(images, row, size)
+            digests[row] = hash(_decode(images, row, size).tobytes())
         except Unreadable as error:
             problems[row] = error.problem
-    return problems
+    return digests, problems
 
 
 def _listed(problems: list[str]) -> str:
@@ -99,10 +105,12 @@ def _listed(problems: list[str]) -> str:
 
 def _ordered(part: Part, settings: DataSettings) -> np.ndarray:
     """The rows to use, in a stratified order."""
-    rows = np.arange(len(part.labels))
-    if settings.skip_unreadable and (bad := _unreadable(part.images, rows, settings.image_size)):
-        log.warning("skipping %s.", _listed(list(bad.values())))
-        rows = np.delete(rows, list(bad))
+    rows = np.flatnonzero(part.labels != UNLABELLED)
+    if settings.skip_unreadable:
+        part.digests, bad = _scan(part.images, rows, settings.image_size)
+        rows = np.array(list(part.digests), np.int64)
+        if bad:
+            log.warning("skipping %s.", _listed(list(bad.values())))
     return rows[stratified_order(part.labels[rows])]
 
 
@@ -143,7 +151,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
         # Validating on thousands of images would swamp a short run's cost.
         val_limit = max(settings.train_limit // 5, 100)
     limits = {"train": settings.train_limit, "val": val_limit, "test": settings.test_limit}
-    images, rows, labels, spans, start = [], [], [], {}, 0
+    images, rows, labels, digests, spans, start = [], [], [], [], {}, 0
     for name, (part, order) in _split(source, settings).items():
         kept = np.sort(order[: limits[name]])
         if not len(kept):
@@ -151,6 +159,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
         images.append(part.images)
         rows.append(kept)
         labels.append(part.labels[kept])
+        digests += [part.digests[row] for row in kept] if part.digests else []
         spans[name] = range(start, start := start + len(kept))
     return Dataset(
         source.name,
@@ -160,5 +169,6 @@ def open_dataset(settings: DataSettings) -> Dataset:
         images,
         np.concatenate(rows),
         np.concatenate(labels),
+        known_digests=np.array(digests) if digests else None,
         **spans,
     )

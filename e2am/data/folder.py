@@ -1,4 +1,4 @@
-"""The user's own images: a folder for each class, or parquet files."""
+"""The user's own images: a folder for each class, a table of labels, or parquet files."""
 
 import hashlib
 import logging
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from e2am.common.errors import UserError
-from e2am.data import decode, parquet
+from e2am.data import decode, label_tables, naming, parquet
 from e2am.data.source import DataSettings, Part, Source
 
 log = logging.getLogger(__name__)
@@ -71,8 +71,8 @@ def classes_in(folder: str | Path) -> Classes:
 def _find_splits(root: Path) -> dict[str, Classes]:
     folders, loose = _entries(root)
     filled = [entry for entry in folders if images_under(entry.path)]
-    named = [(split, entry.path) for entry in filled if (split := parquet.split_named(entry.name))]
-    splits, others = dict(named), [e.path for e in filled if not parquet.split_named(e.name)]
+    named = [(split, entry.path) for entry in filled if (split := naming.split_named(entry.name))]
+    splits, others = dict(named), [e.path for e in filled if not naming.split_named(e.name)]
     inner = _entries(splits["train"])[0] if "train" in splits else []
     nested = any(images_under(entry.path, (os.path.realpath(splits["train"]),)) for entry in inner)
     # A class may be called "train" too: then it has others beside it, and no "test".
@@ -122,12 +122,27 @@ def read(settings: DataSettings) -> Source:
     if settings.root is None:
         raise UserError("data=folder needs data.root=, with a folder of images for each class.")
     root, name = settings.existing_root(), settings.title or "folder"
-    splits = _find_splits(root) if root.is_dir() else {"train": {}}
-    if len(splits["train"]) > 1:
+    images = images_under(root) if root.is_dir() else []
+    folders = {os.path.dirname(image) for image in images}  # noqa: PTH120
+    in_folders = sum(not naming.split_named(Path(folder).name) for folder in folders) > 1
+    splits = label_tables.read(root, images, in_folders, settings) if images else {}
+    if splits and len(splits.get("train", {})) < 2:
+        raise UserError(f"the tables in {root} label fewer than two classes of training images.")
+    if images and not splits:
+        splits = _find_splits(root)
+    classes = len(splits.get("train", {}))
+    if classes > 1:
         return from_classes(name, splits)
     if tables := parquet.find(root):
-        return parquet.read(name, tables)
+        return parquet.read(name, tables, settings.label_column)
+    if root.is_dir() and (other := next(filter(_is_packed, root.rglob("*")), None)) and not images:
+        cure = "Save it with to_parquet()." if other.suffix == ".arrow" else "Unpack it."
+        raise UserError(f"{root} has no images or parquet files, but it has {other.name}. {cure}")
     raise UserError(
-        f"found {len(splits['train']) or 'no'} class of images in {root}. It needs a folder of "
-        "images for each of two classes or more, which may be under train/, or parquet files."
+        f"found {classes or 'no'} class of images in {root}. It needs a folder of images for each "
+        "of two classes or more, or a metadata.csv with file_name and label, or parquet files."
     )
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix in (".arrow", ".zip", ".tar", ".gz", ".tgz")

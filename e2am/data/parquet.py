@@ -3,9 +3,11 @@
 import io
 import json
 import logging
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +15,15 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from e2am.common.errors import UserError, first_line
-from e2am.data import decode
+from e2am.common.units import counted
+from e2am.data import decode, naming
 from e2am.data.scratch import Scratch
-from e2am.data.source import Part, Source, hash_files
+from e2am.data.source import UNLABELLED, Part, Source, hash_files
 
 log = logging.getLogger(__name__)
 
-_SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "eval": "val",
-    "test": "test",
-    "testing": "test",
-}
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "target")
+_BYTES = ("binary", "large_binary", "binary_view")
+_IMAGE_COLUMNS = ("image", "img", "jpg", "png", "webp")
 
 
 @dataclass
@@ -55,26 +48,22 @@ class Encoded:
 def find(root: Path) -> dict[str, list[Path]]:
     """Parquet files by split, from the shallowest level of `root` that has any."""
     if root.is_file():
-        return {_split_of(root, root.parent): [root]} if root.suffix == ".parquet" else {}
+        return by_split([root], root.parent) if root.suffix == ".parquet" else {}
     for depth in range(5):
-        paths = sorted(root.glob("*/" * depth + "[!.]*.parquet"))
-        splits: dict[str, list[Path]] = {}
-        for path in paths:
-            splits.setdefault(_split_of(path, root), []).append(path)
-        if splits:
-            return splits
+        if paths := sorted(root.glob("*/" * depth + "[!.]*.parquet")):
+            return by_split(paths, root)
     return {}
 
 
-def split_named(name: str) -> str | None:
-    """The split that a word of a name such as `training_set` or `valid-00000` stands for."""
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
-
-
-def _split_of(path: Path, root: Path) -> str:
-    """The split in the file's name, or else in its nearest folder's; with neither, `train`."""
-    return next(filter(None, map(split_named, reversed(path.relative_to(root).parts))), "train")
+def by_split(paths: list[Path], root: Path) -> dict[str, list[Path]]:
+    splits: dict[str | None, list[Path]] = {}
+    for path in paths:
+        splits.setdefault(naming.split_of(path.relative_to(root)), []).append(path)
+    others = splits.pop(None, [])
+    if others and "train" in splits:  # Such as `unlabeled` or `extra`.
+        log.warning("%s is of no train, val or test split, so it is left out.", others[0])
+    named = {split: files for split, files in splits.items() if split}
+    return {"train": others} | named if others else named
 
 
 def _check_shards(paths: list[Path]) -> None:
@@ -94,75 +83,127 @@ def _check_shards(paths: list[Path]) -> None:
             )
 
 
-def _columns(schema: pa.Schema, path: Path) -> tuple[str, str]:
-    def holds_images(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return kind.get_field_index("bytes") >= 0
-        return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
-
-    image = next((field.name for field in schema if holds_images(field.type)), None)
-    label = next((name for name in _LABEL_COLUMNS if name in schema.names), None)
-    if image is None or label is None:
-        raise UserError(
-            f"{path} needs a column of images and one named label, "
-            f"but has {', '.join(schema.names)}."
-        )
-    return image, label
+def _holds_images(kind: pa.DataType) -> bool:
+    return kind.get_field_index("bytes") >= 0 if pa.types.is_struct(kind) else str(kind) in _BYTES
 
 
-def _class_names(schema: pa.Schema, label: str) -> list[str] | None:
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """By column, for those that the Hub's metadata calls a ClassLabel."""
     try:
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-        return [str(name) for name in names]
-    except (KeyError, TypeError, ValueError):
-        return None
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        named = {k: v["names"] for k, v in features.items() if isinstance(v, dict) and "names" in v}
+        return {column: [str(name) for name in names] for column, names in named.items()}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}
 
 
-def _read_split(paths: list[Path]) -> tuple[Encoded, list, list[str] | None]:
+def _columns(schema: pa.Schema, path: Path, label: str | None) -> tuple[str, str | None]:
+    images = [field.name for field in schema if _holds_images(field.type)]
+    if not images:
+        kinds = ", ".join(f"{field.name} ({str(field.type)[:40]})" for field in schema)
+        raise UserError(f"{path} needs a column that holds image files, but has {kinds}.")
+    class_labels = list(_class_names(schema))
+    only_one = class_labels[0] if len(class_labels) == 1 else None
+    label = label or naming.column_named(schema.names) or only_one
+    if label not in schema.names:
+        label = None
+    elif pa.types.is_nested(kind := schema.field(label).type):
+        raise UserError(
+            f"{path}: its column {label} is a {kind}, and e2am trains on one class an image. "
+            "data.label_column= names another."
+        )
+    return naming.column_named(images, _IMAGE_COLUMNS) or images[0], label
+
+
+class _Split(NamedTuple):
+    images: Encoded
+    labels: list
+    class_names: list[str] | None
+    columns: list[str]
+
+
+def _read_split(paths: list[Path], label_column: str | None) -> _Split:
     _check_shards(paths)
-    data, offsets, labels, files, names = Scratch(), [0], [], [], None
+    data, offsets, files = Scratch(), [0], []
+    labels: list = []
+    names = None
     for path in paths:
         try:
             with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-                image, label = _columns(file.schema_arrow, path)
-                names = names or _class_names(file.schema_arrow, label)
-                for batch in file.iter_batches(256, columns=[image, label], use_threads=False):
+                schema = file.schema_arrow
+                image, label = _columns(schema, path, label_column)
+                names = names or _class_names(schema).get(label or "")
+                wanted = [image, label] if label else [image]
+                for batch in file.iter_batches(256, columns=wanted, use_threads=False):
                     for cell in batch[image].to_pylist():
                         blob = (cell["bytes"] if isinstance(cell, dict) else cell) or b""
                         offsets.append(offsets[-1] + len(blob))
                         data.append(blob)
-                    labels += batch[label].to_pylist()
+                    labels += batch[label].to_pylist() if label else [None] * len(batch)
                 files.append((str(path), file.metadata.num_rows))
         except (pa.ArrowException, OSError) as error:
-            raise UserError(
-                f"{path} is truncated or is not parquet ({first_line(error)}). Download it again."
-            ) from None
-    return Encoded(data.seal(), np.array(offsets), files), labels, names
+            raise _not_parquet(path, error) from None
+    if labels and not offsets[-1]:
+        raise UserError(
+            f"{paths[0]} holds only the paths of its images, and not their bytes. Put the images "
+            "in a folder, with a metadata.csv of file_name and label."
+        )
+    images = Encoded(data.seal(), np.array(offsets), files)
+    return _Split(images, list(map(_whole, labels)), names, schema.names)
 
 
-def read(name: str, splits: dict[str, list[Path]]) -> Source:
+def _not_parquet(path: Path, error: Exception) -> UserError:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            return UserError(f"{path} is only a Git LFS pointer. Run `git lfs pull` there.")
+    return UserError(
+        f"{path} is truncated or is not parquet ({first_line(error)}). Download it again."
+    )
+
+
+def _whole(label: Any) -> Any:
+    """Pandas stores whole numbers as floats once one is missing."""
+    if isinstance(label, float):
+        return None if math.isnan(label) else int(label) if label.is_integer() else label
+    return label
+
+
+def read(name: str, splits: dict[str, list[Path]], label_column: str | None = None) -> Source:
     if "train" not in splits:
         folder = next(iter(splits.values()))[0].parent
         raise UserError(f"{folder} has no train parquet file.")
-    tables = {split: _read_split(paths) for split, paths in sorted(splits.items())}
-    _, train_labels, names = tables["train"]
-    numbered = all(isinstance(label, int) for label in train_labels)
-    values = range(len(names)) if names and numbered else sorted(set(train_labels) - {None})
+    tables = {split: _read_split(paths, label_column) for split, paths in sorted(splits.items())}
+    train, first = tables["train"], splits["train"][0]
+    missing = naming.unlabelled_values(train.labels)
+    values: Any = sorted(set(train.labels) - missing)
+    if len(values) < 2 and not (values and train.class_names):
+        raise UserError(
+            f"{first} has no column of labels with two classes or more. "
+            f"data.label_column= names one of: {', '.join(train.columns)}."
+        )
+    if fractions := [value for value in values if isinstance(value, float)]:
+        raise UserError(f"{first} has labels such as {fractions[0]}, which are not classes.")
+    classes = [str(value) for value in values]
+    if train.class_names and all(isinstance(value, int) for value in values):
+        classes, values, missing = train.class_names, range(len(train.class_names)), missing | {-1}
     number = {value: index for index, value in enumerate(values)}
+    number |= dict.fromkeys(missing, UNLABELLED)
     parts = {}
-    for split, (images, labels, own_names) in tables.items():
-        if split != "train" and all(label in (-1, None) for label in labels):
-            log.warning("%s has no labels, so it is left out.", splits[split][0])
+    for split, (images, labels, own_names, _) in tables.items():
+        path, unlabelled = splits[split][0], sum(label in missing for label in labels)
+        if unlabelled == len(labels):
+            log.warning("%s has no labels, so it is left out.", path)
             continue
-        if names and own_names and own_names != names:
-            raise UserError(f"{splits[split][0]} names other classes than the train split does.")
+        if unlabelled:
+            log.warning("%s: leaving out %s with no label.", path, counted(unlabelled, "row"))
+        if train.class_names and own_names and own_names != train.class_names:
+            raise UserError(f"{path} names other classes than the train split does.")
         for row, label in enumerate(labels):
-            if isinstance(label, list | dict) or label not in number:
+            if label not in number:
                 raise UserError(
                     f"{images.describe(row)} has the label {label!r}, "
                     "which is not a class of the training data."
                 )
         parts[split] = Part(images, np.array([number[label] for label in labels], np.int64))
-    classes = names if names and numbered else [str(value) for value in values]
     fingerprint = hash_files(path for _, paths in sorted(splits.items()) for path in paths)
     return Source(name, classes, fingerprint, **parts)

@@ -10,7 +10,7 @@ from typing import IO, Any
 from e2am.common.errors import UserError
 
 
-def _scratch_folder() -> Path:
+def cache_folder() -> Path:
     # Not the system's temporary folder, which often lives in RAM.
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "e2am"
 
@@ -20,7 +20,7 @@ def _temporary_file() -> IO[bytes]:
     default, *_ = multiprocessing.get_all_start_methods()
     forks = (multiprocessing.get_start_method(allow_none=True) or default) == "fork"
     make: Any = tempfile.TemporaryFile if forks else tempfile.NamedTemporaryFile
-    return make(dir=_scratch_folder())
+    return make(dir=cache_folder())
 
 
 class Scratch:
@@ -42,14 +42,14 @@ class Scratch:
     def _spill(self) -> None:
         try:
             if self._file is None:
-                _scratch_folder().mkdir(parents=True, exist_ok=True)
+                cache_folder().mkdir(parents=True, exist_ok=True)
                 self._file = _temporary_file()
                 weakref.finalize(self, self._file.close)
             self._file.write(self._data)
             self._file.flush()
         except OSError as error:
             raise UserError(
-                f"cannot write image data to {_scratch_folder()} ({error.strerror}). "
+                f"cannot write image data to {cache_folder()} ({error.strerror}). "
                 "Set XDG_CACHE_HOME to a folder with room."
             ) from None
         self._data, self._ram_bytes = bytearray(), min(self._ram_bytes, 2**20)

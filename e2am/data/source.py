@@ -14,6 +14,8 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.settings import Count, Positive, Settings, Whole
 
+UNLABELLED = -1
+
 
 @dataclass
 class DataSettings(Settings):
@@ -31,10 +33,16 @@ class DataSettings(Settings):
     mean: tuple[float, float, float]
     std: tuple[Positive, Positive, Positive]
     workers: Annotated[Whole, Field(le=256)] | None
+    label_column: str | None = None
+    repo: str | None = None
+    subset: str | None = None
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         if self.crop_padding >= self.image_size:
             raise ValueError("crop_padding should be less than image_size")
+        if self.name != "hub" and (self.repo or self.subset or self.revision):
+            raise ValueError("repo, subset and revision are for data=hub")
 
     def existing_root(self) -> Path:
         path = expand(self.root or "")
@@ -68,7 +76,10 @@ class Pixels:
 @dataclass
 class Part:
     images: Images
+    # UNLABELLED for an image that is to be left out.
     labels: np.ndarray
+    # By row, a hash of the pixels, if the images have already been decoded once.
+    digests: dict[int, int] | None = None
 
 
 @dataclass

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from e2am.common.errors import UserError
-from e2am.data import cifar_batches, hub, parquet, tiny_imagenet
-from e2am.data.source import DataSettings, Source
+from e2am.data import cifar_batches, hub, naming, parquet, tiny_imagenet
+from e2am.data.source import UNLABELLED, DataSettings, Source
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,10 @@ class Standard:
     test_images: int
 
 
+_CIFAR10_CLASSES = (
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
+)
 STANDARDS = {
     "cifar10": Standard(
         "uoft-cs/cifar10",
@@ -60,11 +64,15 @@ STANDARDS = {
 
 def read(settings: DataSettings) -> Source:
     name, standard = settings.name, STANDARDS[settings.name]
+    if settings.label_column:
+        raise UserError(f"for other labels of {name}, use data=hub data.repo={standard.repo_id}")
     if settings.root is None:
         source = parquet.read(name, hub.download(standard.repo_id, standard.files))
     else:
         source = _read_copy(name, settings.existing_root())
     _check_identity(source, standard, settings.root or standard.repo_id)
+    if name == "cifar10" and naming.are_numbers(source.classes):
+        source.classes = list(_CIFAR10_CLASSES)
     return source
 
 
@@ -93,6 +101,8 @@ def _check_identity(source: Source, standard: Standard, where: str) -> None:
 
     if source.test is None:
         raise refuse("it has no test split")
+    if UNLABELLED in source.train.labels or UNLABELLED in source.test.labels:
+        raise refuse("some images have the label -1, or none")
     if len(source.classes) != standard.classes:
         raise refuse(f"it has {len(source.classes)} classes, not {standard.classes}")
     if source.classes[0].lower() not in ("0", standard.first_class):

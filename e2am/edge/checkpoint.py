@@ -45,6 +45,8 @@ class Checkpoint:
     onnx: Any = None
     # The `data=` that it was trained on, if it is from e2am.
     dataset: str | None = None
+    # In the order of its outputs, if it tells.
+    class_names: list[str] | None = None
 
     def field_values(self, name: str) -> list[float]:
         """One MAX78000 field, of each layer that has it."""
@@ -129,7 +131,9 @@ def _from_torch(path: Path, zipped: bool) -> Checkpoint:
     )
     header = {} if state is top else {str(key): value for key, value in top.items()}
     dataset = nested.get("extras", {}).get("e2am_data")
-    return Checkpoint(path, _tensors(state), header, dataset=dataset and str(dataset))
+    names = _names(nested.get("extras", {}).get("e2am_classes"))
+    dataset = dataset and str(dataset)
+    return Checkpoint(path, _tensors(state), header, dataset=dataset, class_names=names)
 
 
 def _by_content(path: Path) -> Checkpoint:
@@ -146,7 +150,8 @@ def _by_content(path: Path) -> Checkpoint:
 
         model, tensors = onnx_file.read(path)
         dataset = onnx_file.stated(model).get("data")
-        return Checkpoint(path, tensors, onnx=model, dataset=dataset and str(dataset))
+        names, dataset = _names(onnx_file.stated(model).get("classes")), dataset and str(dataset)
+        return Checkpoint(path, tensors, onnx=model, dataset=dataset, class_names=names)
     raise UserError(
         f"{path} is {'not a checkpoint' if start else 'empty'}. "
         "Give a torch, safetensors or .onnx file, or a run's folder."
@@ -198,4 +203,9 @@ def read(given: str) -> Checkpoint:
     saved.record = _record_beside(path)
     if saved.record:
         saved.dataset = saved.record.config.get("data", {}).get("name")
+        saved.class_names = saved.record.class_names
     return saved
+
+
+def _names(stated: Any) -> list[str] | None:
+    return [str(name) for name in stated] if isinstance(stated, list) and stated else None

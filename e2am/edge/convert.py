@@ -34,6 +34,8 @@ def to_integers(saved: Checkpoint, convention: str | None) -> tuple[bytes, str]:
     }
     if saved.dataset:
         content["extras"]["e2am_data"] = saved.dataset
+    if saved.class_names:
+        content["extras"]["e2am_classes"] = saved.class_names
     torch.save(content, buffer := io.BytesIO())
     packed = network.packed_bytes()
     return buffer.getvalue(), f"{packed:,} bytes packed, in the {convention} bias convention"
@@ -51,10 +53,12 @@ def to_onnx(
     model = restore.model(saved, model_name, classes, data.image_size)
     mean_std, batches, done = restore.normalisation(saved, model, data), None, "float32"
     if dataset and int8:
-        stats.count_macs(model, data.image_size, classes)
+        stats.count_macs(model, data.image_size, len(saved.class_names or dataset.classes))
         batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
         done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
     log.info("Exporting to ONNX.")
     notes = {"mean": list(mean_std[0]), "std": list(mean_std[1]), "data": data.name}
+    if saved.class_names:
+        notes["classes"] = saved.class_names
     content = onnx_file.make(model, data.image_size, notes, batches)
     return content, f"{len(content):,} bytes, {done}"

@@ -63,7 +63,7 @@ def prepare(
     elif network := restore.max78000(saved):
         stated = {"image_size": 32, "crop_padding": 0}
     data = restore.data_settings(saved, data_defaults, test_limit=limit, **stated)
-    dataset = open_dataset(data)
+    dataset = restore.in_models_classes(open_dataset(data), saved)
     if kind == "onnx":
         if "mean" not in stated:
             log.warning(

@@ -1,22 +1,28 @@
 """A checkpoint's model, and the data that goes with it."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from e2am import models
 from e2am.common.errors import UserError
 from e2am.common.settings import check
-from e2am.data import Dataset, DataSettings
+from e2am.common.units import counted
+from e2am.data import Dataset, DataSettings, naming
 from e2am.data.batches import Batches
 from e2am.edge.checkpoint import Checkpoint
+from e2am.models.build import IMAGENET, TORCHVISION
 from e2am.models.max78000 import networks
 from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
 from e2am.models.max78000.layer import Layer
 from e2am.models.max78000.networks import Network
 from e2am.models.resnet import CifarResNet
+
+log = logging.getLogger(__name__)
 
 
 def _load(model: nn.Module, saved: Checkpoint) -> None:
@@ -94,8 +100,10 @@ def _recorded_model(saved: Checkpoint, named: str | None) -> models.ModelSetting
     if _instructs_hydra(settings.args):
         raise UserError("this run's model.args name code, and e2am runs none from a file.")
     # The start weights are about to be replaced, so nothing need be fetched or opened for them.
-    fetching = ("pretrained", "checkpoint_path", "cache_dir")
+    fetching = ("pretrained", "checkpoint_path", "cache_dir", "weights")
     args = {key: value for key, value in settings.args.items() if not key.startswith(fetching)}
+    if source := settings.args.get("pretrained_model_name_or_path"):  # Its layout comes from there.
+        raise UserError(f"this run's model needs {source}. Load best.safetensors into it yourself.")
     if isinstance(overlay := settings.args.get("pretrained_cfg_overlay"), dict):
         args["pretrained_cfg_overlay"] = {k: overlay[k] for k in ("mean", "std") if k in overlay}
     return replace(settings, pretrained=False, args=args)
@@ -130,11 +138,18 @@ def data_settings(saved: Checkpoint, defaults: dict[str, Any], **changes: Any) -
     recorded = saved.record.config.get("data", {}) if saved.record else {}
     same_data = recorded.get("name") == defaults["name"]
     kept = {k: v for k, v in recorded.items() if same_data or k in ("image_size", "mean", "std")}
+    if kept.get("repo") and not defaults.get("repo"):
+        raise UserError(f"to use this run's data from the Hub, add --data-repo {kept['repo']}")
+    if kept.get("repo") != defaults.get("repo"):
+        kept = {key: value for key, value in kept.items() if key in ("image_size", "mean", "std")}
     return check(DataSettings, defaults | kept | {"root": defaults["root"], **changes}, "data.")
 
 
 def normalisation(saved: Checkpoint, built: nn.Module, data: DataSettings) -> models.MeanStd:
-    pretrained = bool(saved.record and saved.record.config.get("model", {}).get("pretrained"))
+    recorded = saved.record.config.get("model", {}) if saved.record else {}
+    pretrained = bool(recorded.get("pretrained"))
+    if pretrained and str(recorded.get("factory")).startswith(TORCHVISION):
+        return IMAGENET
     return models.normalisation(built, pretrained) or (data.mean, data.std)
 
 
@@ -143,6 +158,39 @@ def images(
 ) -> Any:
     """The images and labels of a split, `count` at a time, on the CPU."""
     return Batches(dataset, settings, 0, torch.device("cpu"), mean_std).plain(span, count)
+
+
+def in_models_classes(dataset: Dataset, saved: Checkpoint) -> Dataset:
+    """Its test images, numbered as the model's outputs are. Classes are matched by name."""
+    names, trained_on = saved.class_names, saved.record and saved.record.data.get("fingerprint")
+    unnamed = not names or naming.are_numbers(names) or naming.are_numbers(dataset.classes)
+    if not names or (unnamed and not set(names) & set(dataset.classes)):
+        if trained_on and trained_on != dataset.fingerprint:
+            log.warning(
+                "these are other data, and classes are matched by their order, not by name."
+            )
+        return dataset
+    places = {name: place for place, name in enumerate(names)}
+    labels = np.array([places.get(name, -1) for name in dataset.classes])[dataset.labels]
+    kept = np.flatnonzero(labels[dataset.test] >= 0) + dataset.test.start
+    if not len(kept):
+        raise UserError(
+            f"the model knows {', '.join(names[:5])}, and none of the classes of {dataset.name}, "
+            f"such as {', '.join(dataset.classes[:5])}. Choose its data with --data."
+        )
+    if len(kept) < len(dataset.test):
+        unknown = ", ".join([name for name in dataset.classes if name not in places][:5])
+        left_out = counted(len(dataset.test) - len(kept), "test image")
+        log.warning("leaving out %s of classes that the model lacks: %s.", left_out, unknown)
+    order = np.concatenate([np.arange(dataset.test.start), kept])
+    return replace(
+        dataset,
+        classes=names,
+        rows=dataset.rows[order],
+        labels=labels[order],
+        test=range(dataset.test.start, len(order)),
+        known_digests=None,
+    )
 
 
 def check_classes(logits: Tensor, dataset: Dataset) -> None:

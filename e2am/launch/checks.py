@@ -12,6 +12,7 @@ from e2am.launch import scheduler
 from e2am.launch.compose import Request
 from e2am.launch.groups import Memory, Planned
 from e2am.models import stats
+from e2am.results.identity import is_same_run
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.config import parse
@@ -73,10 +74,8 @@ class Checker:
         return self._preflight.stored(str(job.request.config["results_dir"]))
 
     def _unfinished(self, job: Planned, control: bool) -> list[Record]:
-        same_job = job.record and job.record.config_key, control
-        return [
-            r for r in self._stored(job) if (r.config_key, r.control) == same_job and not r.finished
-        ]
+        earlier = (r for r in self._stored(job) if job.record and is_same_run(r, job.record))
+        return [record for record in earlier if record.control == control and not record.finished]
 
     def _has_checkpoint(self, job: Planned, record: Record) -> bool:
         return checkpoint.exists(Store(job.request.config["results_dir"]).folder(record))
@@ -104,7 +103,7 @@ class Checker:
                     continue
                 tried.add(str(request))
                 baseline = self._check(f"{stored.variant_name} seed={stored.seed}", request)
-                if baseline.record and baseline.record.config_key == stored.config_key:
+                if baseline.record and is_same_run(stored, baseline.record):
                     baselines.append(baseline)
                     known.add(stored.config_key)
         return baselines

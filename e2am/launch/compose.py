@@ -21,12 +21,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from e2am.common.errors import UserError, unknown
 from e2am.launch import arguments, hydra_adapter
+from e2am.launch.config_files import HOME
 from e2am.launch.mistakes import explaining
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel has conf/ and experiments/ inside the package, and a checkout has them beside it.
-_HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
-CONF_DIR = _HOME / "conf"
+CONF_DIR = HOME / "conf"
 MAX_JOBS = 10_000
 
 
@@ -44,11 +42,8 @@ class _Folders(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if not any(str(CONF_DIR) in entry.path for entry in search_path.get_path()):
             return  # Another Hydra program in this process.
-        for home in dict.fromkeys([_HOME, Path.cwd().resolve()]):
-            if home != _HOME and (home / "conf").is_dir():
-                search_path.append("e2am", f"file://{home / 'conf'}")
-            if (home / "experiments").is_dir():
-                search_path.append("e2am", f"studies://{home / 'experiments'}")
+        for home in dict.fromkeys([HOME, Path.cwd().resolve()]):  # The last comes first.
+            search_path.prepend("e2am", f"e2am://{home}")
 
 
 def _is_on(name: str, if_on: Any, if_off: Any, *, _root_: DictConfig) -> Any:
@@ -66,7 +61,7 @@ def _by_model(choices: dict[str, Any], *, _root_: DictConfig) -> Any:
 
 
 def register() -> None:
-    Plugins.instance().register(hydra_adapter.StudyFolder)
+    Plugins.instance().register(hydra_adapter.Home)
     Plugins.instance().register(_Folders)
     OmegaConf.register_new_resolver("if_on", _is_on, replace=True)
     OmegaConf.register_new_resolver("by_model", _by_model, replace=True)

@@ -7,39 +7,40 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+
+from e2am.launch import config_files
 
 
 def split_into_jobs(overrides: list[Override]) -> list[list[str]]:
     return BasicSweeper.split_arguments(overrides, None)[0]
 
 
-class StudyFolder(FileConfigSource):
-    """Shows Hydra a folder of studies as the group `experiment`."""
+class Home(FileConfigSource):
+    """Shows Hydra the conf/ of a folder, and its experiments/ as the group `experiment`."""
 
     @staticmethod
     def scheme() -> str:
-        return "studies"
-
-    @staticmethod
-    def _inside(config_path: str) -> str | None:
-        group, _, rest = config_path.partition("/")
-        return rest if group == "experiment" else None
+        return "e2am"
 
     def available(self) -> bool:
         return Path(self.path).is_dir()
 
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", "experiment")
+        return config_path == "" or config_files.place(Path(self.path), config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        name = self._inside(config_path)
-        return name is not None and super().is_config(name)
+        return config_files.find(Path(self.path), config_path) is not None
 
     def load_config(self, config_path: str) -> Any:
-        return super().load_config(self._inside(config_path) or "")
+        path = config_files.find(Path(self.path), config_path)
+        if path is None:
+            raise ConfigLoadError(f"Config not found : {config_path}")
+        config, package = config_files.read(path, config_path)
+        header = {"package": package}
+        return ConfigResult(self.provider, self.full_path(), config, header)
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        if config_path == "":
-            return [] if results_filter == ObjectType.CONFIG else ["experiment"]
-        studies = sorted(path.stem for path in Path(self.path).glob("*.yaml"))
-        return [] if results_filter == ObjectType.GROUP else studies
+        groups, configs = config_files.listed(Path(self.path), config_path)
+        by_type = {ObjectType.GROUP: groups, ObjectType.CONFIG: configs}
+        return sorted(by_type[results_filter] if results_filter else {*groups, *configs})

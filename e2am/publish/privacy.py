@@ -48,7 +48,8 @@ class Cleaner:
         self._names = re.compile(rf"(?<![^\W_])(?:{names})(?![^\W_])", re.IGNORECASE)
 
     def record(self, record: Record) -> Record:
-        values = record.model_dump(exclude={"overrides"})
+        # No figure needs the classes' names, which may be those of people or customers.
+        values = record.model_dump(exclude={"overrides", "class_names"})
         clean = {
             key: value if key in _OUR_OWN else self._value(value, key, key == "config")
             for key, value in values.items()

@@ -21,6 +21,27 @@ def config_key(record: Record) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def is_same_run(stored: Record, wanted: Record) -> bool:
+    """The key covers only the file that a `_target_` is in, and nothing of a notebook."""
+    if stored.config_key != wanted.config_key:
+        return False
+    if stored.code or not wanted.code:
+        return stored.code == wanted.code
+    # It is from before code was hashed. It counts where it had a file, and cost the same.
+    same_cost = stored.totals.flops_or_macs == wanted.totals.flops_or_macs
+    return same_cost and None not in file_hashes(stored).values()
+
+
+def file_hashes(record: Record) -> dict[str, str | None]:
+    """For the parts that have a `_target_`, by the keys of `Record.code`."""
+    model, techniques = record.config.get("model") or {}, record.config.get("techniques") or {}
+    hashes = {"model": model.get("source_hash")} if model.get("factory") else {}
+    for name, entry in techniques.items():
+        if entry.get("enabled") and "_target_" in entry:
+            hashes[f"techniques.{name}"] = entry.get("source_hash")
+    return hashes
+
+
 def _without_nulls(values: Any) -> Any:
     """So that a new setting, null by default, leaves existing keys as they are."""
     if not isinstance(values, dict):

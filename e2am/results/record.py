@@ -104,6 +104,11 @@ class Evidence(_Part):
     acted: bool
 
 
+class Optimizer(_Part):
+    name: str
+    lr: float
+
+
 class Interruption(_Part):
     """Costs that an unbroken run would not have had. They are no part of the totals."""
 
@@ -144,7 +149,15 @@ class Record(_Part):
     kernels: dict[str, bool | str] | None = None
     config: dict[str, Any] = {}
     overrides: list[str] = []
+    # By `model` or `techniques.NAME`, a hash of the user's own code and files that it reaches.
+    code: dict[str, str] = {}
     data: dict[str, Any] = {}
+    # In the order of the model's outputs.
+    class_names: list[str] | None = None
+    # Why an accuracy on these splits may mislead.
+    data_warnings: list[str] = []
+    # The class and the peak learning rate of each optimiser that was really used.
+    optimizers: list[Optimizer] = []
     hardware: dict[str, Any] = {}
     versions: dict[str, str] = {}
     energy: Energy = Energy()

@@ -6,7 +6,7 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,9 @@ from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.results import emissions, overlap, table
+from e2am.results.identity import is_same_run
 from e2am.results.record import Record, parse
+from e2am.results.table_file import TableFile
 
 log = logging.getLogger(__name__)
 
@@ -52,18 +54,11 @@ class Store:
                 f"cannot write to the results folder {self.root} ({error.strerror}). "
                 "Choose another with results_dir=."
             ) from None
-        if self.table_path.exists() and not self._table_is_ours():
+        if not TableFile(self.table_path).is_ours:
             raise UserError(
                 f"{self.table_path} is not e2am's table, and would be overwritten. "
                 "Move it, or choose another results_dir=."
             )
-
-    def _table_is_ours(self) -> bool:
-        if not self.table_path.is_file():
-            return False
-        with self.table_path.open("rb") as file:
-            header = file.readline(4096)
-        return not header or (b"variant_name" in header and b"run_id" in header)
 
     def records(self) -> list[Record]:
         """Every readable record, oldest first. Each other one is named once, and left alone."""
@@ -111,11 +106,21 @@ class Store:
             records = self.records()
             completed = [record for record in records if record.has_row]
             with _unless_held_open():
-                files.write_csv(self.table_path, table.COLUMNS, map(table.row, completed))
+                rows = [table.row(record) for record in completed]
+                TableFile(self.table_path).write(rows, latest.run_id if latest else None)
             with _unless_held_open():
                 emissions.write(self.root / emissions.FILE, completed)
         if latest:
             latest.overlapped = any(r.overlapped for r in records if r.run_id == latest.run_id)
+
+    def follow_runs(self, records: list[Record]) -> None:
+        """Rebuild the table if run folders were copied in or deleted, unless it is read-only."""
+        with suppress(OSError):
+            existing = TableFile(self.table_path)
+            stale = existing.run_ids != {record.run_id for record in records if record.has_row}
+            if stale and self.table_path.exists() and existing.is_ours and not self.skipped:
+                (self.root / ".locks").mkdir(exist_ok=True)
+                self.rebuild_table()
 
     @contextmanager
     def claim(self, wanted: Record, wait: bool = True) -> Iterator[list[Record]]:
@@ -129,8 +134,8 @@ class Store:
             log.info("Another process is running this configuration. Waiting for it.")
             lock.acquire()
         try:
-            same_job = wanted.config_key, wanted.control
-            yield [r for r in self.records() if (r.config_key, r.control) == same_job]
+            earlier = (record for record in self.records() if is_same_run(record, wanted))
+            yield [record for record in earlier if record.control == wanted.control]
         finally:
             lock.release()
 
@@ -166,7 +171,10 @@ def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
     for store in map(Store, roots):
         if not store.root.is_dir():
             raise UserError(f"{store.root} is not a results folder. `e2am train` makes one.")
-        for record in store.records():
+        records = store.records()
+        if records:
+            store.follow_runs(records)
+        for record in records:
             if record.status == "running" and not store.is_claimed(record):
                 record.status = "interrupted"
             if record.finished or record.run_id not in runs:

@@ -47,12 +47,12 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "stopped_by": (str, "The budget or target that ended the run, maybe within its last epoch"),
     "epochs": (int, "Epochs allowed"),
     "batch_size": (int, "Images a batch"),
-    "lr": (float, "Peak learning rate"),
+    "lr": (float, "Peak learning rate of the first optimiser"),
     "train_images": (int, "Images trained on"),
     "hardware": (str, "The processor, with its thread count if it is a CPU"),
     "pue": (float, "Power usage effectiveness applied to the total"),
     "other_load_cores": (float, "Mean cores that other work kept busy during the run"),
-    "warnings": (str, "A broken meter, a busy machine, or a counter shared with another run"),
+    "warnings": (str, "A misleading split, a broken meter, a busy machine or a shared counter"),
     "config_key": (str, "Hash of all that affects the result or its cost"),
     "ranks": (int, "Processes that trained together"),
     "nodes": (int, "Nodes that they ran on"),
@@ -75,11 +75,13 @@ def row(record: Record) -> dict[str, Any]:
     train = record.config.get("train", {})
     resumes = [interruption.resumed_from_epoch for interruption in record.interruptions]
     flags = {"other load": record.disturbed, "shared counter": record.overlapped}
+    flagged = [flag for flag in flags if flags[flag]]
     values = {
         **vars(record),
         **vars(record.totals),
         **vars(record.energy),
         **{key: train.get(key) for key in ("epochs", "batch_size", "lr")},
+        **({"lr": record.optimizers[0].lr} if record.optimizers else {}),
         "device": record.hardware.get("device"),
         "hardware": hardware_name(record.hardware),
         "train_images": record.data.get("train_images"),
@@ -87,7 +89,7 @@ def row(record: Record) -> dict[str, Any]:
         "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),
         "inactive_techniques": "+".join(n for n, e in record.techniques.items() if not e.acted),
         "resumed_from_epoch": resumes[-1] if resumes else None,
-        "warnings": "; ".join(record.energy.warnings + [flag for flag in flags if flags[flag]]),
+        "warnings": "; ".join(record.data_warnings + record.energy.warnings + flagged),
         **{key: record.hardware.get(key, 1) for key in ("ranks", "nodes")},
     }
     return {name: None if values[name] == "" else values[name] for name in COLUMNS}

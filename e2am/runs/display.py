@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from e2am.common import console, units
 from e2am.common.notes import Note
+from e2am.common.text_table import one_line
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Store
@@ -182,4 +183,4 @@ def summary(record: Record, store: Store) -> str:
         "table": store.table_path,
     }
     body = [f"  {name:<9} {text}" for name, text in lines.items() if text]
-    return "\n".join([f"{record.variant_name}, seed {record.seed}", *body])
+    return "\n".join(map(one_line, [f"{record.variant_name}, seed {record.seed}", *body]))

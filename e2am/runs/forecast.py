@@ -63,6 +63,7 @@ def _sample(dataset: Dataset, train: int, val: int) -> Dataset:
     return dataclasses.replace(
         dataset,
         rows=dataset.rows[indices],
+        known_digests=None,
         labels=dataset.labels[indices],
         train=range(ends[0]),
         val=range(ends[0], ends[1]),
@@ -76,11 +77,12 @@ def _probe(job: Job) -> tuple[Usage, float]:
     # A multiple of the images in an update, for any usual number of batches in one.
     unit = settings.batch_size * 2
     images = max(unit, PROBE_IMAGES[job.device.type] // unit * unit)
-    job.dataset = part = _sample(whole, images, images // 2)
+    job.dataset = _sample(whole, images, images // 2)
     preflight.check_batches(job)
+    job.dataset = part = _sample(whole, images, images // 2)  # Not yet checked, so as to time that.
     ledger = Ledger(job.meter)
     with job.metered():
-        part.check()
+        part.digests()
         decoding_the_rest = ledger.lap() * (len(whole) / len(part) - 1)
         trainer = job.build_trainer()
         training, start = trainer.training, ledger.lap()

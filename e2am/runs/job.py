@@ -19,6 +19,7 @@ from e2am.models import engine, stats
 from e2am.results.builder import RecordBuilder, new_run_id
 from e2am.results.identity import config_key
 from e2am.results.record import Record
+from e2am.runs import own_code
 from e2am.runs.config import Config
 from e2am.training import device as devices
 from e2am.training.distributed import ALONE, Ranks
@@ -89,13 +90,13 @@ class JobBuilder:
     def __init__(self, reuse_models: bool = False, ranks: Ranks = ALONE) -> None:
         self._reuse_models, self._ranks = reuse_models, ranks
         self._dataset: tuple[object, Dataset] | None = None
-        self._model: tuple[object, nn.Module, int] | None = None
+        self._model: tuple[object, nn.Module, int, dict[str, str]] | None = None
 
     def build(self, config: Config) -> Job:
         ranks = self._ranks
         device = devices.choose(config.device, ranks)
         dataset = self._open_data(config)
-        model, macs = self._build_model(config, len(dataset.classes))
+        model, macs, code = self._build_model(config, len(dataset.classes))
         chosen = engine.choose(config.engine, model, device.type, config.data.image_size)
         if chosen == "fast":
             engine.accelerate(model)
@@ -121,7 +122,9 @@ class JobBuilder:
             engine_revision=engine.REVISION if chosen == "fast" else None,
             kernels=config.train.kernels.in_effect(device),
             config=config.stored(),
+            code=code | own_code.of_techniques(config),
             data=dataset.describe(),
+            class_names=dataset.classes,
             hardware=devices.describe(device, config.train.threads, ranks),
             totals={"flops_or_macs": macs},
             techniques={name: {"acted": False, "reason": why} for name, why in unavailable.items()},
@@ -140,12 +143,13 @@ class JobBuilder:
             self._dataset = config.data, open_dataset(config.data)
         return self._dataset[1]
 
-    def _build_model(self, config: Config, classes: int) -> tuple[nn.Module, int]:
-        """With its multiply-accumulates for one image."""
+    def _build_model(self, config: Config, classes: int) -> tuple[nn.Module, int, dict[str, str]]:
+        """With its multiply-accumulates for one image, and the hash of any code of the user's."""
         size = config.data.image_size
         wanted = config.model, size, classes
         if not (self._reuse_models and self._model and self._model[0] == wanted):
             torch.manual_seed(config.seed)
             model = models.build(config.model, classes, size)
-            self._model = wanted, model, stats.count_macs(model, size, classes)
+            macs = stats.count_macs(model, size, classes)
+            self._model = wanted, model, macs, own_code.of_model(config.model, model)
         return self._model[1:]

@@ -1,5 +1,6 @@
 """Before any work: whether a job can run, and whether it needs to."""
 
+import logging
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
@@ -8,15 +9,18 @@ import torch
 
 from e2am.common import limits
 from e2am.common.errors import UserError
+from e2am.data import splits
 from e2am.energy.readers import UNAVAILABLE
 from e2am.models import stats
 from e2am.models.torch_adapter import batch_norms
-from e2am.results.identity import config_key
+from e2am.results.identity import config_key, is_same_run
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.config import Config
 from e2am.runs.failures import out_of_memory
 from e2am.runs.job import Job, JobBuilder
+
+log = logging.getLogger(__name__)
 
 
 def check_settings(job: Job) -> None:
@@ -48,8 +52,13 @@ def check_batches(job: Job) -> None:
         if need > free:
             detail = f": a batch needs over {need / 2**30:.0f} GiB, of {free / 2**30:.0f} free"
             raise out_of_memory(config.train.batch_size, detail)
-    if not config.data.skip_unreadable:
-        job.dataset.check()
+    job.dataset.digests()  # Decodes every image, and so names the unreadable ones.
+
+
+def warn_of_splits(job: Job) -> None:
+    job.record.data_warnings = splits.faults(job.dataset)
+    for fault in job.record.data_warnings:
+        log.warning("%s.", fault)
 
 
 def keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
@@ -82,6 +91,5 @@ class Preflight:
         check_settings(job)
         stored = self.stored(config.results_dir)
         keep_earlier_threads(job, lambda: stored)
-        key = job.record.config_key
-        earlier = [record for record in stored if record.config_key == key and not record.control]
+        earlier = [r for r in stored if is_same_run(r, job.record) and not r.control]
         return job, finished_run(earlier, config.repeat)

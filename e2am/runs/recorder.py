@@ -12,7 +12,7 @@ from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.models import stats
 from e2am.results.builder import epoch_costs
-from e2am.results.record import Record
+from e2am.results.record import Optimizer, Record
 from e2am.results.store import Store
 from e2am.runs import display
 from e2am.runs.failures import explained
@@ -82,6 +82,8 @@ class Recorder(Observer):
         self.record.precision = self.training.precision
         if self.training.precision == "float32" and (self.record.kernels or {}).get("tf32"):
             self.record.precision = "tf32"
+        rates = self.training.peak_rates()
+        self.record.optimizers = [Optimizer(name=name, lr=lr) for name, lr in rates]
         kept = restart = Usage()
         if self.resumes and (saved := self.ranks.from_leader(lambda: checkpoint.read(self.folder))):
             checkpoint.restore(saved, self.training)

@@ -24,7 +24,8 @@ def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
     for other in reversed(stored):
         if other.seed == record.seed and other.variant_name == record.variant_name:
             there, here = other.hardware, record.hardware
-            if config_key(record.model_copy(update={"hardware": there})) == other.config_key:
+            key = config_key(record.model_copy(update={"hardware": there}))
+            if there != here and key == other.config_key:
                 keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
                 changes = "; ".join(f"{k} was {there.get(k)}, is {here.get(k)}" for k in keys)
                 log.warning(
@@ -68,6 +69,7 @@ def run(config: Config, overrides: list[str] | None = None, slot: Slot | None = 
                     _warn_of_other_hardware(record, store.records())
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
+                preflight.warn_of_splits(job)
                 Recorder(job, store, _unfinished(earlier, record, store), slot).run()
         # A sweep rebuilds the table itself, since a job could be suspended while it holds the lock.
         if ranks.leads and not slot:

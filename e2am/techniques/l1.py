@@ -10,6 +10,7 @@ from torch import Tensor
 
 from e2am.common.settings import Positive
 from e2am.models.torch_adapter import foreach
+from e2am.techniques.muon import MuonOptimizer
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
@@ -42,11 +43,30 @@ def shrink(lot: list[Shrinkage]) -> None:
     foreach("sub_", weights, moves)
 
 
+def shrink_evenly(weights: list[Tensor], step: float) -> None:
+    """Move each weight toward zero by `step`, and not past it."""
+    moves = foreach("clamp_min", weights, -step)
+    foreach("clamp_max_", moves, step)
+    foreach("sub_", weights, moves)
+
+
 def _lots(weights: list[Tensor]) -> list[list[int]]:
     """The weights' indices, in runs of about equal size."""
     ends = list(accumulate(weight.numel() for weight in weights))
     by_lot = groupby(range(len(weights)), key=lambda index: LOTS * (ends[index] - 1) // ends[-1])
     return [list(indices) for _, indices in by_lot]
+
+
+def _is_adams(state: dict[str, Any], group: dict[str, Any]) -> bool:
+    return {"exp_avg_sq", "step"} <= state.keys() and {"betas", "eps"} <= group.keys()
+
+
+def _has_had_gradient(weight: Tensor, state: dict[str, Any]) -> Tensor:
+    """By the optimiser's averages. If it keeps none, every weight that is trained counts."""
+    for name in ("exp_avg_sq", "momentum", "momentum_buffer", "exp_avg"):
+        if isinstance(average := state.get(name), Tensor) and average.shape == weight.shape:
+            return average != 0
+    return torch.full_like(weight, weight.requires_grad, dtype=torch.bool)
 
 
 @dataclass
@@ -78,7 +98,7 @@ class L1(Technique):
             for optimizer in training.optimizers
             for group in optimizer.param_groups
             for weight in group["params"]
-            if weight.ndim > 1 and "exp_avg_sq" in optimizer.state.get(weight, ())
+            if weight.ndim > 1 and _is_adams(optimizer.state.get(weight, {}), group)
         ]
         self._count_updates({weight: state for weight, state, _ in updated})
         shrinkages = []
@@ -88,6 +108,19 @@ class L1(Technique):
             shrinkages.append(Shrinkage(weight, state["exp_avg_sq"], step, eps))
         for lot in _lots([shrinkage.weight for shrinkage in shrinkages]):
             shrink([shrinkages[index] for index in lot])
+        for optimizer in training.optimizers:
+            if not isinstance(optimizer, MuonOptimizer):
+                self._shrink_the_rest(optimizer)
+
+    def _shrink_the_rest(self, optimizer: torch.optim.Optimizer) -> None:
+        """Those of an optimiser that, like SGD, has no scale of its own for each weight."""
+        for group in optimizer.param_groups:
+            trained = (w for w in group["params"] if w.ndim > 1 and w.grad is not None)
+            weights = [weight for weight in trained if weight not in self._counts]
+            # Momentum multiplies the steps that a steady gradient takes.
+            step = group["lr"] * self.strength / max(1 - group.get("momentum", 0), 0.01)
+            for lot in _lots(weights):
+                shrink_evenly([weights[index] for index in lot], step)
 
     def _count_updates(self, states: dict[Tensor, dict]) -> None:
         """Adam's own counts are on the device, so they are read only when its state is new."""
@@ -105,9 +138,10 @@ class L1(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         zeros = live = 0
         for optimizer in training.optimizers:
-            for weight, state in optimizer.state.items():
-                if weight.ndim > 1:  # Muon's weights count too, though the step leaves them alone.
-                    moved = state.get("exp_avg_sq", state.get("momentum")) != 0
+            for weight in (w for group in optimizer.param_groups for w in group["params"]):
+                # Muon's weights count too, though the step leaves them alone.
+                if weight.ndim > 1 and (weight in optimizer.state or not optimizer.state):
+                    moved = _has_had_gradient(weight, optimizer.state.get(weight, {}))
                     live += int(torch.count_nonzero(moved))
                     zeros += int(torch.count_nonzero((weight == 0) & moved))
         return {

@@ -104,4 +104,6 @@ class Muon(Technique):
         training.add_optimizer(optimizer)
 
     def evidence(self, training: Training) -> dict[str, Any]:
-        return {"acted": self._matrices > 0, "matrices": self._matrices, "dtype": self._dtype}
+        # A later technique may have replaced the optimisers.
+        acted = any(isinstance(optimizer, MuonOptimizer) for optimizer in training.optimizers)
+        return {"acted": acted, "matrices": self._matrices, "dtype": self._dtype}

@@ -131,6 +131,14 @@ class Training:
         share = self.progress.images_done / len(self.batches.dataset.train)
         return len(self.progress.epochs) + share
 
+    def peak_rates(self) -> list[tuple[str, float]]:
+        """Each optimiser that has parameters, and its first group's rate before any schedule."""
+        rates = []
+        for optimizer in self.optimizers:
+            if group := next((g for g in optimizer.param_groups if g["params"]), None):
+                rates.append((type(optimizer).__name__, float(group["initial_lr"])))
+        return rates
+
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         """It takes its parameters over from the other optimisers."""
         taken = {id(p) for group in optimizer.param_groups for p in group["params"]}

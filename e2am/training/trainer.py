@@ -162,7 +162,7 @@ class Trainer:
             "train_accuracy": train_accuracy,
             "val_loss": scores.loss,
             "val_accuracy": scores.accuracy,
-            "lr": self.training.settings.lr * progress.lr_factor,
+            "lr": self.training.peak_rates()[0][1] * progress.lr_factor,
         }
 
     def end_epoch(self, row: EpochRow) -> None:

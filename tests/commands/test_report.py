@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -119,3 +121,16 @@ def test_the_margin_decides_what_is_no_difference(capsys):
     for flags, verdict in (([], "costs"), (["--margin", "0.05"], "no difference (within 5%)")):
         report.main(flags)
         assert f"  {verdict}\n" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_names_in_any_script_compile():
+    names = ["基线 baseline", "café þ ą 😀", "cr\r=1+1", 'a"b_c']
+    simulated.save([simulated.run(name, seed) for name in names for seed in range(2)])
+    report.main([])
+    preamble = r"\documentclass{article}\usepackage{booktabs,adjustbox}\begin{document}"
+    Path("paper.tex").write_text(preamble + r"\input{results/report/report}\end{document}")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
+    assert result.returncode == 0, result.stdout[-900:]
+    assert "基线" in Path("results/report/curves.svg").read_text("utf-8").split("<text", 1)[1]

@@ -29,7 +29,7 @@ def opened(root="pets", *overrides, data="folder"):
     dataset = open_dataset(
         config(f"data={data}", f"data.root='{root}'", *NO_LIMITS, *overrides).data
     )
-    dataset.check()
+    dataset.digests()
     return dataset
 
 

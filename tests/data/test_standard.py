@@ -1,8 +1,6 @@
-import http.server
 import os
 import pickle
 import tarfile
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import pytest
 from e2am.common.errors import UserError
 from e2am.data import open_dataset, standard
 from tests.support.images import png, random_images, write_parquet
-from tests.support.processes import python
 from tests.support.runs import config, outside
 
 TRAIN, TEST = random_images(100), random_images(20, seed=1)
@@ -107,7 +104,7 @@ DAMAGE = {
 @pytest.mark.parametrize("cause", DAMAGE)
 def test_damaged_or_other_data_is_refused(tmp_path, cause):
     with pytest.raises(UserError, match=cause):
-        open_dataset(cifar(DAMAGE[cause](tmp_path / "copy"))).check()
+        open_dataset(cifar(DAMAGE[cause](tmp_path / "copy"))).digests()
 
 
 def test_a_pickle_runs_no_code(tmp_path):
@@ -138,61 +135,3 @@ def test_the_real_cifar10():
     assert len(set(data.rows[:50_000])) == 50_000
     mean = np.mean([data[i].mean((0, 1)) for i in range(0, 50_000, 10)], axis=0)
     assert mean == pytest.approx([125.307, 122.950, 113.865], abs=1.5)
-
-
-DOWNLOAD = """
-from e2am.data import hub, standard
-from e2am.common.errors import UserError
-hub.CONTACT_TIMEOUT_SEC = 2
-try:
-    cifar = standard.STANDARDS["cifar10"]
-    print(sorted(p[0].stat().st_size for p in hub.download(cifar.repo_id, cifar.files).values()))
-except UserError as error:
-    print(error)
-"""
-
-
-def test_download_happens_once_and_fails_plainly(tmp_path):
-    asked, release = [], threading.Event()
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            asked.append(self.path)
-            if self.path.startswith("/silent"):
-                release.wait(60)
-                return b""
-            body = b"x" * (30 if "train" in self.path else 20)
-            self.send_response(200)
-            for header in {"ETag": len(body), "X-Repo-Commit": "a" * 40}.items():
-                self.send_header(*header)
-            self.send_header("Content-Length", len(body))
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-
-        def fetch(prefix=""):
-            env = {
-                "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}{prefix}",
-                "HF_HOME": str(tmp_path / "hf"),
-                "HF_HUB_OFFLINE": "0",
-                "HF_HUB_DISABLE_XET": "1",
-                "HF_HUB_DISABLE_TELEMETRY": "1",
-            }
-            return python("-c", DOWNLOAD, env=env).stdout
-
-        message = fetch("/silent")
-        release.set()
-        assert "data.root=" in message and "data=digits" in message
-        assert fetch() == "[20, 30]\n"
-        assert "/datasets/uoft-cs/cifar10/resolve/main/plain_text/test" in "".join(asked)
-        asked.clear()
-        assert (fetch(), asked) == ("[20, 30]\n", [])
-        server.shutdown()

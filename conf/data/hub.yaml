@@ -1,0 +1,2 @@
+name: hub
+image_size: 64

@@ -1,0 +1,95 @@
+"""Finding and reading YAML files as people save them, in e2am's folders and the user's."""
+
+import io
+import logging
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from e2am.common import text_files
+from e2am.common.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel has conf/ and experiments/ inside the package, and a checkout has them beside it.
+HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
+_SUFFIXES = (".yaml", ".yml")
+# Only here does a user's file replace e2am's. Their conf/ may be that of another Hydra program.
+_REPLACEABLE = ("variant", "experiment")
+_VARIANTS_OWN_KEYS = {"name", "group", "techniques", "defaults"}
+
+
+def place(home: Path, config_path: str) -> Path:
+    group, _, rest = config_path.partition("/")
+    return home / "experiments" / rest if group == "experiment" else home / "conf" / config_path
+
+
+def _file(home: Path, config_path: str) -> Path | None:
+    stem = place(home, re.sub(r"\.ya?ml$", "", config_path))
+    paths = (Path(f"{stem}{suffix}") for suffix in _SUFFIXES)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def find(home: Path, config_path: str) -> Path | None:
+    if config_path.removesuffix(".yaml") == "config":  # Hydra reads this one itself.
+        return None
+    path = _file(home, config_path)
+    if path and home != HOME and (ours := _file(HOME, config_path)):
+        replaces = config_path.partition("/")[0] in _REPLACEABLE
+        if path.read_bytes() != ours.read_bytes():
+            _warn_of_same_name(path, replaces)
+        return path if replaces else None
+    return path
+
+
+@cache
+def _warn_of_same_name(path: Path, replaces: bool) -> None:
+    outcome = "and is used in its place" if replaces else "which is used instead; rename yours"
+    log.warning("%s has the name of one of e2am's own files, %s.", path, outcome)
+
+
+def listed(home: Path, config_path: str) -> tuple[set[str], set[str]]:
+    """The groups, and the configs."""
+    folder = place(home, config_path)
+    entries = [p for p in folder.iterdir() if p.name[0] not in "._"] if folder.is_dir() else []
+    groups = {path.name for path in entries if path.is_dir() and folder.name != "experiments"}
+    if config_path == "":
+        return groups | {"experiment"}, set()
+    return groups, {path.stem for path in entries if path.suffix in _SUFFIXES}
+
+
+def read(path: Path, config_path: str) -> tuple[Any, str | None]:
+    """The settings, and the package that Hydra puts them in."""
+    try:
+        text = text_files.decode(path.read_bytes())
+        stream = io.StringIO(text)
+        stream.name = str(path)
+        config = OmegaConf.load(stream)
+    except yaml.YAMLError as error:
+        hint = " YAML is indented with spaces, not tabs." if "\\t" in str(error) else ""
+        raise UserError(" ".join(str(error).split()) + f".{hint}") from None
+    except (OSError, OmegaConfBaseException) as error:
+        raise UserError(f"cannot read {path} ({' '.join(str(error).split())}).") from None
+    if not isinstance(config, DictConfig):
+        raise UserError(f"{path} should hold settings, as `key: value` lines.")
+    stated = re.search(r"^\s*#\s*@package\s+(\S+)", text, re.MULTILINE)
+    package, group = stated and stated[1], config_path.partition("/")[0]
+    if not package and group in _REPLACEABLE:
+        values: Any = OmegaConf.to_container(config)
+        is_global = group == "experiment" or not set(values) <= _VARIANTS_OWN_KEYS
+        package = "_global_" if is_global or isinstance(values.get("techniques"), dict) else None
+    if group == "variant":
+        _name_after_file(config, package, path.stem)
+    return config, package
+
+
+def _name_after_file(config: DictConfig, package: str | None, name: str) -> None:
+    key = {"_global_": "variant.name", None: "name"}.get(package)
+    if key and "defaults" not in config and OmegaConf.select(config, key) is None:
+        OmegaConf.update(config, key, name)

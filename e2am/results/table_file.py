@@ -1,0 +1,75 @@
+"""results.csv on disk, where people add to it. The runs decide its rows; nothing typed is lost."""
+
+import csv
+import logging
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from e2am.common import files, text_files
+from e2am.common.text_table import one_line
+from e2am.results.table import COLUMNS
+
+log = logging.getLogger(__name__)
+
+_HEADER = ",".join(COLUMNS)
+
+
+class TableFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = text_files.decode(path.read_bytes()) if path.is_file() else ""
+        try:
+            lines = [cells for _, cells in text_files.delimited_rows(self._text)]
+        except csv.Error:
+            lines = []
+        self._headings = lines[0] if lines else []
+        width = max(map(len, lines), default=0)
+        unnamed = range(len(self._headings), width)
+        self._headings += [f"column {number + 1}" for number in unnamed]
+        self._rows = [dict(zip(self._headings, cells, strict=False)) for cells in lines[1:]]
+
+    @property
+    def is_ours(self) -> bool:
+        """Also if it was cut short, or has a title above its headings."""
+        if not self.path.is_file():
+            return not self.path.exists()
+        top = self._text[:8192]
+        return _HEADER.startswith(top.strip("\0\n")) or ("variant_name" in top and "run_id" in top)
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {row.get("run_id", "") for row in self._rows}
+
+    def write(self, rows: list[dict[str, Any]], just_saved: str | None = None) -> None:
+        """Columns of the user's own stay, by `run_id`."""
+        readable = "run_id" in self._headings and not _HEADER.startswith(self._text)
+        own_columns = [name for name in self._headings if name and name not in COLUMNS and readable]
+        earlier = {row.get("run_id"): row for row in self._rows}
+        for row in rows:
+            typed = earlier.get(row["run_id"], {})
+            row |= {name: files.Verbatim(typed.get(name, "")) for name in own_columns}
+        if loss := self._loss({row["run_id"]: row for row in rows}, just_saved):
+            copy = self.path.with_suffix(time.strftime(".before-%Y%m%d-%H%M%S.csv"))
+            shutil.copyfile(self.path, copy)
+            log.warning("%s follows the runs, so %s. It is kept as %s.", self.path, loss, copy.name)
+        files.write_csv(self.path, [*COLUMNS, *own_columns], rows)
+
+    def _loss(self, rows: dict[str, dict[str, Any]], just_saved: str | None) -> str | None:
+        """Something in the file that these rows do not hold."""
+        for number, earlier in enumerate(self._rows, 2):
+            row = rows.get(earlier.get("run_id", ""))
+            if row is None:
+                return f"row {number} goes, since it has no run in runs/"
+            for name, cell in earlier.items():
+                # These change without any edit: another run may turn out to have overlapped.
+                moves = name in COLUMNS and (name == "warnings" or row["run_id"] == just_saved)
+                if cell and not moves and _plain(cell) != _plain(row.get(name)):
+                    return f"{name or 'a cell'} in row {number} is put back"
+        return None
+
+
+def _plain(cell: Any) -> str:
+    """Without what writing and reading a file may change."""
+    return "".join(one_line("" if cell is None else str(cell)).split()).removeprefix("'")

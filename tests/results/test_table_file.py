@@ -1,0 +1,71 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from e2am.results import store
+from tests.support import simulated
+from tests.support.runs import rows
+
+TABLE = Path("results/results.csv")
+
+
+@pytest.fixture
+def results():
+    return simulated.save([simulated.run("a", 0), simulated.run("a", 1)])
+
+
+def copies():
+    return list(TABLE.parent.glob("results.before-*.csv"))
+
+
+@pytest.mark.parametrize(
+    "saved_as", [{}, {"sep": ";", "encoding": "cp1252"}, {"sep": "\t", "encoding": "utf-16"}]
+)
+def test_a_column_of_ones_own_follows_its_runs(results, saved_as):
+    frame = pd.read_csv(TABLE, dtype=str)
+    frame.insert(2, "remark", "café, seed " + frame.seed)
+    frame[::-1].to_csv(TABLE, index=False, **saved_as)
+    simulated.save([simulated.run("b", 2)])
+    remarks = {row["seed"]: row["remark"] for row in rows()}
+    assert remarks == {"0": "café, seed 0", "1": "café, seed 1", "2": ""} and not copies()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda t: t.replace(",0.8,", ",0.9,", 1), lambda t: t + "mine\n", lambda t: "Title\n" + t],
+)
+def test_what_the_runs_do_not_hold_is_kept_aside_and_said(results, edit, caplog):
+    clean = TABLE.read_text()
+    TABLE.write_text(edited := edit(clean))
+    results.check_writable()
+    results.rebuild_table()
+    assert [copy.read_text() for copy in copies()] == [edited] and TABLE.read_text() == clean
+    assert copies()[0].name in caplog.text
+
+
+@pytest.mark.parametrize("length", [0, 1, 30, 260, 900])
+def test_a_table_that_was_cut_is_rebuilt(results, length):
+    whole = TABLE.read_text()
+    TABLE.write_text(whole[:length])
+    results.check_writable()
+    results.rebuild_table()
+    assert TABLE.read_text() == whole
+
+
+def test_reading_a_folder_brings_its_table_up_to_its_runs(results):
+    gone, kept = results.records()
+    shutil.rmtree(results.folder(gone))
+    store.load(["results"])
+    assert [row["run_id"] for row in rows()] == [kept.run_id]
+
+
+def test_a_carriage_return_in_a_name_starts_no_row():
+    simulated.save([simulated.run("cr\r=1+1", 0)]).rebuild_table()
+    for name in ("results.csv", "emissions.csv"):
+        with Path("results", name).open(newline="") as file:
+            _, row = csv.reader(file)
+        assert "cr\r=1+1" in row
+    assert not copies()
