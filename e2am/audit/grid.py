@@ -13,6 +13,7 @@ from e2am.common.errors import UserError
 
 # A title or a card's text may stand above the headings.
 _HEADING_WITHIN = 200
+_UNIT = r"(?i)units?|-|[(\[].*[)\]]"
 
 
 @dataclass
@@ -63,7 +64,9 @@ def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
     headings = _headings(heading_cells, renamed)
     # Units, or the parts of a heading that spans columns, may have a row of their own.
     for _, below in lines[start + 1 : start + 2]:
-        continues = len(below) == len(headings) and below[0] in ("", heading_cells[0])
+        continues = len(below) == len(headings) and (
+            below[0] in ("", heading_cells[0]) or re.fullmatch(_UNIT, below[0])
+        )
         if continues and below != heading_cells and not any(map(numbers.is_number, below)):
             pairs = zip(headings, below, strict=True)
             headings, start = [" ".join(dict.fromkeys(p)).strip() for p in pairs], start + 1

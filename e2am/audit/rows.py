@@ -169,8 +169,9 @@ def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
 
 def _of_codecarbon(grid: Grid) -> Grid:
     """It appends a run's totals so far at each flush, so only a run's last row counts."""
+    names_in_file = list(map(columns.normalise, grid.headings))
     rows = [
-        dict(zip(grid.headings, cells, strict=False)) | {"": place} for place, cells in grid.rows
+        dict(zip(names_in_file, cells, strict=False)) | {"": place} for place, cells in grid.rows
     ]
     last = {row.get("run_id") or number: row for number, row in enumerate(rows)}
     kept = [
@@ -200,7 +201,7 @@ def _read_row(grid: Grid, line: Line, meanings: dict[int, columns.Meaning], mark
                 row.settings[heading] = _setting(cell, marks[column])
         elif meaning.role not in columns.NUMBERS:
             row.texts[meaning.role] = cell
-        elif not re.search(r"\d", cell):
+        elif cell.startswith("#") or not re.search(r"\d", cell):
             row.unread.append(f"{heading} is '{cell[:40]}'")
         else:
             try:
@@ -231,7 +232,7 @@ def _notes_on_columns(
 
 
 def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
-    from_codecarbon = set(columns.CODECARBON) <= set(grid.headings)
+    from_codecarbon = set(columns.CODECARBON) <= set(map(columns.normalise, grid.headings))
     grid = _of_codecarbon(grid) if from_codecarbon else grid
     meanings, notes = columns.meanings(grid.headings), list[str]()
     numeric = [i for i, meaning in meanings.items() if meaning.role in columns.NUMBERS]

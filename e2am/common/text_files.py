@@ -7,14 +7,16 @@ from collections import Counter
 
 from charset_normalizer import from_bytes
 
-# Among all encodings, a short file's is often misjudged.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
+# The likeliest first. By its letters alone, a short file's encoding is often misjudged.
+_NARROW, _WIDE = ["utf_8", "cp1252", "latin_1"], ["utf_16", "utf_16_le", "latin_1"]
 _SAMPLE_CHARACTERS = 100_000
 
 
 def decode(data: bytes) -> str:
     """With \\n at the end of each line."""
-    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best() or "")
+    encodings = _WIDE if data.count(0) > len(data) / 8 else _NARROW
+    matches = from_bytes(data, cp_isolation=encodings, threshold=1)
+    text = str(min(matches, key=lambda match: encodings.index(match.encoding), default=""))
     return re.sub(r"\r+\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a\0")
 
 

@@ -91,6 +91,11 @@ def _by_class(images: list[str], labelled: dict[str, tuple[str, str]]) -> Splits
     if unlabelled:
         count = counted(len(unlabelled), "image")
         log.warning("leaving out %s with no label, such as %s.", count, unlabelled[0])
+    spellings = defaultdict(set)
+    for label, _ in labelled.values():
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].add(label)
+    for alike in (sorted(alike) for alike in spellings.values() if len(alike) > 1):
+        log.warning("the labels %s are taken as different classes.", " and ".join(map(repr, alike)))
     return {split: dict(classes) for split, classes in splits.items()}
 
 
@@ -109,6 +114,8 @@ def _entries(table: Path, label_column: str | None) -> list[_Entry] | str:
         and len({str(r.get(others[0])) for _, r in rows}) <= len(rows) / 2
     ):
         label = others[0]
+    if not rows:
+        return f"{table} has no rows"
     if not file:
         return (
             f"{table} has no column of file names, such as file_name; it has {', '.join(columns)}"

@@ -76,7 +76,7 @@ def read(path: Path, config_path: str) -> tuple[Any, str | None]:
         raise UserError(" ".join(str(error).split()) + f".{hint}") from None
     except (OSError, OmegaConfBaseException) as error:
         raise UserError(f"cannot read {path} ({' '.join(str(error).split())}).") from None
-    if not isinstance(config, DictConfig):
+    if not isinstance(config, DictConfig) or not (config or "@package" in text):
         raise UserError(f"{path} should hold settings, as `key: value` lines.")
     stated = re.search(r"^\s*#\s*@package\s+(\S+)", text, re.MULTILINE)
     package, group = stated and stated[1], config_path.partition("/")[0]

@@ -152,6 +152,12 @@ def test_a_note_in_another_encoding_does_no_harm(note):
     assert of(table % note) == of(table % b"plain")
 
 
+@pytest.mark.parametrize("name", ["另户凑帆", "é", "Суви", "✅"])
+def test_one_foreign_name_in_a_long_table_stays_itself(name):
+    first = [name if cell.startswith("M0") else cell for cell in BODY[0]]
+    assert of(written(body=[first, *BODY[1:]]))[0]["variants"][0] == name
+
+
 def test_models_are_audited_apart():
     other = [["resnet50", *row[1:]] for row in BODY]
     found = of(written(body=BODY + other))

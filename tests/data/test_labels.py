@@ -58,6 +58,12 @@ def test_a_table_gives_the_classes_and_the_shards_do_not(name):
     assert label_by_file(opened()) == LABELS
 
 
+def test_labels_that_differ_only_in_spelling_are_named(caplog):
+    save_images(LABELS)
+    Path("d/metadata.csv").write_text(as_csv().replace("cat", "Cat.", 1))
+    assert len(opened().classes) == 4 and "'Cat.' and 'cat'" in caplog.text
+
+
 def test_a_table_that_repeats_the_folders_changes_nothing():
     files = [f"{name}/{n}.png" for name in ("cat", "dog") for n in range(9)]
     save_images(files)
