@@ -13,7 +13,8 @@ def test_a_sweep_is_split_with_its_first_key_slowest():
 
 
 def test_a_folder_is_the_group_of_experiments():
-    Path("mine.yaml").write_text("seed: 7\n")
-    source = hydra_adapter.StudyFolder("test", f"studies://{Path.cwd()}")
+    Path("experiments").mkdir()
+    Path("experiments/mine.yaml").write_text("seed: 7\n")
+    source = hydra_adapter.Home("test", f"e2am://{Path.cwd()}")
     assert source.list("experiment", ObjectType.CONFIG) == ["mine"]
     assert source.load_config("experiment/mine").config == {"seed": 7}
