@@ -3,6 +3,7 @@ defaults:
   - _self_
   - data: cifar10
   - model: convnextv2_tiny
+  - optimizer: adamw
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
   - override hydra/launcher: fresh_process
@@ -18,6 +19,12 @@ tensorboard: false        # true writes live curves into the run's folder
 model:
   pretrained: false
   args: {}                # further arguments for the model, as in +model.args.drop_path_rate=0.1
+
+optimizer:                # optimizer=adamw, sgd or lion; optimizer.name= takes any of timm.optim's
+  args: {}                # as in +optimizer.args.betas=[0.9,0.95]
+
+search:                   # for hydra/sweeper=optuna
+  objective: energy_to_target   # or time_to_target, both to train.target_accuracy; val_error; val_loss
 
 data:
   root: null              # a copy that you already have; without one, a download
@@ -42,7 +49,7 @@ train:
   epochs: 50
   batch_size: 128
   lr: 2.0e-4
-  weight_decay: 0.05      # AdamW's, on matrices and kernels only
+  weight_decay: 0.05      # on matrices and kernels only
   label_smoothing: null
   target_accuracy: null   # stop at this validation accuracy, 0 to 1
   max_energy_j: null      # budgets for the whole metered window
@@ -75,10 +82,12 @@ techniques:
     steps: 2
   adaptive_lr:
     enabled: null
-    schedule: cosine      # cosine or plateau
+    schedule: cosine      # cosine, plateau, step or one_cycle
     warmup_fraction: 0.05 # of all updates
     plateau_patience: 3   # epochs without a new best validation accuracy
     plateau_factor: 0.3
+    step_epochs: null     # between the steps; null is a third of the run
+    step_factor: null     # null is 0.1
   l1:
     enabled: null
     mode: proximal        # proximal or penalty
@@ -122,6 +131,19 @@ techniques:
     shift_quantile: null  # the share of a layer's values that must fit; null is 1, or 0.985 below 8 bits
     narrow_biases: false  # true gives biases only the weights' bits, as the adi convention does
     lr_scale: 0.25        # multiplies the learning rate once BatchNorm is folded
+  randaugment:
+    enabled: null
+    operations: 2
+    magnitude: 9          # of 30
+    images_per_draw: 8    # share their operations; 1 is the paper's, and costs more
+  mixup:
+    enabled: null
+    alpha: 0.2            # 0 leaves CutMix alone
+    cutmix_alpha: 1.0     # 0 leaves mixup alone; with both, each takes half of the batches
+    probability: 1.0      # that a batch is mixed
+  ema:
+    enabled: null
+    decay: 0.999          # it rises to this over the first updates
   compile:
     enabled: null
     backend: inductor

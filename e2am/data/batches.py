@@ -45,6 +45,8 @@ class Batches:
         self.dataset, self.settings, self.seed, self.device = dataset, settings, seed, device
         self.feed: Feed = DecodingFeed(dataset, device, workers=0)
         self.flips_by_image: Callable[[int], np.ndarray] | None = None
+        # Takes and gives a training batch's pixels, after the crop and the flip.
+        self.augment: Callable[[Tensor], Tensor] = lambda pixels: pixels
         self._labels = torch.from_numpy(dataset.labels)
         mean, std = normalisation or (settings.mean, settings.std)
         self._mean = 255 * torch.tensor(mean, device=device)
@@ -80,7 +82,7 @@ class Batches:
         for pixels, label, offset, flip in zip(
             self.feed(order[places], size), *columns, strict=True
         ):
-            yield self._normalise(crop_and_flip(pixels, offset, flip, padding)), label
+            yield self._normalise(self.augment(crop_and_flip(pixels, offset, flip, padding))), label
 
     def plain(self, span: range, batch_size: int) -> Iterator[Batch]:
         """The images of one split, in order, without augmentation."""

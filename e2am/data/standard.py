@@ -24,7 +24,7 @@ class Standard:
     test_images: int
 
 
-_CIFAR10_CLASSES = (
+CIFAR10_CLASSES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),
 )
@@ -72,7 +72,7 @@ def read(settings: DataSettings) -> Source:
         source = _read_copy(name, settings.existing_root())
     _check_identity(source, standard, settings.root or standard.repo_id)
     if name == "cifar10" and naming.are_numbers(source.classes):
-        source.classes = list(_CIFAR10_CLASSES)
+        source.classes = list(CIFAR10_CLASSES)
     return source
 
 

@@ -1,7 +1,7 @@
 """A run's whole configuration, typed and checked. The defaults are in conf/config.yaml."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from pydantic import StrictBool
@@ -13,11 +13,16 @@ from e2am.common.settings import Settings, Whole, check
 from e2am.data import DataSettings
 from e2am.energy import EnergySettings
 from e2am.models import ModelSettings, gather_factory
+from e2am.results.identity import UNSTORED_DEFAULTS
+from e2am.results.record import Objective
 from e2am.training.hooks import Technique
+from e2am.training.optimizers import OptimizerSettings
 from e2am.training.state import TrainSettings
 
-# Stored only when they differ from these, so that runs from before they existed keep their keys.
-_UNSTORED_DEFAULTS = {("train", "tf32"): False, ("train", "deterministic"): True}
+
+@dataclass
+class SearchSettings(Settings):
+    objective: Objective = "energy_to_target"
 
 
 @dataclass
@@ -42,6 +47,8 @@ class Config(Settings):
     techniques: dict[str, dict[str, Any]]
     variant: Variant | None = None
     turns: StrictBool | Literal["auto"] = "auto"
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
 
     def enabled(self) -> list[str]:
         return [name for name, entry in self.techniques.items() if entry["enabled"]]
@@ -63,9 +70,13 @@ class Config(Settings):
         values = json.loads(json.dumps(asdict(self)))
         del values["results_dir"], values["repeat"], values["tensorboard"], values["turns"]
         del values["data"]["root"]
-        for (section, key), default in _UNSTORED_DEFAULTS.items():
-            if values[section][key] == default:
-                del values[section][key]
+        del values["search"]
+        if self.optimizer == OptimizerSettings():
+            del values["optimizer"]
+        for key, default in UNSTORED_DEFAULTS.items():
+            section, _, name = key.partition(".")
+            if section == "train" and values[section][name] == default:
+                del values[section][name]
         return values
 
 

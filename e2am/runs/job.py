@@ -67,8 +67,8 @@ class Job:
             batches.feed, self._feed = self._feed, None
         # For dropout: apart from the start weights' stream, and from the other ranks'.
         torch.manual_seed(config.seed + 1 + self.ranks.rank * 1_000_003)
-        state = Training(self.model, batches, config.train, self.techniques, pretrained, self.ranks)
-        return Trainer(state)
+        parts = self.model, batches, config.train, self.techniques
+        return Trainer(Training(*parts, pretrained, self.ranks, config.optimizer))
 
     def _threads(self) -> int | None:
         # The record has the first rank's, and the others' nodes may differ.

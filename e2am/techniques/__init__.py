@@ -22,6 +22,9 @@ BUILT_IN = {
     "alt_flip": "AltFlip",
     "budget_lr": "BudgetLr",
     "unfreeze": "Unfreeze",
+    "randaugment": "Randaugment",
+    "mixup": "Mixup",
+    "ema": "Ema",  # After l1, whose step it averages; before qat, which then rounds the average.
     "qat": "Qat",
     "compile": "Compile",  # Last, since it must know whether gradients are accumulated.
 }

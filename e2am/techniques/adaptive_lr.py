@@ -10,13 +10,27 @@ from e2am.common.settings import Count, Fraction, Positive
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
+# As in torch's OneCycleLR: the share of updates that rise, and the first and last rates.
+_RISING_SHARE, _FIRST, _LAST = 0.3, 1 / 25, 1 / 25e4
+
+
+def _one_cycle(done: int, total: int) -> float:
+    peak_at = _RISING_SHARE * total - 1
+    if done < peak_at:
+        start, end, share = _FIRST, 1.0, done / peak_at
+    else:
+        start, end, share = 1.0, _LAST, (done - peak_at) / (total - 1 - peak_at)
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+
 
 @dataclass
 class AdaptiveLr(Technique):
-    schedule: Literal["cosine", "plateau"]
+    schedule: Literal["cosine", "plateau", "step", "one_cycle"]
     warmup_fraction: Fraction
     plateau_patience: Count
     plateau_factor: Annotated[Positive, Field(lt=1)]
+    step_epochs: Count | None = None
+    step_factor: Annotated[Positive, Field(lt=1)] | None = None
 
     def start(self, training: Training) -> None:
         self.state.update(changed=False, level=1.0, stale_epochs=0)
@@ -24,10 +38,15 @@ class AdaptiveLr(Technique):
     def lr_factor(self, training: Training) -> float:
         done, total = training.progress.updates, training.settings.epochs * training.epoch_updates
         warmup = round(self.warmup_fraction * total)
-        if done < warmup:
+        if self.schedule == "one_cycle":
+            factor = _one_cycle(done, total)
+        elif done < warmup:
             factor = (done + 1) / (warmup + 1)
         elif self.schedule == "cosine":
             factor = (1 + math.cos(math.pi * (done - warmup) / (total - warmup))) / 2
+        elif self.schedule == "step":
+            epochs = self.step_epochs or math.ceil(training.settings.epochs / 3)
+            factor = (self.step_factor or 0.1) ** (len(training.progress.epochs) // epochs)
         else:
             factor = self.state["level"]
         self.state["changed"] |= factor != 1

@@ -17,6 +17,7 @@ from e2am.data.batches import Batches
 from e2am.training import optimizers
 from e2am.training.distributed import ALONE, Ranks
 from e2am.training.kernels import Kernels
+from e2am.training.optimizers import OptimizerSettings
 
 if TYPE_CHECKING:
     from e2am.training.hooks import Technique
@@ -99,11 +100,12 @@ class Training:
         techniques: dict[str, Technique],
         pretrained: bool = False,
         ranks: Ranks = ALONE,
+        optimizer: OptimizerSettings | None = None,
     ) -> None:
         self.device = batches.device
         self.model = model.to(self.device)
         self.batches, self.settings, self.techniques = batches, settings, techniques
-        self.optimizers = [optimizers.build(model, settings.lr, settings.weight_decay)]
+        self.optimizers = [optimizers.build(model, settings.lr, settings.weight_decay, optimizer)]
         self.pretrained, self.ranks = pretrained, ranks
         # This rank's share of a whole batch.
         self.own_batch_size = len(range(ranks.rank, settings.batch_size, ranks.size))
@@ -114,9 +116,8 @@ class Training:
         self.replica: nn.parallel.DistributedDataParallel | None = None
         for technique in techniques.values():
             technique.start(self)
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["initial_lr"] = group["lr"]
+        for group in (group for each in self.optimizers for group in each.param_groups):
+            group["initial_lr"] = group["lr"]
         if ranks.size > 1:
             self.forward = self.replica = ranks.replicate(self.model, self.forward, self.device)
 

@@ -62,6 +62,8 @@ def curve(record, root):
         pytest.param([*on("compile"), *NEEDS["compile"]], marks=pytest.mark.slow),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
+        ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
+        ["optimizer=lion", *on("adaptive_lr"), "techniques.adaptive_lr.schedule=one_cycle"],
     ],
     ids=" ".join,
 )

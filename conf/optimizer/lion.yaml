@@ -1,0 +1,7 @@
+# @package _global_
+# Its authors advise a rate 3 to 10 times below AdamW's, and a weight decay as much higher.
+optimizer:
+  name: lion
+train:
+  lr: 4.0e-5
+  weight_decay: 0.25
