@@ -7,11 +7,11 @@ from e2am.common import VERSION
 from e2am.common.errors import UserError
 
 if TYPE_CHECKING:
-    from e2am.api import Meter, load_results, run
+    from e2am.api import Meter, load_model, load_results, run
     from e2am.training.hooks import Technique
 
 __version__ = VERSION
-__all__ = ["Meter", "Technique", "UserError", "load_results", "run"]
+__all__ = ["Meter", "Technique", "UserError", "load_model", "load_results", "run"]
 
 
 def __getattr__(name: str) -> Any:

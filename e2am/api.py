@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,9 @@ from e2am.runs.own_loop import Meter
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Meter", "load_results", "run"]
+    from e2am.edge.trained import TrainedModel
+
+__all__ = ["Meter", "load_model", "load_results", "run"]
 
 
 def run(*overrides: str) -> dict[str, Any]:
@@ -29,7 +32,20 @@ def run(*overrides: str) -> dict[str, Any]:
         )
     (request,) = compose.requests(jobs)
     console.show_messages()
-    return table.row(train(parse(request.config), request.overrides))
+    return table.row(train(parse(request.config), request.origin()))
+
+
+def load_model(run_dir: str | Path, *, trust: str | None = None) -> TrainedModel:
+    """A run's best weights, with `class_names`, `preprocess` and `predict`.
+
+    `trust` names the run's own `_target_` or Hub model, since a record alone loads no code.
+    """
+    from e2am.edge import trained
+
+    try:
+        return trained.load(run_dir, trust)
+    except UserError as error:
+        raise UserError(re.sub(r"add --model (\S+)", r"add trust='\1'", str(error))) from None
 
 
 def load_results(*results_dirs: str | Path) -> pd.DataFrame:

@@ -11,10 +11,12 @@ COMMANDS = {
     "train": "train one variant, or sweep a study",
     "doctor": "check this machine's device and energy meters",
     "plan": "forecast the time, energy and CO2 of a run or a study",
+    "runs": "list the runs, or show one with the command that repeats it",
     "report": "say which savings are real, with tables and plots",
     "audit": "find the faults in anyone's ablation table",
     "export": "write or upload the runs as a Hugging Face dataset",
-    "quantize": "make a MAX78000 integer checkpoint, or int8 ONNX",
+    "predict": "classify images with a run's weights",
+    "quantize": "make a MAX78000 integer checkpoint, int8 ONNX, or Caffe files for NVDLA",
     "evaluate": "measure a model's accuracy, size, latency and energy",
     "inspect": "show a checkpoint's layers, and whether it fits a chip",
 }

@@ -3,51 +3,33 @@
 import copy
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from natsort import natsorted
-
+from e2am.analysis.arms import RECIPES, Arm, in_order, name_apart
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
-from e2am.results.identity import file_hashes
+from e2am.results.identity import UNSTORED_DEFAULTS, file_hashes
 from e2am.results.record import Record
 from e2am.results.store import Run
+from e2am.results.table import hardware_name
 
-INDIVIDUAL, CUMULATIVE, RECIPES = "individual_methods", "cumulative_ablation", "recipes"
 # A recipe chooses these for itself, so they tell its arms apart and not its cohort.
 _RECIPES_OWN = ("model", "budget", "engine")
+# For `--by`: how a key begins, and the topics that then tell arms apart.
+_TOPICS_OF_KEYS = {
+    r"model": ("model", "engine"),
+    r"(train\.)?(epochs|max_|target_)|budget": ("budget",),
+    r"data($|set|\.(name|title|repo|subset|image_size|val_fraction|\w+_limit))": ("data",),
+    r"image_size": ("data",),
+    r"hardware|device|(train\.)?threads": ("hardware", "energy source", "engine"),
+    r"engine": ("engine",),
+    r"software": ("software",),
+}
 
 # By topic, its values; or None where each recipe has its own.
 Conditions = dict[str, dict[str, Any] | None]
-
-
-@dataclass
-class Arm:
-    """One variant with one set of settings, over its seeds."""
-
-    group: str
-    variant: str
-    name: str
-    # Dotted keys, of the techniques that are on and of the run itself.
-    settings: dict[str, Any]
-    techniques: frozenset[str]
-    runs: list[Run] = field(default_factory=list)
-    diverged: int = 0
-    # Further runs, made only so that another group had this arm to compare with.
-    controls: list[Run] = field(default_factory=list)
-    # By seed and block, its runs that took turns. `pairing` fills it in.
-    blocks: dict[int | None, dict[tuple[str, int], Run]] = field(default_factory=dict)
-
-    def differences(self, other: "Arm") -> list[str]:
-        """Settings that differ, apart from which techniques are on."""
-        switched = tuple(f"techniques.{name}." for name in self.techniques ^ other.techniques)
-        keys = sorted(
-            key for key in {*self.settings, *other.settings} if not key.startswith(switched)
-        )
-        return [key for key in keys if self.settings.get(key) != other.settings.get(key)]
 
 
 @dataclass
@@ -55,6 +37,8 @@ class Cohort:
     conditions: Conditions
     arms: list[Arm]
     first: Record
+    # The keys that it is asked to compare across.
+    by: tuple[str, ...] = ()
 
 
 def _stated(values: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +64,11 @@ def _watts_per_thread(record: Record) -> str | None:
     return f"{round(totals.cpu_energy_j / totals.cpu_time_sec, 8):.3g}"
 
 
-def conditions(record: Record) -> Conditions:
+def topics_of(key: str) -> tuple[str, ...]:
+    return next((topics for start, topics in _TOPICS_OF_KEYS.items() if re.match(start, key)), ())
+
+
+def _conditions(record: Record) -> Conditions:
     """What runs must share to be compared."""
     config, energy = _stated(record.config), record.energy
     model = {key: value for key, value in _stated(record.config.get("model", {})).items() if value}
@@ -103,7 +91,20 @@ def conditions(record: Record) -> Conditions:
         ),
         "carbon intensity": {"g_per_kwh": energy.carbon_intensity_g_per_kwh or 0},
     }
-    return shared | dict.fromkeys(_RECIPES_OWN) if group_of(record) == RECIPES else shared
+    return shared
+
+
+def _own_conditions(shared: Conditions, topics: set[str]) -> dict[str, Any]:
+    """Those that tell arms apart, as settings."""
+    model, data, engine = (shared[topic] or {} for topic in ("model", "data", "engine"))
+    own = {
+        "model": {"model.name": model["name"]},
+        "engine": {"engine": " ".join(map(str, engine.values()))},
+        "data": {f"data.{key}": value for key, value in data.items()},
+        "hardware": {"hardware": hardware_name(shared["hardware"] or {})},
+        "software": shared["software"] or {},
+    }
+    return {key: value for topic in topics for key, value in own.get(topic, {}).items()}
 
 
 def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
@@ -117,29 +118,9 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
         *(f"data.{split}_limit." for split in ("train", "val", "test")),
     )
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
-    if group_of(record) == RECIPES:
-        kept |= {
-            "model.name": record.model_name,
-            "engine": f"{record.engine} {record.engine_revision}",
-        }
+    if record.engine:
+        kept = UNSTORED_DEFAULTS | kept
     return kept, frozenset(name for name, enabled in states.items() if enabled)
-
-
-def _name_apart(arms: list[Arm]) -> None:
-    """Where a variant was run with different settings, its name says which."""
-    by_variant = defaultdict(list)
-    for arm in arms:
-        by_variant[arm.variant].append(arm)
-    several_models = len({arm.settings.get("model.name") for arm in arms}) > 1
-    for same in (same for same in by_variant.values() if len(same) > 1 or several_models):
-        keys = sorted({key for arm in same for key in arm.settings})
-        varying = [k for k in keys if len({str(arm.settings.get(k)) for arm in same}) > 1]
-        models = {arm.settings.get("model.name") for arm in same}
-        for arm in same:
-            shown = ", ".join(f"{key}={arm.settings.get(key)}" for key in varying)
-            if len(models) == len(same):  # The rest follows from the model.
-                shown = arm.settings["model.name"]
-            arm.name = f"{arm.variant} ({shown or arm.group})"
 
 
 def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
@@ -165,19 +146,24 @@ def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
     return changed
 
 
-def gather(runs: Iterable[Run], same_code: bool = False) -> list[Cohort]:
+def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = ()) -> list[Cohort]:
     """Finished runs in cohorts, the largest first. `same_code` overlooks the user's edits."""
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
     for run in _by_reached_code(list(runs), same_code):
         record = run.record
         if not record.finished or (record.control and record.status != "completed"):
             continue
-        cohort = Cohort(conditions(record), [], record)
+        shared, topics = _conditions(record), {topic for key in by for topic in topics_of(key)}
+        topics |= set(_RECIPES_OWN) if group_of(record) == RECIPES else set()
+        cohort = Cohort(shared | dict.fromkeys(topics), [], record, by)
         _, arms = cohorts.setdefault(json.dumps(cohort.conditions, sort_keys=True), (cohort, {}))
         settings, techniques = _settings(record)
+        settings |= _own_conditions(shared, topics)
         group, variant = group_of(record), record.variant_name
         key = json.dumps([group, variant, settings], sort_keys=True)
-        arm = arms.setdefault(key, Arm(group, variant, variant, settings, techniques))
+        arm = arms.setdefault(
+            key, Arm(group, variant, variant, settings, techniques, record=record)
+        )
         if record.status == "completed":
             (arm.controls if record.control else arm.runs).append(run)
         else:
@@ -188,10 +174,7 @@ def gather(runs: Iterable[Run], same_code: bool = False) -> list[Cohort]:
             seeds = {run.record.seed for run in arm.runs}
             arm.runs += [run for run in arm.controls if run.record.seed not in seeds]
             arm.controls = [run for run in arm.controls if run.record.seed in seeds]
-        _name_apart(list(arms.values()))
-        by_name = natsorted(arms.values(), key=lambda arm: arm.name)
-        cohort.arms = sorted(
-            by_name, key=lambda a: (a.group != INDIVIDUAL, a.group != CUMULATIVE, a.group)
-        )
+        name_apart(list(arms.values()))
+        cohort.arms = in_order(list(arms.values()))
     ordered = [cohort for cohort, _ in cohorts.values()]
     return sorted(ordered, key=lambda cohort: -sum(len(arm.runs) for arm in cohort.arms))

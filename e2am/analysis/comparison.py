@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from e2am.analysis import pairing, stats
-from e2am.analysis.cohorts import Arm
+from e2am.analysis.arms import Arm
 from e2am.analysis.pairing import Noise, total
 
 # A mean loss beyond a point is remarked on, even where the seeds cannot confirm it.

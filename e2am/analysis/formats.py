@@ -1,33 +1,40 @@
-"""Studies for the terminal, Markdown, LaTeX and HTML. In each, users' text stays text."""
+"""Studies for the terminal, Markdown and HTML. In each, users' text stays text."""
 
 import base64
 import re
-import unicodedata
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from e2am.analysis import tables
-from e2am.analysis.study import Study
-from e2am.common.text_table import Table, one_line, print_table
+from e2am.analysis.findings import Study
+from e2am.common.text_table import Table, one_line, print_table, wrapped
 
-_LATEX = {
-    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a row's closing \\, these would be read as its arguments.
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "−": "$-$",
-    '"': "''",
-}
-# With these accents on an ASCII letter, and with these letters, pdfLaTeX needs no further package.
-_LATEX_ACCENTS = set("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327")
-_LATEX_LETTERS = set("ßæÆøØœŒłŁ°µ…\u2013\u2014\u2018\u2019\u201c\u201d")
+# The plot that comes straight after the conclusion.
+_LEADING_PLOT = "savings"
+
+
+@dataclass
+class Report:
+    studies: list[Study]
+    # What goes before all the studies, and what goes after them.
+    opening: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def print_report(report: Report) -> None:
+    for text in report.opening:  # A command must stay on one line.
+        print(one_line(text) if text.startswith("e2am ") else wrapped(text))
+    for number, study in enumerate(report.studies):
+        print(
+            "\n" if number or report.opening else "", wrapped(f"== {study.title} =="), "\n", sep=""
+        )
+        print(*map(wrapped, study.conclusion), sep="\n", end="\n\n")
+        for table in tables.of(study):
+            print_table(table)
+        for note in study.notes:
+            print(wrapped(note, "- "))
+    for note in report.notes:
+        print(wrapped(note))
 
 
 def markdown_text(text: str) -> str:
@@ -36,81 +43,64 @@ def markdown_text(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _latex_symbol(symbol: str) -> str:
-    accents = set(unicodedata.normalize("NFD", symbol)[1:])
-    accented = "À" <= symbol <= "ž" and accents and accents <= _LATEX_ACCENTS
-    if symbol in _LATEX or symbol.isascii() or accented or symbol in _LATEX_LETTERS:
-        return _LATEX.get(symbol, symbol)
-    # XeLaTeX and LuaLaTeX set any symbol. pdfLaTeX would stop at it, and shows its number instead.
-    return rf"\ifdefined\Umathcode {symbol}\else(U+{ord(symbol):04X})\fi{{}}"
-
-
-def latex_text(text: str) -> str:
-    text = "".join(map(_latex_symbol, unicodedata.normalize("NFC", one_line(text))))
-    return re.sub(r"(?<![\w.=-])-(?=\d)", "$-$", text)
-
-
-def print_studies(studies: list[Study], notes: list[str]) -> None:
-    for study in studies:
-        print(f"== {one_line(study.title)} ==\n")
-        for table in tables.of(study):
-            print_table(table)
-        print("".join(f"- {one_line(note)}\n" for note in study.notes))
-    for note in notes:
-        print(one_line(note))
-
-
 def markdown_table(table: Table) -> str:
     rule = [":--" if is_text else "--:" for is_text in table.is_text]
-    header, *rows = (list(map(markdown_text, row)) for row in (table.columns, *table.rows))
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    rows = [list(map(markdown_text, row)) for row in table.with_remarks().rows]
+    for row, column in table.marks:
+        verdict = table.rows[row][column]
+        rows[row][column] = rows[row][column].replace(verdict, f"**{verdict}**", 1)
+    lines = (list(map(markdown_text, table.columns)), rule, *rows)
+    return f"**{markdown_text(table.title)}**\n\n" + "\n".join(
+        f"| {' | '.join(r)} |" for r in lines
+    )
+
+
+def _listed(texts: list[str]) -> str:
+    return "\n".join(f"- {markdown_text(text)}" for text in texts)
 
 
 def markdown_study(study: Study, plots: dict[str, str], level: int = 2) -> str:
     """`plots` maps each plot's link to its caption."""
-    blocks = [f"{'#' * level} {markdown_text(study.title)}"]
-    blocks.append("\n".join(f"- {markdown_text(note)}" for note in study.notes))
-    for table in tables.of(study):
-        blocks += [f"**{markdown_text(table.title)}**", markdown_table(table)]
-    blocks += [f"![{caption}]({link})" for link, caption in plots.items()]
-    blocks.append("\n".join(f"- {k}: {markdown_text(v)}" for k, v in study.conditions.items()))
+    images = {link: f"![{markdown_text(caption)}]({link})" for link, caption in plots.items()}
+    blocks = [
+        f"{'#' * level} {markdown_text(study.title)}",
+        _listed(study.conclusion),
+        *(image for link, image in images.items() if _LEADING_PLOT in link),
+        *map(markdown_table, tables.of(study)),
+        _listed(study.notes),
+        *(image for link, image in images.items() if _LEADING_PLOT not in link),
+        _listed([f"{topic}: {text}" for topic, text in study.conditions.items()]),
+    ]
     return "\n\n".join(filter(None, blocks))
 
 
-def markdown(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -> str:
+def markdown_methods(studies: list[Study], level: int = 1) -> str:
+    blocks = [f"{'#' * level} Methods"]
+    for study in studies:
+        blocks += [f"{'#' * (level + 1)} {markdown_text(study.title)}"] if studies[1:] else []
+        blocks += map(markdown_text, study.methods)
+    return "\n\n".join(blocks)
+
+
+def markdown(report: Report, plots: list[dict[Path, str]]) -> str:
     sections = [
         markdown_study(study, {path.name: caption for path, caption in drawn.items()})
-        for study, drawn in zip(studies, plots, strict=True)
+        for study, drawn in zip(report.studies, plots, strict=True)
     ]
-    blocks = ["# Energy report", *sections, "## Method", *map(markdown_text, notes)]
+    blocks = ["# Energy report", *map(markdown_text, report.opening), *sections]
+    blocks += ["## All variants", markdown_table(tables.as_published(report.studies))]
+    blocks += [markdown_methods(report.studies, level=2), *map(markdown_text, report.notes)]
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(studies: list[Study], notes: list[str]) -> str:
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}."]
-    for study in studies:
-        for table in tables.of(study):
-            header, *rows = (
-                " & ".join(map(latex_text, row)) + r" \\" for row in (table.columns, *table.rows)
-            )
-            caption = f"{table.title}. {study.title}."
-            if study.estimated:
-                caption += " Energy is estimated."
-            alignment = "".join("l" if is_text else "r" for is_text in table.is_text)
-            lines += [
-                r"\begin{table}[htbp]\centering",
-                rf"\caption{{{latex_text(caption)}}}",
-                r"\begin{adjustbox}{max width=\linewidth}",
-                rf"\begin{{tabular}}{{{alignment}}}",
-                *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-                r"\end{tabular}\end{adjustbox}\end{table}",
-            ]
-        lines += [latex_text(note) + r"\par" for note in study.notes]
-    return "\n".join([*lines, *(latex_text(note) + r"\par" for note in notes), ""])
-
-
-def html(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -> str:
+def html(report: Report, plots: list[dict[Path, str]]) -> str:
     import jinja2
+
+    def embedded(drawn: dict[Path, str], leading: bool) -> dict[str, str]:
+        chosen = {
+            p: caption for p, caption in drawn.items() if (_LEADING_PLOT in p.name) == leading
+        }
+        return {caption: base64.b64encode(p.read_bytes()).decode() for p, caption in chosen.items()}
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
@@ -118,8 +108,10 @@ def html(studies: list[Study], plots: list[dict[Path, str]], notes: list[str]) -
         {
             "study": study,
             "tables": tables.of(study),
-            "plots": {c: base64.b64encode(path.read_bytes()).decode() for path, c in drawn.items()},
+            "leading_plots": embedded(drawn, True),
+            "plots": embedded(drawn, False),
         }
-        for study, drawn in zip(studies, plots, strict=True)
+        for study, drawn in zip(report.studies, plots, strict=True)
     ]
-    return template.render(sections=sections, notes=notes)
+    published = tables.as_published(report.studies)
+    return template.render(report=report, sections=sections, published=published)

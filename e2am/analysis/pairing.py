@@ -11,7 +11,7 @@ from itertools import pairwise
 from statistics import fmean
 
 from e2am.analysis import stats
-from e2am.analysis.cohorts import Arm
+from e2am.analysis.arms import Arm
 from e2am.results.record import Record
 from e2am.results.store import Run
 

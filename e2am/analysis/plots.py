@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,14 +12,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from e2am.analysis.cohorts import CUMULATIVE
+from e2am.analysis import tables
+from e2am.analysis.arms import CUMULATIVE
 from e2am.analysis.comparison import Verdict
-from e2am.analysis.study import Study, Variant
+from e2am.analysis.findings import Study, Variant
 from e2am.common import files
 from e2am.common.text_table import one_line
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20
+_CURVES_A_PANEL = 10
 GREEN, ORANGE, RED, GREY, BLUE = "#009e73", "#e69f00", "#d55e00", "#7f8c8d", "#0072b2"
 _VERDICT_COLOURS = {Verdict.SAVES: GREEN, Verdict.LESS_ACCURATE: ORANGE, Verdict.COSTS: RED}
 _WIDE_FONTS = "CJK|YaHei|PingFang|Hiragino|Malgun|WenQuanYi|Arial Unicode"
@@ -30,17 +33,20 @@ _STYLE: dict = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 7.5,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "svg.hashsalt": "e2am",  # The same study then gives the same bytes.
 }
 
 
 def _label(variant: Variant) -> str:
     name = one_line(variant.name)
-    return name if len(name) <= 40 else f"{name[:19]}…{name[-20:]}"
+    # A run without a variant is known by its settings.
+    name = re.sub(r"^custom_none \((.*)\)$", r"\1", name)
+    return name if len(name) <= 44 else f"{name[:19]}…{name[-24:]}"
 
 
 def _look(index: int) -> dict:
-    return {"color": f"C{index % 10}", "marker": "os"[index // 10 % 2]}
+    return {"color": f"C{index % 10}", "marker": "os^Dv<>"[index % 7]}
 
 
 def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None:
@@ -58,32 +64,37 @@ def _legend(axes: Axes, handles: list, variants: list[Variant]) -> None:
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _savings(axes: Axes, study: Study, variants: list[Variant]) -> bool:
+def _savings(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     rows = [(v, c, c.energy) for v in variants if (c := v.vs_baseline) and c.energy]
+    figure.set_figheight(1.4 + 0.26 * len(rows))
+    axes = figure.add_subplot()
     for y, (_, compared, energy) in enumerate(rows):
         colour = _VERDICT_COLOURS.get(compared.verdict, GREY)
         if energy.low is not None and energy.high is not None:
-            axes.plot([-100 * min(energy.high, 1e3), -100 * energy.low], [y, y], color=colour)
-        axes.plot(-100 * energy.change, y, "o", color=colour)
+            axes.plot([100 * energy.low, 100 * min(energy.high, 1e3)], [y, y], color=colour)
+        axes.plot(100 * energy.change, y, "o", color=colour)
+        remark = f"{100 * energy.change:+.1f}  {compared.verdict.value}"
+        axes.text(1.02, y, remark, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
     if study.noise_floor:
         axes.axvspan(-100 * study.noise_floor, 100 * study.noise_floor, color="#ecf0f1", zorder=0)
     axes.axvline(0, color="black", linewidth=0.8)
     # One huge interval must not squash the others.
     worst = max((100 * energy.change for *_, energy in rows), default=0)
-    axes.set_xlim(left=max(axes.get_xlim()[0], min(-100, -1.5 * worst)))
+    axes.set_xlim(right=min(axes.get_xlim()[1], max(100, 1.5 * worst)))
     axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
-    axes.set_ylim(len(rows), -1)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
     guessed = study.estimated and not study.measured_parts
-    axes.set_xlabel(f"{study.judged} saved, %" + (" (estimated)" if guessed else ""))
+    axes.set_xlabel(f"{study.judged} change, %" + (" (estimated)" if guessed else ""))
     return bool(rows)
 
 
-def _waterfall(axes: Axes, study: Study, variants: list[Variant]) -> bool:
+def _waterfall(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     steps = [
         (v, e.mean)
         for v in variants
         if v.group == CUMULATIVE and (e := v.measured_energy_j or v.figures["total_energy_j"])
     ]
+    axes = figure.add_subplot()
     level = {variant.name: joules for variant, joules in steps}
     for y, (variant, joules) in enumerate(steps):
         step = variant.vs_previous
@@ -104,19 +115,30 @@ def _waterfall(axes: Axes, study: Study, variants: list[Variant]) -> bool:
     return len(steps) > 1
 
 
-def _curves(axes: Axes, study: Study, variants: list[Variant]) -> bool:
-    drawn, handles = [], []
-    for index, variant in enumerate(variants):
-        if variant.curve:
+def _curves(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+    """A panel for each table, and for no more curves than the eye can follow."""
+    groups = (
+        [v for v in own if v.curve and v in variants] for own in tables.by_table(study).values()
+    )
+    panels = [
+        own[n : n + _CURVES_A_PANEL] for own in groups for n in range(0, len(own), _CURVES_A_PANEL)
+    ]
+    if not panels:
+        return False
+    figure.set_figheight(1 + 2.6 * len(panels))
+    grid = figure.subplots(len(panels), sharex=True, sharey=True, squeeze=False)
+    for (axes,), panel in zip(grid, panels, strict=True):
+        handles = []
+        for index, variant in enumerate(panel):
             joules, accuracy = zip(*variant.curve, strict=True)
-            handles += axes.plot(joules, [100 * a for a in accuracy], markersize=3, **_look(index))
-            drawn.append(variant)
-    if study.target_accuracy:
-        axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
-    _energy_axis(axes, study, [variant.curve[-1][0] for variant in drawn])
-    axes.set_ylabel("Validation accuracy, %")
-    _legend(axes, handles, drawn)
-    return bool(drawn)
+            look = {"markersize": 3, "linewidth": 1, **_look(index)}
+            handles += axes.plot(joules, [100 * a for a in accuracy], **look)
+        if study.target_accuracy:
+            axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
+        axes.set_ylabel("Validation accuracy, %")
+        _legend(axes, handles, panel)
+    _energy_axis(axes, study, [variant.curve[-1][0] for panel in panels for variant in panel])
+    return True
 
 
 def pareto_front(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -128,34 +150,46 @@ def pareto_front(points: list[tuple[float, float]]) -> list[tuple[float, float]]
     return front
 
 
-def _pareto(axes: Axes, study: Study, variants: list[Variant]) -> bool:
-    drawn, handles, points = [], [], []
-    for index, variant in enumerate(variants):
+def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+    """Each point is a numbered disc, since 15 colours cannot be told apart."""
+    figure.set_figheight(max(3.8, 1 + 0.23 * len(variants)))
+    axes, handles, points = figure.add_subplot(), [], []
+    drawn = []
+    for variant in variants:
         energy, accuracy = variant.figures["total_energy_j"], variant.figures["best_accuracy"]
-        if energy and accuracy and not variant.diverged:
-            points.append((energy.mean, 100 * accuracy.mean))
-            errors = 100 * (accuracy.sd or 0), energy.sd
-            handles.append(axes.errorbar(*points[-1], *errors, elinewidth=0.7, **_look(index))[0])
-            drawn.append(variant)
+        if not (energy and accuracy) or variant.diverged:
+            continue
+        points.append(point := (energy.mean, 100 * accuracy.mean))
+        drawn.append(variant)
+        axes.errorbar(*point, 100 * (accuracy.sd or 0), energy.sd, color="#d5dbdb", linewidth=0.7)
+        disc = {
+            "boxstyle": "circle,pad=0.18",
+            "facecolor": "white",
+            "edgecolor": BLUE,
+            "alpha": 0.85,
+        }
+        axes.text(*point, f"{len(points)}", ha="center", va="center", fontsize=7, bbox=disc)
+        handles += axes.plot(*point, linestyle="none")
     if points:
         costs, accuracies = zip(*pareto_front(points), strict=True)
-        axes.step(costs, accuracies, where="post", color=GREY, linestyle="--", zorder=0)
-        axes.scatter(costs, accuracies, s=150, facecolors="none", edgecolors="black", zorder=5)
+        axes.step(costs, accuracies, where="post", color="black", linestyle="--", linewidth=0.8)
+    axes.margins(0.08)
     _energy_axis(axes, study, [cost for cost, _ in points])
     axes.set_ylabel("Test accuracy, %")
-    _legend(axes, handles, drawn)
+    labels = [f"{number}  {_label(variant)}" for number, variant in enumerate(drawn, 1)]
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=0)
     return len(points) > 1
 
 
-_PLOTS: dict[str, tuple[Callable[[Axes, Study, list[Variant]], bool], str]] = {
+_PLOTS: dict[str, tuple[Callable[[Figure, Study, list[Variant]], bool], str]] = {
     "savings": (
         _savings,
-        "Energy saved against the baseline, with 95% intervals. Green saves, orange saves but is "
-        "less accurate, red costs, grey has no such verdict. A band shows the noise floor.",
+        "Change in energy against the baseline, with 95% intervals: savings lie to the left. "
+        "Any grey band is the noise floor.",
     ),
     "waterfall": (_waterfall, "What each cumulative step changes. Colours are verdicts."),
     "curves": (_curves, "Accuracy against energy spent, as means over runs. Dotted: the target."),
-    "pareto": (_pareto, "Means ± SD. Ringed variants form the Pareto front."),
+    "pareto": (_pareto, "Means ± SD. The dashed line is the Pareto front of the means."),
 }
 
 
@@ -163,8 +197,10 @@ def _draw_study(study: Study, stem: str, folder: Path, kinds: Sequence[str]) -> 
     drawn, variants = {}, study.variants[:MAX_VARIANTS]
     for name, (plot, caption) in _PLOTS.items():
         figure = Figure(figsize=(7, 3.8), layout="constrained")
-        if not plot(figure.add_subplot(), study, variants):
+        if not plot(figure, study, variants):
             continue
+        figure.suptitle(textwrap.fill(one_line(study.title), 100), fontsize=8.5)
+        caption += f" {study.title}."
         for kind in kinds:
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
             with files.replacing(folder / f"{stem}{name}.{kind}") as path:

@@ -1,22 +1,63 @@
 """Which arm each arm is set against."""
 
+import math
 from collections import defaultdict
+from functools import cache
+from typing import Any
 
-from e2am.analysis.cohorts import RECIPES, Arm
+import yaml
+
+from e2am.analysis.arms import RECIPES, Arm, varying_keys
+from e2am.common.paths import HOME
+from e2am.common.settings import flatten
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    values = yaml.safe_load((HOME / "conf" / "config.yaml").read_text("utf-8"))
+    presets = [entry for entry in values.pop("defaults") if isinstance(entry, dict)]
+    return flatten(values) | {f"{k}.name": v for entry in presets for k, v in entry.items()}
+
+
+def _when_given(arm: Arm) -> tuple[float, str]:
+    records = [run.record for run in arm.runs]
+    if not any(record.position is not None or not record.engine for record in records):
+        return math.inf, ""  # Older sweeps were shuffled, and did not note their order.
+    return min(r.position or 0 for r in records), min(r.started_at for r in records)
+
+
+def first_given(arms: list[Arm]) -> Arm:
+    """The one with the default settings, or else with the first value that was given."""
+    overrides = (text for arm in arms if arm.record for text in arm.record.overrides)
+    typed = {text.partition("=")[0].lstrip("+") for text in overrides}
+    keys = [k for k in varying_keys(arms) if not typed or typed & {k, k.removesuffix(".name")}]
+    defaults = _defaults() if all(arm.record and arm.record.engine for arm in arms) else {}
+
+    def distance(arm: Arm) -> tuple:
+        changed = sum(key in defaults and arm.settings.get(key) != defaults[key] for key in keys)
+        return not arm.runs, len(arm.techniques), changed, _when_given(arm)
+
+    return min(arms, key=distance)
 
 
 def baselines(arms: list[Arm], named: str | None = None) -> list[Arm]:
+    """Several, if the variant was run with several settings. The first is the main one."""
     plain = [arm for arm in arms if not arm.techniques]
+    one_sweep = len({arm.record.position for arm in arms if arm.record}) > 1
     chosen = (
         [arm for arm in arms if named in (arm.variant, arm.name)]
         or [arm for arm in arms if arm.group == RECIPES and "baseline" in arm.variant]
         or [a for a in plain if "baseline" in a.variant.lower() or a.variant == "custom_none"]
-        or plain[:1]
+        or ([first_given(plain)] if plain else [])
         or [arm for arm in arms if "baseline" in arm.variant.lower()]
+        or ([min(arms, key=_when_given)] if one_sweep else [])
     )
-    if len({arm.variant for arm in arms}) == 1 and len(chosen) != 1:
-        return arms[:1]  # A sweep over settings: the others are set against the first.
-    return chosen
+    if len({arm.variant for arm in arms}) == 1 and not (named and len(chosen) == 1):
+        return [first_given(arms)]  # A sweep over settings.
+    if not chosen:
+        return []
+    main = first_given([arm for arm in chosen if arm.variant == chosen[0].variant])
+    return [main, *(arm for arm in chosen if arm is not main)]
 
 
 class Nearest:

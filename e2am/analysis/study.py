@@ -1,19 +1,30 @@
-"""What a cohort's runs show. `report --json` prints these dataclasses."""
+"""Analysing a cohort: its arms described, compared and ranked, with what a reader should know."""
 
-import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
-from functools import cmp_to_key
+from statistics import fmean
+from typing import Any
 
-from e2am.analysis import comparison, pairing, references, stats, wording
-from e2am.analysis.cohorts import CUMULATIVE, RECIPES, Arm, Cohort
+from e2am.analysis import (
+    comparison,
+    conclusion,
+    effects,
+    methods,
+    pairing,
+    references,
+    stats,
+    targets,
+    wording,
+)
+from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
+from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
+from e2am.analysis.findings import Study, Variant
 from e2am.analysis.pairing import Measure, by_seed, total
 from e2am.analysis.references import Nearest
 from e2am.common import units
 from e2am.results.store import Run
-from e2am.results.table import hardware_name
+from e2am.results.table import PUBLISHED, hardware_name
 
 MAX_WARNINGS = 5
 FIGURES = (
@@ -26,48 +37,6 @@ FIGURES = (
     "epochs_run",
     "packed_bytes",
 )
-
-
-@dataclass
-class Variant:
-    name: str
-    group: str
-    runs: int
-    seeds: int
-    diverged: int
-    inactive_techniques: list[str]
-    figures: dict[str, stats.Spread | None]
-    # Mean (joules, validation accuracy) by epoch, while every run lasts.
-    curve: list[tuple[float, float]]
-    is_baseline: bool = False
-    energy_to_target_j: stats.Spread | None = None
-    runs_at_target: int = 0
-    vs_baseline: Comparison | None = None
-    vs_previous: Comparison | None = None
-    # The split of the total, if the study has `measured_parts`.
-    measured_energy_j: stats.Spread | None = None
-    estimated_energy_j: stats.Spread | None = None
-
-
-@dataclass
-class Study:
-    title: str
-    conditions: dict[str, str]
-    variants: list[Variant]
-    estimated: bool
-    noise_floor: float | None
-    twins: list[tuple[str, str]]
-    target_accuracy: float | None = None
-    cheapest: str | None = None
-    notes: list[str] = field(default_factory=list)
-    # If the GPU is measured and the host estimated: the parts that changes in energy are of.
-    measured_parts: list[str] = field(default_factory=list)
-
-    @property
-    def judged(self) -> str:
-        """What its changes in energy are of, to begin a heading."""
-        parts = " and ".join(part.upper() for part in self.measured_parts)
-        return f"{parts} energy" if parts else "Energy"
 
 
 def _mean_curve(arm: Arm) -> list[tuple[float, float]]:
@@ -101,12 +70,25 @@ def _describe(arm: Arm) -> Variant:
         sorted(arm.techniques - acted) if records else [],
         {name: _spread(arm, total(name)) for name in FIGURES},
         _mean_curve(arm),
+        as_published=_as_published(arm),
     )
 
 
+def _as_published(arm: Arm) -> dict[str, Any]:
+    if not arm.runs:
+        return {}
+    record = arm.runs[0].record
+    row: dict[str, Any] = {name: getattr(record, name, None) for name in PUBLISHED}
+    for name, kind in PUBLISHED.items():
+        if kind is not str and (values := by_seed(arm, total(name))):
+            row[name] = round(fmean(values.values())) if kind is int else fmean(values.values())
+    return row | {"variant_name": arm.name}
+
+
 def _compare_all(
-    arms: list[Arm], variants: list[Variant], baselines: list[Arm], noise: pairing.Noise
+    cohort: Cohort, variants: list[Variant], baselines: list[Arm], noise: pairing.Noise
 ) -> list[Comparison]:
+    arms = cohort.arms
     steps = defaultdict(list)
     for arm in arms:
         if arm.group == CUMULATIVE and arm.runs:
@@ -117,6 +99,9 @@ def _compare_all(
     for arm, variant in zip(arms, variants, strict=True):
         variant.is_baseline = arm.name in names
         baseline = None if variant.is_baseline else nearest_baseline.to(arm)
+        # Across models or epochs, each has a baseline of its own, and those are compared too.
+        if cohort.by and baselines and not baseline and arm is not baselines[0]:
+            baseline, variant.is_baseline = baselines[0], False
         if baseline:
             made.append(comparison.compare(arm, baseline, noise))
             variant.vs_baseline = made[-1]
@@ -135,62 +120,23 @@ def _compare_all(
     return made
 
 
-def _energy_to(target: float) -> Measure:
-    return lambda run: next(
-        (
-            e.get("cumulative_energy_j")
-            for e in run.epochs
-            if (e.get("val_accuracy") or 0) >= target and not e.get("provisional")
-        ),
-        None,
-    )
-
-
-def _default_target(arms: list[Arm], baselines: list[Arm]) -> float | None:
-    """The highest whole percent that every run of a baseline (or else of some arm) reaches."""
-
-    def reached(arm: Arm) -> float:
-        peaks = (max((e.get("val_accuracy") or 0 for e in r.epochs), default=0) for r in arm.runs)
-        return min(peaks, default=0)
-
-    by_model = defaultdict(list)
-    for arm in baselines:
-        by_model[arm.settings.get("model.name")].append(reached(arm))
-    best = min(map(max, by_model.values()), default=0) or max(map(reached, arms))
-    return math.floor(100 * best + 1e-9) / 100 or None
-
-
 def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> None:
-    measure, ranked = _energy_to(target), []
+    measure, ranked = targets.energy_to(target), []
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
         if not arm.diverged and variant.runs_at_target == len(arm.runs):
             variant.energy_to_target_j = _spread(arm, measure)
         if variant.energy_to_target_j:
             ranked.append((variant.energy_to_target_j.mean, arm))
-    ranked.sort(key=lambda entry: entry[0])
-
-    def paired(a: tuple[float, Arm], b: tuple[float, Arm]) -> int:
-        ratios = pairing.log_ratios(a[1], b[1], measure, links).values
-        return -1 if (sum(ratios) if ratios else a[0] - b[0]) < 0 else 1
-
-    if links:  # Runs of different groups met different drift, which their plain means still hold.
-        ranked.sort(key=cmp_to_key(paired))
-    goal = f"{100 * target:g}% validation accuracy"
-    if not ranked:
-        study.notes.append(f"No variant has an energy reading at {goal} in all of its runs.")
+    if not ranked or len(arms) == 1:
         return
-    (joules, best), *others = ranked
-    study.cheapest = best.name
-    note = f"Cheapest to reach {goal}: {best.name}, for {units.joules(joules)}."
-    if others:
-        lead = stats.ratio(pairing.log_ratios(best, others[0][1], measure, links).values)
-        clear = lead and lead.p is not None and lead.p * len(others) < stats.ALPHA
-        if not (lead and clear and -lead.change > (study.noise_floor or 0)):
-            note += f" Its lead over {others[0][1].name} could be chance."
-    if idle := next(v for v in study.variants if v.name == best.name).inactive_techniques:
-        note += f" In it, {', '.join(idle)} did not act."
-    study.notes.append(note)
+    best = targets.clearly_cheapest(ranked, target, links, study.noise_floor or 0)
+    for variant in study.variants:
+        idle = variant.vs_baseline and variant.vs_baseline.verdict is Verdict.DID_NOT_ACT
+        # Alone, it has no lead over one that got there in some of its runs.
+        unrivalled = len(ranked) > 1 or sum(v.runs_at_target > 0 for v in study.variants) == 1
+        if best and variant.name == best.name and unrivalled and not idle:
+            study.cheapest = best.name
 
 
 def _without_details(warning: str) -> str:
@@ -224,6 +170,7 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         len(arms) > 1
         and arms[0].group != RECIPES
         and all(variant.seeds < 2 for variant in study.variants)
+        and not any(arm.record and arm.record.search for arm in arms)
     ):
         notes.append("One seed gives no verdict. Add seed=0,1,2 to the command.")
     if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
@@ -271,6 +218,22 @@ def _notes_on_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.
     return notes
 
 
+def _title(cohort: Cohort, conditions: dict[str, str]) -> str:
+    records = [arm.record for arm in cohort.arms if arm.record]
+
+    def each(values: list[Any]) -> str:
+        return conclusion.listed(list(dict.fromkeys(map(str, values))))
+
+    models, data = each([r.model_name for r in records]), each([r.dataset_name for r in records])
+    if any(record.config.get("data", {}).get("train_limit") for record in records):
+        images = each([f"{record.data.get('train_images', 0):,}" for record in records])
+        data = f"{images} training images of {data}"
+    title = f"{'Recipes for ' if cohort.arms[0].group == RECIPES else ''}{models} on {data}"
+    if cohort.conditions["budget"]:
+        title += f", {conditions['budget']}"
+    return f"{title} ({each([hardware_name(record.hardware) for record in records])})"
+
+
 def analyse(
     cohort: Cohort,
     target: float | None = None,
@@ -280,16 +243,10 @@ def analyse(
     arms, record = cohort.arms, cohort.first
     variants = [_describe(arm) for arm in arms]
     conditions = {topic: wording.describe(topic, own) for topic, own in cohort.conditions.items()}
-    title = f"{record.model_name} on {record.dataset_name}"
-    if arms[0].group == RECIPES:
-        models = " and ".join(sorted({arm.settings["model.name"] for arm in arms}))
-        title = f"Recipes for {models} on {record.dataset_name}"
-    elif "train.epochs" in arms[0].settings:
-        title += f", {conditions['budget']}"
     noise = pairing.Noise(arms)
     twins = noise.twins_in_turns if noise.twins_in_turns.names else noise.twins_apart
     study = Study(
-        f"{title} ({hardware_name(record.hardware)})",
+        _title(cohort, conditions),
         conditions,
         variants,
         record.energy.estimated,
@@ -301,18 +258,21 @@ def analyse(
         variant.measured_energy_j = _spread(arm, pairing.judged_energy)
         variant.estimated_energy_j = _spread(arm, _estimated_energy)
     baselines = references.baselines(arms, baseline)
-    compared = _compare_all(arms, variants, baselines, noise)
+    compared = _compare_all(cohort, variants, baselines, noise)
     if arms[0].group == RECIPES:
         # Total energy says little of recipes that end at different accuracies.
         for pair in compared:
             pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
     else:
         comparison.judge(compared, noise, margin)
-    study.target_accuracy = target or _default_target(arms, baselines)
+    study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
     if study.target_accuracy:
         _rank(study, arms, study.target_accuracy, noise.links)
     study.notes += _caveats(study, arms)
     study.notes += _notes_on_turns(arms, compared, noise)
+    study.effects = effects.of_grid(arms, baselines[0]) if baselines else []
+    study.conclusion, study.by = conclusion.of(study), list(cohort.by)
+    study.methods = methods.of(arms, study, margin)
     return study
 
 
@@ -329,6 +289,8 @@ def analyse_all(
         if differences := wording.contrast(cohort.conditions, cohorts[0].conditions):
             sources = (c.conditions["energy source"] or {} for c in (cohort, cohorts[0]))
             note = f"Not compared with set 1, which differs in {differences}."
+            if keys := wording.keys_to_compare(cohort.conditions, cohorts[0].conditions):
+                note += f" To compare them, add {' '.join(f'--by {key}' for key in keys)}."
             if "source_hash" in differences:
                 note += " If your edits changed nothing that matters, add --same-code."
             if len({source.get("watts") for source in sources} - {None}) > 1:

@@ -12,7 +12,7 @@ def _listed(values: dict[str, Any]) -> str:
 
 def describe(topic: str, values: dict[str, Any] | None) -> str:
     if values is None:
-        return "each recipe's own"
+        return "each row's own"
     match topic:
         case "data":
             return f"{values['name']} ({_listed({k: v for k, v in values.items() if k != 'name'})})"
@@ -45,3 +45,17 @@ def contrast(here: Conditions, there: Conditions) -> str:
         for topic in here
         if here[topic] != there[topic]
     )
+
+
+def keys_to_compare(here: Conditions, there: Conditions) -> list[str]:
+    """For `--by`, if the sets differ only in the model and the budget."""
+    differing = {topic for topic in here if here[topic] != there[topic]}
+    keys = {"model": "model", "budget": "epochs"}
+    if differing - {*keys, "engine"} or None in (*here.values(), *there.values()):
+        return []
+    same_name = (here["model"] or {}).get("name") == (there["model"] or {}).get("name")
+    return [
+        key
+        for topic, key in keys.items()
+        if topic in differing and not (topic == "model" and same_name)
+    ]

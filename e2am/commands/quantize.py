@@ -1,8 +1,11 @@
-"""Turn a QAT checkpoint into MAX78000 integers, or a float one into int8 ONNX (--out FILE.onnx)."""
+"""Turn a QAT checkpoint into MAX78000 integers, or a float one into int8 ONNX (--out FILE.onnx)
+or into Caffe files with a calibration table for NVDLA (--out FILE.prototxt)."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from e2am.commands import edge_flags
@@ -14,18 +17,34 @@ if TYPE_CHECKING:
     from e2am.edge.checkpoint import Checkpoint
 
 
-def _check_route(saved: Checkpoint, to_onnx: bool, args: Namespace) -> None:
+def _check_route(saved: Checkpoint, from_float: bool, args: Namespace) -> None:
     if saved.kind in ("integer", "onnx"):
         raise UserError(f"{saved.path} is already an {saved.kind} model. Give its source.")
-    if saved.kind == "qat" and (to_onnx or args.float):
+    if saved.kind == "qat" and (from_float or args.float):
         raise UserError("a QAT checkpoint becomes MAX78000 integers. Write --out FILE.pth.tar.")
-    if saved.kind == "float" and (args.bias or not to_onnx):
+    if saved.kind == "float" and (args.bias or not from_float):
         if saved.record and "qat" in saved.record.techniques:
             raise UserError("this run ended before qat began, so its model is float. Train longer.")
         raise UserError(
-            f"{saved.path} is a float model. For int8 ONNX, write --out FILE.onnx, without --bias. "
-            "For the MAX78000, train with techniques.qat.enabled=true."
+            f"{saved.path} is a float model. Write --out FILE.onnx or FILE.prototxt, without "
+            "--bias. For the MAX78000, train with techniques.qat.enabled=true."
         )
+
+
+def _convert(saved: Checkpoint, args: Namespace) -> tuple[dict[Path, bytes], str]:
+    from e2am.edge import convert, restore
+
+    out, suffix = args.out, args.out.suffix.lower()
+    if suffix not in (".onnx", ".prototxt"):
+        content, summary = convert.to_integers(saved, args.bias)
+        return {out: content}, summary
+    with edge_flags.chosen_data(args, saved.dataset) as defaults:
+        data = restore.data_settings(saved, defaults, train_limit=args.calibration)
+        if suffix == ".onnx":
+            content, summary = convert.to_onnx(saved, data, args.model, not args.float)
+            return {out: content}, summary
+        by_suffix, summary = convert.to_caffe(saved, data, args.model, not args.float)
+    return {out.with_suffix(end): content for end, content in by_suffix.items()}, summary
 
 
 def main(argv: list[str]) -> None:
@@ -38,27 +57,22 @@ def main(argv: list[str]) -> None:
         metavar="N",
         help="images (default: 512)",
     )
-    parser.add_argument("--float", action="store_true", help="ONNX: fold BatchNorm, and stop there")
+    parser.add_argument("--float", action="store_true", help="fold BatchNorm, and stop there")
     args = parser.parse_args(argv)
 
-    from e2am.edge import checkpoint, convert, restore
+    from e2am.edge import checkpoint
 
     saved, out = checkpoint.read(args.checkpoint), args.out
-    to_onnx = out.suffix.lower() == ".onnx"
-    _check_route(saved, to_onnx, args)
+    _check_route(saved, out.suffix.lower() in (".onnx", ".prototxt"), args)
     if out.is_dir() or (out.exists() and out.samefile(saved.path)):
         raise UserError(f"--out {out} is a folder, or the checkpoint itself. Name a new file.")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(out) as partial:
-            partial.touch()  # Fails now, and not after the work.
-            if to_onnx:
-                with edge_flags.chosen_data(args, saved.dataset) as defaults:
-                    data = restore.data_settings(saved, defaults, train_limit=args.calibration)
-                    content, summary = convert.to_onnx(saved, data, args.model, not args.float)
-            else:
-                content, summary = convert.to_integers(saved, args.bias)
-            partial.write_bytes(content)
+        TemporaryFile(dir=out.parent).close()  # Fails now, and not after the work.
+        made, summary = _convert(saved, args)
+        for path, content in made.items():
+            with files.replacing(path) as partial:
+                partial.write_bytes(content)
     except OSError as error:
         raise UserError(f"cannot write {out} ({error.strerror}).") from None
-    print(f"Wrote {out}: {summary}.")
+    print(f"Wrote {', '.join(map(str, made))}: {summary}.")

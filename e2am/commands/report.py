@@ -14,7 +14,8 @@ from e2am.common.errors import UserError, unknown
 from e2am.common.paths import expand
 
 if TYPE_CHECKING:
-    from e2am.analysis.study import Study
+    from e2am.analysis.formats import Report
+    from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +30,35 @@ def _share(text: str) -> float:
     return value
 
 
-def _write(studies: list[Study], notes: list[str], folder: Path, pdf: bool) -> None:
-    from e2am.analysis import formats, plots, tables
+def _write(report: Report, folder: Path, pdf: bool) -> None:
+    from e2am.analysis import formats, latex, plots, summary
     from e2am.common import files
 
-    folder.mkdir(parents=True, exist_ok=True)
-    drawn = plots.draw(studies, folder, ["svg", "pdf"] if pdf else ["svg"])
-    files.write_csv(folder / "summary.csv", *tables.summary(studies))
-    files.write_text(folder / "report.md", formats.markdown(studies, drawn, notes))
-    files.write_text(folder / "report.tex", formats.latex(studies, notes))
-    files.write_text(folder / "report.html", formats.html(studies, drawn, notes))
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    drawn = plots.draw(report.studies, folder, ["svg", "pdf"] if pdf else ["svg"])
+    files.write_csv(folder / "summary.csv", *summary.of(report.studies))
+    files.write_csv(folder / "ablation.csv", *summary.as_published(report.studies))
+    texts = latex.files(report.studies, report.opening + report.notes)
+    texts["report.md"] = formats.markdown(report, drawn)
+    texts["methods.md"] = formats.markdown_methods(report.studies) + "\n"
+    texts["report.html"] = formats.html(report, drawn)
+    for old in folder.glob("tables/*.tex"):  # A paper must not go on quoting one that is gone.
+        if f"tables/{old.name}" not in texts and old.read_bytes().startswith(latex.MARK.encode()):
+            old.unlink()
+    for name, text in texts.items():
+        files.write_text(folder / name, text)
+
+
+def _check_keys(keys: tuple[str, ...], runs: list[Run]) -> None:
+    from e2am.analysis.cohorts import topics_of
+    from e2am.common.settings import flatten
+    from e2am.results.identity import UNSTORED_DEFAULTS
+
+    known = {key for run in runs for key in flatten(run.record.config)} | set(UNSTORED_DEFAULTS)
+    known -= {"seed"}
+    for key in keys:
+        if not topics_of(key) and not any(f".{key}." in f".{name}." for name in known):
+            raise unknown("--by key", key, [*known, "model", "epochs", "data", "hardware"])
 
 
 def main(argv: list[str]) -> None:
@@ -47,6 +67,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: RESULTS_DIR/report")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     parser.add_argument("--pdf", action="store_true", help="write the plots as PDF too")
+    parser.add_argument(
+        "--by", action="append", default=[], metavar="KEY", help="compare across model, epochs, …"
+    )
     parser.add_argument("--target", type=_share, help="validation accuracy to reach, as 0.75")
     parser.add_argument("--baseline", metavar="VARIANT", help="the variant to compare with")
     parser.add_argument(
@@ -59,33 +82,40 @@ def main(argv: list[str]) -> None:
     )
     args = parser.parse_args(argv)
 
-    from e2am.analysis import cohorts, formats, plots, study, tables
+    from e2am.analysis import cohorts, formats, plots, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.results import store
 
     runs, skipped = store.load(args.folders)
-    sets = cohorts.gather(runs, args.same_code)
+    by = tuple(key for text in args.by for key in text.split(","))
+    _check_keys(by, runs)
+    sets = cohorts.gather(runs, args.same_code, by)
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if args.baseline and args.baseline not in names:
         raise unknown("variant", args.baseline, names)
     studies = study.analyse_all(sets, args.target, args.baseline, args.margin or DEFAULT_MARGIN)
-    notes = [tables.METHOD]
+    outcomes, notes = searches.summarise(runs), []
     if unfinished := store.count_unfinished(runs):
         notes.append(f"Runs left out: {unfinished}.")
     notes += [f"Skipped {path.parent.name}/{path.name}: {why}." for path, why in skipped.items()]
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
 
+    opening = [text for outcome in outcomes for text in searches.sentences(outcome)]
+    report = formats.Report(studies, opening, notes)
+
     folder = expand(args.out or Path(args.folders[0]) / "report")
     try:
-        _write(studies, notes, folder, args.pdf)
-        written = f"Wrote {folder / 'report.html'}, and CSV, Markdown, LaTeX and plots beside it."
+        _write(report, folder, args.pdf)
+        written = f"Wrote {folder / 'report.html'}, with tables, plots and methods beside it."
     except OSError as error:
         written = f"cannot write to {folder} ({error.strerror}). Choose a folder with --out."
         if args.out:
             raise UserError(written) from None
     if args.json:
-        print(json.dumps({"sets": [asdict(s) for s in studies], "notes": notes}, indent=1))
+        statistics = dict.fromkeys(text for result in studies for text in result.methods[-1:])
+        values = {"sets": list(map(asdict, studies)), "notes": [*statistics, *notes]}
+        print(json.dumps(values | {"searches": list(map(asdict, outcomes))}, indent=1))
     else:
-        formats.print_studies(studies, notes)
+        formats.print_report(report)
     log.info("%s", written)

@@ -1,5 +1,6 @@
 """Quantities as people read them. What is unknown shows as n/a, never as zero."""
 
+import math
 from typing import NamedTuple
 
 MISSING = "n/a"
@@ -27,6 +28,12 @@ class Quantity:
         unit, size = fitting[-1] if fitting else self._units[0]
         limits = (99.95, 9.995, 0.9995) if value else ()
         return Scale(unit, size, decimals=sum(abs(value / size) < limit for limit in limits))
+
+    def common_scale(self, values: list[float]) -> Scale:
+        """For a column: the unit of its median, and enough decimals for its least."""
+        unit, size, decimals = self.scale(sorted(values)[len(values) // 2])
+        least = min(filter(None, map(abs, values)), default=size) / size
+        return Scale(unit, size, min(max(decimals, 1 - math.floor(math.log10(least))), 6))
 
     def __call__(self, value: float | None) -> str:
         if value is None:

@@ -1,14 +1,16 @@
-"""A checkpoint as the bytes of an integer or ONNX file, each with a line that describes it."""
+"""A checkpoint as the bytes of integer, ONNX or Caffe files, each with a line that describes it."""
 
 import io
 import logging
+from collections.abc import Iterator
 
 import torch
+from torch import Tensor, nn
 
 from e2am.data import DataSettings, open_dataset
-from e2am.edge import checkpoint, integer, restore
+from e2am.edge import caffe, checkpoint, integer, restore
 from e2am.edge.checkpoint import Checkpoint
-from e2am.models import stats
+from e2am.models import MeanStd, stats
 
 log = logging.getLogger(__name__)
 
@@ -41,24 +43,47 @@ def to_integers(saved: Checkpoint, convention: str | None) -> tuple[bytes, str]:
     return buffer.getvalue(), f"{packed:,} bytes packed, in the {convention} bias convention"
 
 
+def _for_calibration(
+    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
+) -> tuple[nn.Module, MeanStd, Iterator[Tensor] | None, str]:
+    """The model, its normalisation, the images to calibrate on, and words for the result."""
+    # Only a model that is named on the command line takes its class count from the data.
+    unplaced = model_name and not saved.record
+    dataset = open_dataset(data) if unplaced or int8 else None
+    model = restore.model(
+        saved, model_name, len(dataset.classes) if dataset else 0, data.image_size
+    )
+    mean_std = restore.normalisation(saved, model, data)
+    if not (dataset and int8):
+        return model, mean_std, None, "float32"
+    stats.count_macs(model, data.image_size, len(saved.class_names or dataset.classes))
+    batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
+    done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
+    return model, mean_std, batches, done
+
+
 def to_onnx(
     saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
 ) -> tuple[bytes, str]:
     from e2am.edge import onnx_file
 
-    # Only a model that is named on the command line takes its class count from the data.
-    unplaced = model_name and not saved.record
-    dataset = open_dataset(data) if unplaced or int8 else None
-    classes = len(dataset.classes) if dataset else 0
-    model = restore.model(saved, model_name, classes, data.image_size)
-    mean_std, batches, done = restore.normalisation(saved, model, data), None, "float32"
-    if dataset and int8:
-        stats.count_macs(model, data.image_size, len(saved.class_names or dataset.classes))
-        batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
-        done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
+    model, (mean, std), batches, done = _for_calibration(saved, data, model_name, int8)
     log.info("Exporting to ONNX.")
-    notes = {"mean": list(mean_std[0]), "std": list(mean_std[1]), "data": data.name}
+    notes = {"mean": list(mean), "std": list(std), "data": data.name}
     if saved.class_names:
         notes["classes"] = saved.class_names
     content = onnx_file.make(model, data.image_size, notes, batches)
     return content, f"{len(content):,} bytes, {done}"
+
+
+def to_caffe(
+    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
+) -> tuple[dict[str, bytes], str]:
+    """The files by their suffixes."""
+    model, (mean, std), batches, done = _for_calibration(saved, data, model_name, int8)
+    network = caffe.Network(model, data.image_size)
+    remark = f"The input is (RGB / 255 - mean) / std, with mean {list(mean)} and std {list(std)}."
+    files = {".prototxt": network.prototxt(remark).encode(), ".caffemodel": network.caffemodel()}
+    if batches:
+        files[".calibration.json"] = network.calibration_table(batches).encode()
+    return files, f"{len(network.layers) - 1} layers, for {done}"

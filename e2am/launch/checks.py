@@ -56,6 +56,7 @@ class Checker:
     def _check(self, name: str, request: Request) -> Planned:
         try:
             job, finished = self._preflight.check(parse(request.config))
+            vars(job.record).update(request.origin())
             planned = Planned(name, request, record=job.record, finished=finished)
             planned.takes_turns = _takes_turns(job)
             if planned.takes_turns:
@@ -141,4 +142,4 @@ def _without_techniques(request: Request, stored: Record) -> Request:
     config["variant"] = {"name": stored.variant_name, "group": stored.method_group}
     for entry in config["techniques"].values():
         entry["enabled"] = False
-    return Request(config, stored.overrides)
+    return Request(config, stored.overrides, stored.position or 0)

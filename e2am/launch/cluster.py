@@ -10,11 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from e2am.analysis import searches
 from e2am.common import console
-from e2am.common.errors import Interrupted, UserError, first_line
+from e2am.common.errors import Diverged, Interrupted, OutOfMemory, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
 from e2am.launch import compose, outcomes, tasks
 from e2am.launch.worker import Worker
+from e2am.results.record import Search
+from e2am.results.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +54,11 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
     log.info("All done. Next: e2am report %s", requests[0].config["results_dir"])
 
 
-def run_job(config: Any, folder: Path) -> None:
-    """One job, where the launcher put it. Launchers reuse processes, so it gets one of its own."""
+def run_job(config: Any, folder: Path, search: Search | None = None) -> float | None:
+    """One job, where the launcher put it. Launchers reuse processes, so it gets one of its own.
+
+    A trial of a search gives its objective.
+    """
     from hydra.core.hydra_config import HydraConfig
 
     console.show_messages()
@@ -60,7 +66,9 @@ def run_job(config: Any, folder: Path) -> None:
     if not folder.is_dir():
         raise UserError(f"this node cannot see {folder}. Start the sweep from a shared folder.")
     os.chdir(folder)  # Relative paths and the user's own modules then mean what they did there.
-    request = compose.request_of(config, list(HydraConfig.get().overrides.task))
+    job = HydraConfig.get()
+    request = compose.request_of(config, list(job.overrides.task), int(job.job.num))
+    request.search = search
     requeue = requeue_signal()
     try:
         with StopRequest(*filter(None, [requeue])) as stop:
@@ -81,4 +89,13 @@ def run_job(config: Any, folder: Path) -> None:
         sys.exit(stopped.exit_code)
     if error := outcomes.error_of(status, answer):
         outcomes.store_failure(request, str(error))
-        raise outcomes.JobsFailed(str(error))
+        # Settings that diverge or do not fit are part of what a search finds out.
+        if not (search and isinstance(error, Diverged | OutOfMemory)):
+            raise outcomes.JobsFailed(str(error))
+    if not search:
+        return None
+    epochs = [] if error else Store(request.config["results_dir"]).epochs(answer)
+    target = request.config["train"]["target_accuracy"]
+    value = searches.objective(search.objective, epochs, target)
+    log.info("Trial %d: %s", request.position + 1, searches.describe(search.objective, value))
+    return value

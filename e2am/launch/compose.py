@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from e2am.common.errors import UserError, unknown
+from e2am.common.paths import HOME
 from e2am.launch import arguments, hydra_adapter
-from e2am.launch.config_files import HOME
 from e2am.launch.mistakes import explaining
+from e2am.results.record import Search
 
 CONF_DIR = HOME / "conf"
 MAX_JOBS = 10_000
@@ -34,6 +35,12 @@ class Request:
 
     config: dict[str, Any]
     overrides: list[str]
+    position: int = field(default=0, compare=False)
+    search: Search | None = None
+
+    def origin(self) -> dict[str, Any]:
+        """What a record keeps of how it was asked for."""
+        return {"overrides": self.overrides, "position": self.position, "search": self.search}
 
 
 class _Folders(SearchPathPlugin):
@@ -67,7 +74,9 @@ def register() -> None:
     OmegaConf.register_new_resolver("by_model", _by_model, replace=True)
 
 
-def request_of(config: DictConfig, overrides: list[str] | None = None) -> Request:
+def request_of(
+    config: DictConfig, overrides: list[str] | None = None, position: int = 0
+) -> Request:
     """`config` may still hold Hydra's own node, which then gives the overrides."""
     if overrides is None:
         overrides = list(config.hydra.overrides.task)
@@ -78,7 +87,7 @@ def request_of(config: DictConfig, overrides: list[str] | None = None) -> Reques
         if not isinstance(values.get(key), kind) or values[key] == "":
             raise UserError(f"{key} should be set{' to a folder' if key == 'results_dir' else ''}.")
     values["results_dir"] = str(values["results_dir"])
-    return Request(values, arguments.shareable(overrides))
+    return Request(values, arguments.shareable(overrides), position)
 
 
 @contextmanager
@@ -110,11 +119,27 @@ def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
         return hydra_adapter.split_into_jobs(parsed), is_sweep
 
 
+def search_space(overrides: list[str]) -> list[Override] | None:
+    """The overrides with the sweeper's own, if the sweeper is Optuna's."""
+    with _loader() as loader, explaining(loader, overrides):
+        sweeper = loader.load_configuration("config", overrides, RunMode.MULTIRUN).hydra.sweeper
+        if "optuna" not in sweeper._target_.lower():
+            return None
+        if sweeper.direction.name != "minimize":
+            raise UserError("each search.objective is a cost, so the direction stays minimize.")
+        params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        return OverridesParser.create(config_loader=loader).parse_overrides(params + overrides)
+
+
 def _check_size(overrides: list[Override], loader: Any) -> None:
     """Without listing the values, of which a range may have billions."""
     choices = {}
     for override in overrides:
         values: Any = [None]
+        if override.is_interval_sweep():
+            raise UserError(
+                f"{override.input_line} is for a search: `e2am train hydra/sweeper=optuna`"
+            )
         if override.is_range_sweep():
             values = override.value().range()  # type: ignore[union-attr]
         elif override.is_discrete_sweep():
@@ -147,7 +172,7 @@ def needs_hydra(overrides: list[str]) -> bool:
 def requests(jobs: list[list[str]]) -> list[Request]:
     """Composing is slow, so jobs that differ in their seed alone share it."""
     composed: dict[tuple[str, ...], DictConfig] = {}
-    made = []
+    made: list[Request] = []
     with _loader() as loader:
         for job in jobs:
             seeds = [text for text in job if re.fullmatch("seed=(0|[1-9][0-9]*)", text)]
@@ -157,7 +182,7 @@ def requests(jobs: list[list[str]]) -> list[Request]:
                     composed[shape] = loader.load_configuration("config", list(shape), RunMode.RUN)
                 if seeds:
                     composed[shape].seed = int(seeds[-1].removeprefix("seed="))
-                made.append(request_of(composed[shape], job))
+                made.append(request_of(composed[shape], job, len(made)))
     return made
 
 

@@ -13,12 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from e2am.common import text_files
 from e2am.common.errors import UserError
+from e2am.common.paths import HOME
 
 log = logging.getLogger(__name__)
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel has conf/ and experiments/ inside the package, and a checkout has them beside it.
-HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 _SUFFIXES = (".yaml", ".yml")
 # Only here does a user's file replace e2am's. Their conf/ may be that of another Hydra program.
 _REPLACEABLE = ("variant", "experiment")

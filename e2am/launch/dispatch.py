@@ -12,14 +12,26 @@ import hydra
 from e2am.common import torchrun
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
+from e2am.common.text_table import one_line
 from e2am.common.units import counted
-from e2am.launch import arguments, cluster, compose, sweep, tasks
-from e2am.results.store import Store
+from e2am.launch import arguments, cluster, compose, search, sweep, tasks
+from e2am.results.record import Search
+from e2am.results.store import Store, load
 
 log = logging.getLogger(__name__)
 
 
 def launch(flags: list[str], overrides: list[str]) -> None:
+    # Composing is slow, and only these can change the sweeper.
+    may_search = any(
+        text.lstrip("+").startswith(("hydra/sweeper", "experiment")) for text in overrides
+    )
+    if (
+        may_search
+        and set(flags) <= {"-m", "--multirun"}
+        and (space := compose.search_space(overrides))
+    ):
+        return _search(space, overrides)
     jobs, is_sweep = compose.expand(overrides)
     if not set(flags) <= {"-m", "--multirun"}:  # Such as --cfg, which runs nothing.
         return _through_hydra(flags, overrides, compose.requests(jobs))
@@ -41,7 +53,20 @@ def launch(flags: list[str], overrides: list[str]) -> None:
     sweep.run_all(requests)
 
 
-def _through_hydra(flags: list[str], overrides: list[str], requests: list) -> None:
+def _search(space: list, overrides: list[str]) -> None:
+    from e2am.analysis import searches
+
+    wanted, requests = search.prepare(space)
+    _through_hydra(["--multirun"], search.with_defaults(overrides), requests, wanted)
+    root = requests[0].config["results_dir"]
+    for result in searches.summarise(load([root])[0]):
+        if result.name == wanted.name:
+            print(*map(one_line, searches.sentences(result)), sep="\n")
+
+
+def _through_hydra(
+    flags: list[str], overrides: list[str], requests: list, wanted: Search | None = None
+) -> None:
     here = Path.cwd()
     # Hydra's own files; `${results_dir}` would not expand a leading ~.
     logs = here / expand(requests[0].config["results_dir"]) / "sweeps"
@@ -52,8 +77,8 @@ def _through_hydra(flags: list[str], overrides: list[str], requests: list) -> No
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors then come out to be worded here.
     sys.argv[1:] = [*overrides, *flags]
 
-    def task(config: Any) -> None:
-        cluster.run_job(config, here)
+    def task(config: Any) -> float | None:
+        return cluster.run_job(config, here, wanted)
 
     with cluster.handing_over(launcher, requests, str(logs)) if elsewhere else nullcontext():
         hydra.main(str(compose.CONF_DIR), "config", version_base="1.3")(task)()

@@ -34,9 +34,13 @@ def _missing_file(error: Exception, loader: Any) -> UserError | None:
     if group == "hydra/launcher" and name.startswith(("submitit", "ray")):
         package = f"hydra-{name.partition('_')[0]}-launcher"
         return UserError(f"this launcher needs a plugin: pip install {package}")
+    if group.startswith("hydra/sweeper") and name == "optuna":
+        return UserError("a search needs a plugin: pip install hydra-optuna-sweeper")
     mistake = unknown(group, name, loader.get_group_options(group))
     if group == "model":
         return UserError(f"{mistake} For any timm model, write model.name={name}.")
+    if group == "optimizer":
+        return UserError(f"{mistake} For any of timm's, write optimizer.name={name}.")
     return mistake
 
 
@@ -54,7 +58,7 @@ def _wrong_key(error: Exception, loader: Any, overrides: list[str]) -> UserError
                 return UserError(f"write +{key}=NAME, with the plus sign.")
             chosen.add(key)
         elif lacking and f"{key}.".startswith(f"{lacking}."):
-            if key.startswith("model.args."):
+            if key.startswith(("model.args.", "optimizer.args.")):
                 return UserError(f"write +{key}=, with the plus sign.")
             if endings := [name for name in names if name.endswith(f".{key}")]:
                 return UserError(f"unknown setting '{key}'. Did you mean {' or '.join(endings)}?")

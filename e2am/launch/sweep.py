@@ -99,11 +99,11 @@ class Sweep:
             raise Interrupted(outcomes.advice(self.requests), self.stop.number)
         if skipped := sum(job.finished is not None for job in jobs):
             log.info("%d of %d jobs were skipped. repeat=true runs them again.", skipped, len(jobs))
-        self._print_tables(jobs + further)
+        flags = "".join(f" --by {key}" for key in self._print_tables(jobs + further))
         if self.failed:
             count = f"{len(self.failed)} of {len(jobs)}"
             raise outcomes.JobsFailed(f"{count} jobs failed: {'; '.join(self.failed)}.")
-        log.info("All done. For plots and a page: e2am report %s", self.stores[0].root)
+        log.info("All done. For plots and a page: e2am report %s%s", self.stores[0].root, flags)
 
     def _check(self) -> tuple[list[Planned], list[Planned], groups.Memory]:
         """In a process of its own, since building a model would spoil this one for forking."""
@@ -193,8 +193,8 @@ class Sweep:
         self.failed.append(job.name)
         outcomes.store_failure(job.request, error)
 
-    def _print_tables(self, jobs: list[Planned]) -> None:
-        """The report's tables, of this sweep's runs alone."""
+    def _print_tables(self, jobs: list[Planned]) -> tuple[str, ...]:
+        """The report's tables, of this sweep's runs alone. Gives the keys that they compare by."""
         from e2am.analysis import cohorts, formats, study
 
         keys = {job.record.config_key for job in jobs if job.record}
@@ -204,8 +204,14 @@ class Sweep:
             for record in store.records()
             if record.config_key in keys
         ]
+        # What one sweep varies is what its user wants compared.
+        records = [run.record for run in runs]
+        varied = {"model": {r.model_name for r in records}}
+        varied["epochs"] = {str(r.config["train"]["epochs"]) for r in records}
+        by = tuple(key for key, values in varied.items() if len(values) > 1)
         with console.unless_closed(sys.stdout):
-            formats.print_studies(study.analyse_all(cohorts.gather(runs)), [])
+            formats.print_report(formats.Report(study.analyse_all(cohorts.gather(runs, by=by))))
+        return by
 
 
 def _alone(job: RunningJob) -> Iterator[RunningJob | None]:

@@ -1,16 +1,15 @@
 """The dataset card."""
 
 import re
-import shlex
-from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
 import yaml
 
-from e2am.analysis import formats, tables
-from e2am.analysis.study import Study
+from e2am.analysis import formats
+from e2am.analysis.findings import Study
 from e2am.common.text_table import one_line
+from e2am.results.commands import repeating
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
 
@@ -18,18 +17,13 @@ KEPT_MARK = "<!-- e2am rewrites the text above this line, and keeps what you add
 
 _CONFIGS = {
     "runs": "A row for each completed run (the default)",
+    "ablation": "A row for each variant, with its means, in the published table's 16 columns",
     "summary": "A row for each variant: means, SDs, changes (as shares) with intervals, verdicts",
     "epochs": "A row for each epoch of each run; `energy_j` is its training steps alone",
 }
 _METHOD = """\
-Each row is one run, with its own seed. In e2am's trainer, energy and time cover one window: data \
-preparation, warm-up, training, validation, checkpoints and test, without imports and downloads. \
-Runs with one `turn_group` took short turns on one machine, and each is billed for its own. \
-The best epoch is chosen on validation data that is not trained on. A row with no `engine` comes \
-from its author's own loop, whose window and accuracy are as they reported them.
-
-GPU energy is from NVML, for the cards in use only. CPU and RAM energy and carbon intensity are \
-from CodeCarbon, offline. Each row's `energy_source` names the source of each part."""
+Each row of `runs` is one run, with its own seed, and its `energy_source` names the source of each \
+part of its energy. Runs with one `turn_group` took short turns on one machine."""
 _LIMITS = """\
 - A source marked `estimated` is little more than time multiplied by a guess at power.
 - Hardware counters cover a whole card or processor, with anything else that ran there. \
@@ -38,38 +32,6 @@ _LIMITS = """\
 - Findings hold for the listed hardware, model, data and budget. Few seeds show only large effects.
 - Zeros in dense weights save no training energy.
 - An empty value was not measured. It is not zero."""
-
-
-def _commands(records: list[Record]) -> list[str]:
-    """One sweep for each set of overrides that was run with the same seeds."""
-    seeds: dict[tuple, set] = defaultdict(set)
-    singles: dict[str, None] = {}
-    for record in (record for record in records if record.engine and not record.control):
-        typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
-        variant = typed.pop("variant", "").partition("=")[2]
-        typed.pop("seed", None)
-        words = tuple(typed.values())
-        if record.config.get("data", {}).get("name") == "folder":
-            words += ("data.root=YOUR_COPY",)
-        if "ranks" in record.hardware:  # torchrun takes no sweep.
-            ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
-            start = "torchrun"
-            if nodes > 1:
-                start += f" --nnodes {nodes} --rdzv-backend c10d --rdzv-endpoint HOST:29400"
-            start += f" --nproc-per-node {ranks // nodes} -m e2am.train"
-            singles[_command(start, words, [variant], str(record.seed))] = None
-        else:
-            seeds[words, variant].add(record.seed)
-    sweeps = defaultdict(list)
-    for (words, variant), own_seeds in seeds.items():
-        sweeps[words, ",".join(map(str, sorted(own_seeds))), bool(variant)].append(variant)
-    lines = [_command("e2am train", key[0], variants, key[1]) for key, variants in sweeps.items()]
-    return lines + list(singles)
-
-
-def _command(start: str, words: tuple[str, ...], variants: list[str], seeds: str) -> str:
-    named = [f"+variant={','.join(sorted(variants))}"] if any(variants) else []
-    return f"{start} {shlex.join([*words, *named, f'seed={seeds}'])}"
 
 
 def _front_matter(paths: dict[str, str], old_card: str) -> str:
@@ -94,7 +56,7 @@ def write(
     old_card: str,
 ) -> str:
     versions = sorted({f"{k} {v}" for record in records for k, v in record.versions.items()})
-    commands = "\n".join(f"    {one_line(command)}" for command in _commands(records))
+    commands = "\n".join(f"    {one_line(command)}" for command in repeating(records))
     blocks = [
         _front_matter(paths, old_card),
         "# Training energy, metered with e2am",
@@ -105,7 +67,7 @@ def write(
         *(formats.markdown_study(*pair, level=3) for pair in zip(studies, plots, strict=True)),
         "## Method",
         _METHOD,
-        tables.METHOD,
+        *map(formats.markdown_text, dict.fromkeys(p for study in studies for p in study.methods)),
         "## Reproduce",
         f"With {formats.markdown_text(', '.join(versions))}:",
         commands

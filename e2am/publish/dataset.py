@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from e2am.analysis import cohorts, plots, study, tables
+from e2am.analysis import cohorts, plots, study, summary
 from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.publish import card
@@ -81,7 +81,8 @@ def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
             {name: kind for name, (kind, _) in table.COLUMNS.items()},
             [table.row(run.record) for run in completed],
         ),
-        "summary": tables.summary(studies),
+        "ablation": summary.as_published(studies),
+        "summary": summary.of(studies),
         "epochs": _curves(completed),
     }
     # The client cannot load a config without rows.
@@ -121,7 +122,7 @@ def merge(
     held = _read_records(read(RECORDS), where) if ours else []
     merged = {_identity(run): run for run in [*runs, *held]}
     new = len(merged) - len(set(map(_identity, held)))
-    whole = CARD in existing and "data/runs.parquet" in existing
+    whole = {CARD, "data/runs.parquet", "data/ablation.parquet"} <= set(existing)
     if not new and whole:
         return Change({}, [], 0, len(merged))
     old_card = read(CARD).decode("utf-8-sig", "replace") if ours and CARD in existing else ""

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
 
 Status = Literal["running", "interrupted", "failed", "diverged", "completed"]
+Objective = Literal["energy_to_target", "time_to_target", "val_error", "val_loss"]
 
 
 class UnreadableRecord(ValueError):
@@ -109,6 +110,13 @@ class Optimizer(_Part):
     lr: float
 
 
+class Search(_Part):
+    """The search that a run was a trial of."""
+
+    name: str
+    objective: str
+
+
 class Interruption(_Part):
     """Costs that an unbroken run would not have had. They are no part of the totals."""
 
@@ -142,6 +150,9 @@ class Record(_Part):
     turn_group: str | None = None
     # It only repeats a reference for its group's sake, and has no row.
     control: bool = False
+    # Its place among the jobs of its command, in the order in which the values were given.
+    position: int | None = None
+    search: Search | None = None
     engine: str | None = None
     engine_revision: int | None = None
     precision: str | None = None

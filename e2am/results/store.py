@@ -17,7 +17,7 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.results import emissions, overlap, table
 from e2am.results.identity import is_same_run
-from e2am.results.record import Record, parse
+from e2am.results.record import Record, Status, parse
 from e2am.results.table_file import TableFile
 
 log = logging.getLogger(__name__)
@@ -139,6 +139,11 @@ class Store:
         finally:
             lock.release()
 
+    def status_of(self, record: Record) -> Status:
+        """A run that was killed still says that it is running."""
+        is_dead = record.status == "running" and not self.is_claimed(record)
+        return "interrupted" if is_dead else record.status
+
     def is_claimed(self, record: Record) -> bool:
         """The system drops a lock when its process dies, however that happens."""
         if not (record.config_key.isalnum() and self._lock_path(record).exists()):
@@ -175,8 +180,7 @@ def load(roots: Sequence[str | Path]) -> tuple[list[Run], dict[Path, str]]:
         if records:
             store.follow_runs(records)
         for record in records:
-            if record.status == "running" and not store.is_claimed(record):
-                record.status = "interrupted"
+            record.status = store.status_of(record)
             if record.finished or record.run_id not in runs:
                 runs[record.run_id] = Run(record, store.epochs(record))
         skipped |= store.skipped

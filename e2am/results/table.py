@@ -60,6 +60,7 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "turn_group": (str, "Names the runs that took turns with one another"),
     "paused_sec": (float, "Time suspended from outside, which no other figure includes"),
 }
+PUBLISHED = {name: kind for name, (kind, _) in list(COLUMNS.items())[:16]}
 
 
 def hardware_name(hardware: dict[str, Any]) -> str | None:

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from typing import Any
 
 from e2am.common import console
 from e2am.common.errors import Diverged
@@ -43,8 +44,11 @@ def _unfinished(earlier: list[Record], wanted: Record, store: Store) -> Record |
     return None
 
 
-def run(config: Config, overrides: list[str] | None = None, slot: Slot | None = None) -> Record:
-    """The completed record: from training, from resuming, or found already finished."""
+def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None = None) -> Record:
+    """The completed record: from training, from resuming, or found already finished.
+
+    `origin` has the fields of the record that say how the run was asked for.
+    """
     store = Store(config.results_dir)
     try:
         ranks = distributed.join()
@@ -54,7 +58,7 @@ def run(config: Config, overrides: list[str] | None = None, slot: Slot | None = 
             preflight.check_settings(job)
             preflight.keep_earlier_threads(job, store.records)
             record = job.record
-            record.overrides = overrides or []
+            vars(record).update(origin or {})
             if slot:
                 record.turn_group, record.control = slot.turn_group, slot.control
             display.announce(job)

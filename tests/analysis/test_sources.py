@@ -30,8 +30,8 @@ def test_a_saving_that_is_only_guessed_is_no_verdict():
     assert cache.vs_baseline.verdict is Verdict.NO_DIFFERENCE
     assert amp.vs_baseline.energy.change == pytest.approx(-0.4, abs=0.01)
     assert cache.estimated_energy_j.mean == pytest.approx(100)
-    figures, changes = tables.of(result)
-    assert {"Measured", "Estimated"} < set(figures.columns) and "GPU energy %" in changes.columns
+    columns = {column for table in tables.of(result) for column in table.columns}
+    assert {"Measured (J)", "Estimated (J)", "GPU energy change (%)"} < columns
 
 
 def test_a_meters_warning_reaches_the_report():

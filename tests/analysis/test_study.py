@@ -63,11 +63,11 @@ def test_changes_match_scipys_paired_test():
     assert (found.accuracy.low, found.accuracy.high) == pytest.approx(tuple(interval))
 
 
-def test_a_sweep_over_settings_is_compared_with_its_first_row():
+def test_a_sweep_over_settings_is_compared_with_the_default():
     sweep = arm("custom_none", [1000, 1100, 900], train={"batch_size": 32})
-    first, second = variants(sweep + arm("custom_none", [500, 555, 449])).values()
-    found = second.vs_baseline
-    assert (found.reference, found.verdict, found.confounded_by) == (first.name, "saves", [])
+    small, default = variants(sweep + arm("custom_none", [500, 555, 449])).values()
+    found = small.vs_baseline
+    assert (found.reference, found.verdict, found.confounded_by) == (default.name, "costs", [])
 
 
 def test_intervals_cover_the_truth_95_percent_of_the_time():

@@ -302,7 +302,9 @@ def test_latex_with_merged_cells_and_two_rows_of_headings():
 
 def test_our_own_report_is_read_table_by_table():
     result = audit(str(ROOT / "results/ablation/report/report.md"))
-    assert {f["rule"] for f in result.findings} == {"effect_within_noise", "technique_did_nothing"}
+    found = {(f["rule"], f["dataset"]) for f in result.findings if "3 seeds" in f["dataset"]}
+    titles = ("Individual techniques, 3 seeds", "Cumulative ablation, 3 seeds")
+    assert found == {("effect_within_noise", title) for title in titles}
 
 
 def test_runs_that_a_budget_cut_are_not_pooled_with_whole_ones():

@@ -41,7 +41,7 @@ def test_committed_records_open_whole_and_give_their_table(folder):
 def test_the_committed_report_is_what_the_records_give():
     report.main([str(ABLATION), "--out", "rebuilt"])
     assert Path("rebuilt/report.md").read_bytes() == (ABLATION / "report/report.md").read_bytes()
-    assert "| only 2 of 3 runs |" in Path("rebuilt/report.md").read_text("utf-8")
+    assert "| 2/3 runs |" in Path("rebuilt/report.md").read_text("utf-8")
     summary = pd.read_csv(ABLATION / "report/summary.csv")
     pd.testing.assert_frame_equal(pd.read_csv("rebuilt/summary.csv")[summary.columns], summary)
 
@@ -53,7 +53,7 @@ def test_the_committed_dataset_holds_every_run_and_takes_more(capsys):
 
 
 def test_the_ablation_has_only_the_faults_that_the_readme_states():
-    findings = audit(str(ABLATION / "results.csv"))
+    findings = audit(str(ABLATION / "results.csv")).findings
     readme = (ROOT / "README.md").read_text("utf-8")
     stated = {"effect_within_noise", "technique_did_nothing", "empty_column"}
     assert {f["rule"] for f in findings} == {rule for rule in stated if f"`{rule}`" in readme}

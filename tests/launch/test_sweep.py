@@ -36,7 +36,7 @@ def test_runs_take_turns_and_end_with_the_weights_that_they_have_alone():
     first, second = records().values()
     assert first.turn_group == second.turn_group is not None
     assert {row["turn_group"] for row in rows()} == {first.turn_group}
-    assert "change against the baseline, M0_baseline_fp32" in result.stdout
+    assert "Energy change (%)" in result.stdout
     assert result.stderr.startswith("Checking 2 jobs.")
     for record in (first, second):
         alone = train(f"+variant={record.variant_name}", *settings, "results_dir=alone")

@@ -1,0 +1,113 @@
+"""A study's answer, in plain sentences."""
+
+from collections import defaultdict
+
+from e2am.analysis.comparison import Comparison, Verdict
+from e2am.analysis.findings import Study, Variant
+from e2am.analysis.stats import Effect
+from e2am.common import units
+
+# The tables have the rest.
+MAX_SENTENCES, MAX_NAMES = 6, 4
+
+
+def listed(names: list[str]) -> str:
+    if len(names) > MAX_NAMES:
+        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _size(effect: Effect, factor: float = 100) -> list[str]:
+    ends = sorted(abs(factor * (end or 0)) for end in (effect.low, effect.high))
+    return [f"{value:,.1f}" for value in (abs(factor * effect.change), *ends)]
+
+
+def _is_clear(effect: Effect | None) -> bool:
+    return bool(effect and (effect.low or 0) * (effect.high or 0) > 0)
+
+
+def _accuracy(effect: Effect | None) -> str:
+    if not effect or effect.low is None:
+        return ""
+    if _is_clear(effect):
+        return (
+            f", and is {_size(effect)[0]} points {'more' if effect.change > 0 else 'less'} accurate"
+        )
+    if effect.low == effect.high:
+        return ", at the same accuracy"
+    return f", with no clear change in accuracy ({100 * effect.change:+.1f} points)"
+
+
+def _change(study: Study, name: str, compared: Comparison) -> str:
+    assert compared.energy
+    size, low, high = _size(compared.energy)
+    energy = study.judged.replace("Energy", "energy")
+    direction = "more" if compared.energy.change > 0 else "less"
+    text = f"{name} uses {size}% {direction} {energy} than {compared.reference}"
+    text += f" (95% interval: {low} to {high}%){_accuracy(compared.accuracy)}."
+    if compared.confounded_by:
+        text += f" It also differs in {listed(compared.confounded_by)}."
+    return text
+
+
+def _verdicts(study: Study) -> list[str]:
+    by_verdict: dict[Verdict, list[tuple[str, Comparison]]] = defaultdict(list)
+    for variant in study.variants:
+        if compared := variant.vs_baseline:
+            by_verdict[compared.verdict].append((variant.name, compared))
+    kinds = (Verdict.SAVES, Verdict.LESS_ACCURATE, Verdict.COSTS)
+    clear = [entry for kind in kinds for entry in by_verdict[kind]]
+    clear.sort(key=lambda entry: -abs(entry[1].energy.change) if entry[1].energy else 0)
+    sentences = [_change(study, *entry) for entry in clear[:MAX_SENTENCES]]
+    for verb, is_saving in (("saved", True), ("cost more", False)):
+        rest = [
+            n for n, c in clear[MAX_SENTENCES:] if (c.verdict is not Verdict.COSTS) == is_saving
+        ]
+        sentences += [f"{listed(rest)} also {verb}."] if rest else []
+    patterns = {
+        Verdict.NO_DIFFERENCE: "Energy is the same as the baseline's, {reason}, for {names}.",
+        Verdict.CANNOT_TELL: "These runs cannot tell whether energy changes for {names}.",
+        Verdict.DID_NOT_ACT: "The techniques of {names} did not act, so nothing is known of them.",
+    }
+    for verdict, pattern in patterns.items():
+        if entries := by_verdict[verdict]:
+            reason = (entries[0][1].reason or "").partition(",")[0]
+            sentences.append(pattern.format(names=listed([n for n, _ in entries]), reason=reason))
+    others = [entry for kind in by_verdict if kind not in kinds for entry in by_verdict[kind]]
+    for name, compared in [e for e in others if _is_clear(e[1].accuracy)][:MAX_SENTENCES]:
+        change = _accuracy(compared.accuracy).removeprefix(", and ")
+        sentences.append(f"{name} {change} than {compared.reference}.")
+    return sentences
+
+
+def _target(study: Study) -> list[str]:
+    if not study.target_accuracy or len(study.variants) == 1:
+        return []
+    goal = f"{100 * study.target_accuracy:g}% validation accuracy"
+    there = {v.name: v.energy_to_target_j.mean for v in study.variants if v.energy_to_target_j}
+    if not there:
+        return [f"No variant has an energy reading at {goal} in all of its runs."]
+    if not study.cheapest:
+        return [f"No variant is clearly the cheapest way to {goal}."]
+    claim = "is the cheapest way to" if len(there) > 1 else "alone reaches"
+    return [f"{study.cheapest} {claim} {goal}, for {units.joules(there[study.cheapest])}."]
+
+
+def _alone(variant: Variant) -> str:
+    accuracy, energy = variant.figures["best_accuracy"], variant.figures["total_energy_j"]
+    scores = f" for {accuracy.mean:.1%} accuracy" if accuracy else ""
+    cost = units.joules(energy.mean if energy else None)
+    return f"{variant.name} took {cost}{scores}. There is no other variant to compare it with."
+
+
+def of(study: Study) -> list[str]:
+    if len(study.variants) == 1:
+        return [_alone(study.variants[0])]
+    sentences = _verdicts(study) + _target(study)
+    if interactions := [effect for effect in study.effects if effect.is_interaction]:
+        clear = [e.name for e in interactions if _is_clear(e.energy) or _is_clear(e.accuracy)]
+        if clear:
+            sentences.append(f"These settings seem to interact: {listed(clear)}.")
+        elif any(effect.energy and effect.energy.p is not None for effect in interactions):
+            sentences.append("No interaction between the settings can be told from noise.")
+    return sentences

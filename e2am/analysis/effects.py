@@ -1,0 +1,74 @@
+"""The main effects and two-way interactions of a full grid."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import combinations
+from statistics import fmean
+from typing import Any
+
+from e2am.analysis import pairing, stats
+from e2am.analysis.arms import Arm, by_value, leading_keys, shown, varying_keys
+
+Cell = tuple[str, ...]
+
+
+@dataclass
+class GridEffect:
+    """One setting's, averaged over the others. Of two, what they do beyond each one's own."""
+
+    name: str
+    is_interaction: bool
+    energy: stats.Effect | None
+    accuracy: stats.Effect | None
+
+
+def _with_switches(arms: list[Arm]) -> list[Arm]:
+    """A technique that is off has no settings, but here that is one of its levels."""
+    switches = {f"techniques.{name}.enabled": False for arm in arms for name in arm.techniques}
+    return [replace(arm, settings=switches | arm.settings) for arm in arms]
+
+
+def _label(key: str, level: str, first: str) -> str:
+    if key.endswith(".enabled"):
+        return key.split(".")[1] + ("" if level == "True" else " off")
+    return f"{key.removesuffix('.name')} {first} to {level}"
+
+
+def of_grid(arms: list[Arm], baseline: Arm) -> list[GridEffect]:
+    """Empty unless two settings or more were run in every combination, once each."""
+    *arms, baseline = _with_switches([*arms, baseline])
+    keys = leading_keys(arms, varying_keys(arms))
+
+    def cell(arm: Arm) -> Cell:
+        return tuple(shown(arm.settings.get(key)) for key in keys)
+
+    cells = {cell(arm): arm for arm in arms if arm.runs and not arm.diverged}
+    values: list[list[Any]] = [[arm.settings.get(key) for arm in arms] for key in keys]
+    levels = [list(dict.fromkeys(map(shown, sorted(own, key=by_value)))) for own in values]
+    if len(keys) < 2 or not len(arms) == len(cells) == math.prod(map(len, levels)):
+        return []
+    first = cell(baseline)
+    changes = [(n, level) for n, own in enumerate(levels) for level in own if level != first[n]]
+    pairs = [(a, b) for a, b in combinations(changes, 2) if a[0] != b[0]]
+    effects = []
+    for term in [*((change,) for change in changes), *pairs]:
+        inside = [c for c in cells if all(c[n] in (level, first[n]) for n, level in term)]
+        # Plus where an even number of the term's settings is at its first level.
+        signs = {c: (-1) ** sum(c[n] == first[n] for n, _ in term) * 2 ** len(term) for c in inside}
+        energy = _contrast(cells, signs, pairing.judged_energy, math.log)
+        accuracy = _contrast(cells, signs, pairing.total("best_accuracy"), float)
+        name = " × ".join(_label(keys[n], level, first[n]) for n, level in term)
+        effects.append(
+            GridEffect(name, len(term) > 1, stats.ratio(energy), stats.difference(accuracy))
+        )
+    return effects
+
+
+def _contrast(
+    cells: dict[Cell, Arm], weights: dict[Cell, int], measure: pairing.Measure, scale: Callable
+) -> list[float]:
+    """One value for each seed that every cell has."""
+    by_cell = {cell: pairing.by_seed(cells[cell], measure) for cell in weights}
+    seeds = set.intersection(*({s for s, v in own.items() if v > 0} for own in by_cell.values()))
+    return [fmean(w * scale(by_cell[cell][seed]) for cell, w in weights.items()) for seed in seeds]

@@ -1,0 +1,192 @@
+"""A paper's methods paragraphs, from what the records say was really done."""
+
+from collections.abc import Callable
+from typing import Any
+
+from e2am.analysis.arms import Arm, shown
+from e2am.analysis.findings import Study
+from e2am.common.units import counted
+from e2am.results.record import Record
+from e2am.results.table import hardware_name
+
+_METERS = {
+    "nvml_counter": "read from the card's energy counter, through NVML",
+    "nvml_sampled": "integrated from the card's power, sampled through NVML",
+    "amdsmi_counter": "read from the card's energy counter, through AMD SMI",
+    "amdsmi_sampled": "integrated from the card's power, sampled through AMD SMI",
+    "rapl": "read from the processor's RAPL counters",
+    "emi": "read from the processor's counters, through Windows",
+    "power_gadget": "sampled through Intel Power Gadget",
+    "ioreport": "read from macOS's energy model of the chip",
+    "unavailable": "not measured",
+}
+_ESTIMATES = {
+    "cpu": "estimated from the run's CPU time and an assumed power for each thread",
+    "ram": "estimated from the run's share of the memory, by CodeCarbon's model",
+}
+_SCHEDULES = {
+    "cosine": "a linear warm-up and a cosine decay",
+    "plateau": "a linear warm-up, and a cut whenever validation stalls",
+    "step": "a linear warm-up and a decay in steps",
+    "one_cycle": "one cycle",
+}
+# Of a setting that a search chose, only the range is given.
+_MAX_VALUES = 4
+
+
+def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
+    records = [run.record for arm in arms for run in arm.runs]
+    if not records:
+        return []
+    own = [record for record in records if not record.engine]
+    training = [_own_loop(own)] if own else []
+    if trained := [record for record in records if record.engine]:
+        training += [_training(trained), _data(trained)]
+    return [*training, _metering(records), _statistics(arms, study, margin)]
+
+
+def _each(records: list[Record], describe: Callable[[Record], Any], joiner: str = " or ") -> str:
+    values = list(dict.fromkeys(filter(lambda value: value is not None, map(describe, records))))
+    if values and all(isinstance(value, int | float) for value in values):
+        values = [f"{v:,}" if isinstance(v, int) else f"{v:g}" for v in sorted(values)]
+        if len(values) > _MAX_VALUES:
+            return f"{values[0]} to {values[-1]}"
+    return joiner.join(map(str, values))
+
+
+def _setting(records: list[Record], section: str, key: str) -> str:
+    return _each(records, lambda record: record.config.get(section, {}).get(key))
+
+
+def _own_loop(records: list[Record]) -> str:
+    models, data = _each(records, lambda r: r.model_name), _each(records, lambda r: r.dataset_name)
+    keys = dict.fromkeys(key for record in records for key in record.config.get("train", {}))
+    stated = ", ".join(f"{key} {_setting(records, 'train', key)}" for key in keys)
+    return (
+        f"The authors' own code trained {models} on {data}{f' ({stated})' if stated else ''}. "
+        "Energy and time cover the block that they metered, and accuracy is as they gave it."
+    )
+
+
+def _schedule(record: Record) -> str:
+    on = {name: own for name, own in record.config["techniques"].items() if own.get("enabled")}
+    if "adaptive_lr" in on:
+        return _SCHEDULES[on["adaptive_lr"]["schedule"]]
+    return "a linear warm-up and a linear decay to zero" if "budget_lr" in on else "a constant rate"
+
+
+def _optimisers(records: list[Record]) -> str:
+    by_name: dict[str, list[Record]] = {}
+    for record in records:
+        used = " and ".join(own.name.removesuffix("Optimizer") for own in record.optimizers)
+        by_name.setdefault(used or "AdamW", []).append(record)
+
+    def rate(record: Record) -> float:
+        return record.optimizers[0].lr if record.optimizers else record.config["train"]["lr"]
+
+    def arguments(record: Record) -> str | None:
+        given = record.config.get("optimizer", {}).get("args", {}).items()
+        return "".join(f", {key} {value}" for key, value in given if key != "fused") or None
+
+    return " or ".join(
+        f"{name} (peak learning rate {_each(own, rate)}, weight decay "
+        f"{_setting(own, 'train', 'weight_decay')} on matrices{_each(own, arguments, '')})"
+        for name, own in by_name.items()
+    )
+
+
+def _training(records: list[Record]) -> str:
+    def start(record: Record) -> str:
+        pretrained = record.config.get("model", {}).get("pretrained")
+        return "from pretrained weights" if pretrained else "from scratch"
+
+    stops_early = any(r.totals.epochs_run != r.config["train"]["epochs"] for r in records)
+    text = (
+        f"We trained {_each(records, lambda r: r.model_name)} {_each(records, start)} for "
+        f"{'at most ' if stops_early else ''}{_setting(records, 'train', 'epochs')} epochs, "
+        f"in batches of {_setting(records, 'train', 'batch_size')}, with {_optimisers(records)}. "
+        f"The schedule was {_each(records, _schedule, '; or, by variant, ')}. "
+        f"Computation was in {_each(records, lambda r: r.precision) or 'float32'}."
+    )
+    if smoothing := _setting(records, "train", "label_smoothing"):
+        text += f" Labels were smoothed by {smoothing}."
+    settings: dict[str, dict[str, None]] = {}
+    for name, entry in (item for r in records for item in r.config["techniques"].items()):
+        if entry.get("enabled"):
+            skipped = ("enabled", "source_hash")
+            pairs = (
+                f"{k} {shown(v)}" for k, v in entry.items() if k not in skipped and v is not None
+            )
+            settings.setdefault(name, {}).update(dict.fromkeys(pairs))
+    if settings:
+        described = (
+            f"{name} ({', '.join(own)})" if own else name for name, own in settings.items()
+        )
+        text += f" The variants switch these techniques on: {'; '.join(described)}."
+    return text
+
+
+def _data(records: list[Record]) -> str:
+    train, val, test = (
+        _each(records, lambda r: r.data.get(f"{split}_images"))  # noqa: B023
+        for split in ("train", "val", "test")
+    )
+    text = (
+        f"From {_each(records, lambda r: r.dataset_name)} we used {train} training, {val} "
+        f"validation and {test} test images, "
+        f"{_setting(records, 'data', 'image_size')} pixels square. "
+    )
+    flips = any(record.config.get("data", {}).get("flip") for record in records)
+    return text + (
+        f"Training images were cropped at random from a border of "
+        f"{_setting(records, 'data', 'crop_padding')} pixels{' and flipped' if flips else ''}. "
+        "Accuracy is on the test images, at the epoch that was best on validation. Energy and time "
+        "cover preparing the data, training, validation, checkpoints and the test."
+    )
+
+
+def _metering(records: list[Record]) -> str:
+    def meters(record: Record) -> str:
+        return "; ".join(
+            f"{part.upper()} energy was {_METERS.get(method) or _ESTIMATES.get(part, method)}"
+            for part, method in record.energy.methods.items()
+        )
+
+    def versions(record: Record) -> str:
+        return ", ".join(f"{name} {number}" for name, number in record.versions.items())
+
+    text = f"The hardware was {_each(records, lambda r: hardware_name(r.hardware))}"
+    if software := _each(records, versions):
+        text += f", with {software}"
+    if any(record.engine == "fast" for record in records):
+        text += ". ConvNeXts ran on e2am's fast engine, which computes what timm's layers do"
+    if tf32 := _each(records, lambda r: r.kernels and ("on" if r.kernels.get("tf32") else "off")):
+        text += f". TF32 was {tf32}"
+    return (
+        f"{text}. {_each(records, meters, '. In other runs, ')}. Totals are multiplied by a PUE of "
+        f"{_each(records, lambda r: r.energy.pue)}, and CO2 assumes "
+        f"{_each(records, lambda r: r.energy.carbon_intensity_g_per_kwh)} g/kWh."
+    )
+
+
+def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
+    seeds = sorted({variant.seeds for variant in study.variants if variant.seeds})
+    count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    if seeds == [1]:
+        return "Each variant ran with one seed, so there are no intervals or verdicts."
+    text = f"Figures are means ± SD over {count}."
+    if not any(variant.vs_baseline for variant in study.variants):
+        return text
+    text += " Changes are paired by seed, with 95% t intervals (of log-ratios for costs)."
+    if any(arm.blocks for arm in arms):
+        text += (
+            " Runs of a seed took short turns on the machine, so that its drift cancels, and "
+            "variants with a fixed amount of work pool their error as a randomised block design."
+        )
+    text += (
+        f" Verdicts are on {study.judged.replace('Energy', 'energy')}, at 5% after Holm's "
+        f"correction; 'no difference' means that the whole interval lies within {100 * margin:g}%."
+    )
+    if study.effects:
+        text += " The intervals of the grid's effects are not corrected."
+    return text

@@ -1,0 +1,95 @@
+"""What a search minimises, and what it cost. An objective sees only the validation curve."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from e2am.common import units
+from e2am.results.commands import repeating
+from e2am.results.store import Epoch, Run
+
+# More than any trial costs. One that misses the target gets this, and more the further it was.
+MISSED = 1e15
+_COSTS = {"energy_to_target": "cumulative_energy_j", "time_to_target": "cumulative_time_sec"}
+
+
+def objective(name: str, epochs: list[Epoch], target: float | None) -> float:
+    """Lower is better. Without epochs, as after a divergence, it is the worst there is."""
+    epochs = [epoch for epoch in epochs if not epoch.get("provisional")]
+    if not epochs:
+        return 3 * MISSED
+    best = max(epoch.get("val_accuracy") or 0 for epoch in epochs)
+    if name == "val_error":
+        return 1 - best
+    if name == "val_loss":
+        return min(epoch.get("val_loss") or math.inf for epoch in epochs)
+    reached = (e.get(_COSTS[name]) for e in epochs if (e.get("val_accuracy") or 0) >= (target or 1))
+    return next(reached, None) or MISSED * (2 - best)
+
+
+def describe(name: str, value: float) -> str:
+    if value >= MISSED:
+        return "it did not reach the target" if value <= 2 * MISSED else "it failed"
+    if name in _COSTS:
+        cost = units.joules(value) if name == "energy_to_target" else units.duration(value)
+        return f"{cost} to the target"
+    return (
+        f"validation error {value:.2%}" if name == "val_error" else f"validation loss {value:.4g}"
+    )
+
+
+@dataclass
+class Outcome:
+    name: str
+    objective: str
+    trials: int
+    # Of all its trials, the failed ones and any lost work too.
+    energy_j: float | None
+    time_sec: float
+    best_run_id: str | None = None
+    best_value: float | None = None
+    best_energy_j: float | None = None
+    best_command: str | None = None
+
+
+def summarise(runs: Iterable[Run]) -> list[Outcome]:
+    by_search = defaultdict(list)
+    for run in runs:
+        if search := run.record.search:
+            by_search[search.name, search.objective].append(run)
+    return [_outcome(*search, trials) for search, trials in by_search.items()]
+
+
+def _outcome(name: str, kind: str, trials: list[Run]) -> Outcome:
+    def value(run: Run) -> float:
+        target = run.record.config.get("train", {}).get("target_accuracy")
+        return objective(kind, run.epochs if run.record.status == "completed" else [], target)
+
+    records = [run.record for run in trials]
+    lost = [part for r in records for i in r.interruptions for part in (i.lost, i.restart)]
+    spent = [phase for record in records for phase in record.phases.values()] + lost
+    joules = [part.get("energy_j") for part in spent]
+    energy = None if None in joules else sum(filter(None, joules))
+    seconds = sum(part.get("time_sec") or 0 for part in spent)
+    outcome = Outcome(name, kind, len(trials), energy, seconds)
+    if value(best := min(trials, key=value)) < MISSED:
+        outcome.best_run_id, outcome.best_value = best.record.run_id, value(best)
+        outcome.best_energy_j = best.record.totals.total_energy_j
+        outcome.best_command = repeating([best.record])[0]
+    return outcome
+
+
+def sentences(outcome: Outcome) -> list[str]:
+    cost = f"A search of {units.counted(outcome.trials, 'trial')} cost "
+    cost += f"{units.joules(outcome.energy_j)} and {units.duration(outcome.time_sec)} in all"
+    if outcome.best_value is None:
+        return [f"{cost}. None of them reached the target."]
+    if outcome.energy_j and outcome.best_energy_j:
+        cost += f", {outcome.energy_j / outcome.best_energy_j:.1f} times its best trial"
+    return [
+        f"{cost}.",
+        f"The best trial had {describe(outcome.objective, outcome.best_value)}, on one seed. "
+        "The best of many is partly luck, so repeat it with other seeds before you quote it:",
+        str(outcome.best_command),
+    ]

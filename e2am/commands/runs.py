@@ -1,0 +1,128 @@
+"""List a folder's runs with their status and progress, or show one run in full."""
+
+import json
+import shlex
+from typing import Any
+
+from e2am.commands.flags import Parser
+from e2am.common import units
+from e2am.common.errors import UserError
+from e2am.common.paths import expand
+from e2am.common.settings import flatten
+from e2am.common.text_table import Table, one_line, print_table
+from e2am.results.commands import repeating
+from e2am.results.record import Record
+from e2am.results.store import Store
+
+
+def _outline(record: Record, store: Store) -> dict[str, Any]:
+    epochs = store.epochs(record)
+    return {
+        "run_id": record.run_id,
+        "variant_name": record.variant_name,
+        "model_name": record.model_name,
+        "dataset_name": record.dataset_name,
+        "seed": record.seed,
+        "status": store.status_of(record),
+        "control": record.control,
+        "error": record.error,
+        "epochs_done": len(epochs),
+        "epochs": record.config.get("train", {}).get("epochs"),
+        "val_accuracy": epochs[-1].get("val_accuracy") if epochs else None,
+        "best_accuracy": record.totals.best_accuracy,
+        "total_energy_j": record.totals.total_energy_j,
+        "total_time_sec": record.totals.total_time_sec,
+    }
+
+
+def _progress(run: dict[str, Any]) -> str:
+    return f"{run['epochs_done']}/{run['epochs']}" if run["epochs"] else str(run["epochs_done"])
+
+
+def _percent(share: float | None) -> str:
+    return units.MISSING if share is None else f"{share:.1%}"
+
+
+def _show_list(runs: list[dict[str, Any]], title: str) -> None:
+    rows = [
+        [
+            run["run_id"],
+            run["status"] + (" (control)" if run["control"] else ""),
+            _progress(run),
+            _percent(run["val_accuracy"]),
+            units.joules(run["total_energy_j"]),
+            units.duration(run["total_time_sec"]),
+        ]
+        for run in runs
+    ]
+    columns = ["Run", "Status", "Epochs", "Validation", "Energy", "Time"]
+    print_table(Table(title, columns, rows, ("Status",)))
+
+
+def _details(record: Record, store: Store) -> dict[str, Any]:
+    settings = {key: value for key, value in flatten(record.config).items() if value is not None}
+    off = [
+        key.removesuffix("enabled")
+        for key, on in settings.items()
+        if key.endswith(".enabled") and not on
+    ]
+    commands = repeating([record.model_copy(update={"control": False})])
+    return _outline(record, store) | {
+        "warnings": record.data_warnings + record.energy.warnings,
+        "settings": {
+            key: value for key, value in settings.items() if not key.startswith(tuple(off))
+        },
+        "evidence": {name: evidence.model_dump() for name, evidence in record.techniques.items()},
+        "command": commands[0] if commands else None,
+    }
+
+
+def _show_one(run: dict[str, Any]) -> None:
+    cost = f"{units.joules(run['total_energy_j'])} in {units.duration(run['total_time_sec'])}"
+    scores = f"{_percent(run['best_accuracy'])} on test data"
+    lines = [
+        f"{run['variant_name']}, seed {run['seed']}: {run['model_name']} on {run['dataset_name']}",
+        f"{run['status']} after {_progress(run)} epochs: {scores}, {cost}",
+        *filter(None, [run["error"]]),
+        *(f"warning: {text}" for text in run["warnings"]),
+        *("", "settings", *(f"  {key}: {value}" for key, value in run["settings"].items())),
+        *(["", "evidence"] if run["evidence"] else []),
+    ]
+    for name, evidence in run["evidence"].items():
+        lines += [f"  {name}.{key}: {str(value)[:80]}" for key, value in evidence.items()]
+    if run["command"]:
+        again = " repeat=true" if run["status"] in ("completed", "diverged") else ""
+        lines += ["", "to repeat it" if again else "to go on", f"  {run['command']}{again}"]
+    print(*map(one_line, lines), sep="\n")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("runs", __doc__)
+    parser.add_argument("folder", nargs="?", default="results", metavar="RESULTS_DIR|RUN_DIR")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_args(argv)
+
+    folder = expand(args.folder)
+    if not folder.exists() and (expand("results/runs") / folder / "run.json").exists():
+        folder = expand("results/runs") / folder  # A name as the list gives it.
+    if (folder / "run.json").is_file():
+        store = Store(folder.resolve().parent.parent)
+        record = next((r for r in store.records() if r.run_id == folder.resolve().name), None)
+        if record is None:
+            raise UserError(f"{folder} is no readable run in the runs/ of a results folder.")
+        details = _details(record, store)
+        if store.root != expand("results").resolve() and details["command"]:
+            details["command"] += f" {shlex.quote(f'results_dir={folder.parent.parent}')}"
+        if args.json:
+            print(json.dumps(details, indent=1))
+        else:
+            _show_one(details)
+        return
+    if not (folder / "runs").is_dir():
+        raise UserError(f"{folder} is neither a results folder nor a run's.")
+    store = Store(folder)
+    runs = [_outline(record, store) for record in store.records()]
+    if args.json:
+        print(json.dumps({"runs": runs}, indent=1))
+    else:
+        _show_list(runs, f"{units.counted(len(runs), 'run')} in {folder / 'runs'}")

@@ -1,0 +1,39 @@
+"""The commands that repeat runs."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable
+
+from e2am.results.record import Record
+
+
+def repeating(records: Iterable[Record]) -> list[str]:
+    """One sweep for each set of overrides that was run with the same seeds."""
+    seeds: dict[tuple, set] = defaultdict(set)
+    singles: dict[str, None] = {}
+    for record in (record for record in records if record.engine and not record.control):
+        typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
+        variant = typed.pop("variant", "").partition("=")[2]
+        typed.pop("seed", None)
+        words = tuple(text for key, text in typed.items() if not key.startswith("hydra"))
+        if record.config.get("data", {}).get("name") == "folder":
+            words += ("data.root=YOUR_COPY",)
+        if "ranks" in record.hardware:  # torchrun takes no sweep.
+            ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
+            start = "torchrun"
+            if nodes > 1:
+                start += f" --nnodes {nodes} --rdzv-backend c10d --rdzv-endpoint HOST:29400"
+            start += f" --nproc-per-node {ranks // nodes} -m e2am.train"
+            singles[_command(start, words, [variant], str(record.seed))] = None
+        else:
+            seeds[words, variant].add(record.seed)
+    sweeps = defaultdict(list)
+    for (words, variant), own_seeds in seeds.items():
+        sweeps[words, ",".join(map(str, sorted(own_seeds))), bool(variant)].append(variant)
+    lines = [_command("e2am train", key[0], variants, key[1]) for key, variants in sweeps.items()]
+    return lines + list(singles)
+
+
+def _command(start: str, words: tuple[str, ...], variants: list[str], seeds: str) -> str:
+    named = [f"+variant={','.join(sorted(variants))}"] if any(variants) else []
+    return f"{start} {shlex.join([*words, *named, f'seed={seeds}'])}"
