@@ -3,17 +3,13 @@
 import re
 from typing import NamedTuple
 
-JOULES = {
-    "j": 1,
-    "joule": 1,
-    "joules": 1,
-    "kj": 1e3,
-    "mj": 1e6,
-    "millijoules": 1e-3,
-    "wh": 3600,
-    "kwh": 3.6e6,
-    "milliwatthours": 3.6,
-}
+JOULES: dict[str, float | None] = {"j": 1, "joule": 1, "joules": 1, "kj": 1e3, "gj": 1e9}
+JOULES |= {"microjoules": 1e-6, "millijoules": 1e-3, "megajoules": 1e6}
+JOULES |= {"milliwatthours": 3.6, "wh": 3600, "kwh": 3.6e6, "megawatthours": 3.6e9, "gwh": 3.6e12}
+# Only its case tells milli from mega, so these are spelled out before the case is lost.
+JOULES |= {"mj": None, "mwh": None}
+_CASED = {"mJ": "millijoules", "MJ": "megajoules", "mWh": "milliwatthours", "MWh": "megawatthours"}
+_CASED |= dict.fromkeys(("uJ", "\u00b5J", "\u03bcJ"), "microjoules")
 SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"ms": 1e-3}
 SECONDS |= dict.fromkeys(("min", "mins", "minutes"), 60) | dict.fromkeys(("h", "hr", "hours"), 3600)
 KILOGRAMS = {
@@ -46,10 +42,16 @@ NUMBERS: dict[str, tuple[str, dict]] = {
     "epochs_run": (r"(epochs_(run|trained|completed)|actual_epochs|stop(ped)?_epoch)", {}),
     "runs": (r"(n|runs|seeds|repeats|(n|num)_(runs|seeds))", {}),
 }
+UNITS = {unit for _, scales in NUMBERS.values() for unit in scales}
 USUAL_UNITS = {"energy": "kWh", "time": "s", "co2": "kg", "memory": "MiB"}
 # A part that stands in for its total, in a table that has no column for the total.
 _PARTS = r"^(gpu|train|training)_(?!acc)"
 _MEANS = r"^(mean|avg|average)_|_(mean|avg)(?=_|$)"
+# Superscripts, which markup gives as ^{1}; [1] and [^1]; and the usual signs.
+FOOTNOTE = (
+    r"\[\^\w+\]|\[\d+\]|\$?\^(\{[^{}]*\}|\w+\^?|[*†‡])\$?"
+    r"|[⁰¹²³⁴-⁹ᵃ-ᶻ]+(,[⁰¹²³⁴-⁹ᵃ-ᶻ]+)*|[*†‡§¶]"
+)
 # Its file has no units in its headings, and many columns that are empty by design.
 CODECARBON = {
     "project_name": "variant",
@@ -86,17 +88,24 @@ TEXTS = {
 
 class Meaning(NamedTuple):
     role: str
-    # The heading's unit in joules, seconds, kg, MiB or a share; None if it names none.
+    # The heading's unit in joules, seconds, kg, MiB or a share; None if it names none for certain.
     scale: float | None = None
     # It is only a part of what its role is, such as the GPU's energy.
     partial: bool = False
 
 
+def spell_units(text: str) -> str:
+    return re.sub(rf"(?<![A-Za-z])({'|'.join(_CASED)})(?![A-Za-z])", lambda m: _CASED[m[0]], text)
+
+
 def normalise(heading: str) -> str:
-    heading = re.sub(r"(?<![A-Za-z])mJ\b", "millijoules", heading)
-    heading = re.sub(r"(?<![A-Za-z])mWh\b", "milliwatthours", heading)
+    heading = re.sub(r"(?i)(co)(_?2|[₂²]|\^\{2\})", r"\g<1>2", heading)
+    heading = re.sub(FOOTNOTE, " ", heading)
+    # A name in capitals, such as ENERGY_MJ, has lost its case too.
+    if not re.fullmatch(r"[A-Z]+_[A-Z_]+", heading):
+        heading = spell_units(heading)
     heading = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", heading)
-    heading = heading.lower().replace("%", " pct").replace("₂", "2")
+    heading = heading.lower().replace("%", " pct")
     return re.sub(r"[\W_]+", "_", heading).strip("_")
 
 
@@ -117,7 +126,7 @@ def meanings(headings: list[str]) -> dict[int, Meaning]:
 def meaning(heading: str) -> Meaning | None:
     name = re.sub(r"_(k?g)_co2(e|_?eq)?$", r"_\1", re.sub(_MEANS, "", normalise(heading)))
     name = re.sub(r"^(k?gco2e?q?)$", r"co2_\1", name)
-    if name in ("joules", "kj", "kwh", "wh"):
+    if name in JOULES and len(name) > 1:
         name = f"energy_{name}"
     name = re.sub(r"^(energy)_(\w+)_(sd|std|stdev)$", r"\1_\3_\2", name)
     stem, _, unit = name.rpartition("_")

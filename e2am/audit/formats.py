@@ -16,6 +16,12 @@ MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 20 * 2**20, 20_000, 500
 VIEWERS_TYPE = r"(?:string(?:classes|lengths)?|large_string|u?int\d+|float\d+|bool|null)(?![a-z_])"
 _MARKDOWN_RULE = r"(?m)^ *\|? *:?-+:? *(\| *:?-+:? *)+\|? *$"
 _TITLES = "preceding::*[self::h1|self::h2|self::h3|self::h4|self::p[strong and not(text())]]"
+_GROUP = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
+# The macros of siunitx. Any other keeps its name, as kWh does.
+_SYMBOLS = {"micro": "u", "milli": "m", "kilo": "k", "mega": "M", "giga": "G", "per": "/"}
+_SYMBOLS |= {"joule": "J", "watt": "W", "hour": "h", "minute": "min", "second": "s", "tonne": "t"}
+_SYMBOLS |= {"gram": "g", "kilogram": "kg", "mebi": "Mi", "gibi": "Gi", "byte": "B"}
+_SYMBOLS |= {"percent": r"\%"}
 
 # Where a reader would find it, and its cells.
 Line = tuple[str, list[str]]
@@ -98,6 +104,12 @@ def _markdown(text: str) -> Iterator[Table]:
     page = html.fragment_fromstring(MarkdownIt().enable("table").render(text), create_parent=True)
     for element in page.iter("th", "thead"):  # Or pandas would decide which rows are headings.
         element.tag = {"th": "td", "thead": "tbody"}[element.tag]
+    # As plain text, their digits would join the figure before them.
+    for element in list(page.iter("sup", "sub", "small", "a")):
+        inner = element.text_content()
+        if element.tag == "sup" or re.fullmatch(r"[\d.]+", inner):
+            element.clear(keep_tail=True)
+            element.text = {"sup": "^{%s}", "sub": "_%s"}.get(element.tag, " %s") % inner
     for table in page.xpath("//table[.//td[normalize-space()]]"):
         titles = table.xpath(_TITLES)
         width = max(map(len, table.iter("tr")))
@@ -111,29 +123,54 @@ def _markdown(text: str) -> Iterator[Table]:
         yield Table(_lines(frame), titles[-1].text_content().strip() if titles else None)
 
 
-def _latex(text: str) -> Iterator[Table]:
+def _latex_cell(source: str) -> str:
     from pylatexenc.latex2text import LatexNodes2Text
 
-    def plain(source: str) -> str:
-        source = re.sub(r"\^\{?(-?\d+)\}?", r"^\1", re.sub(r"\\cite\w*\{.*?\}", "", source))
-        return LatexNodes2Text().latex_to_text(source).strip()
+    source = re.sub(rf"\\multirow(\[.*?\])?{_GROUP}(\[.*?\])?({_GROUP}|\*)(\[.*?\])?", "", source)
+    source = re.sub(
+        rf"\\(?:si|unit|SI|qty|num)(?:\[.*?\])?((?:{_GROUP})+)",
+        lambda m: re.sub(r"\\(?!pm|times)([A-Za-z]+) *", lambda u: _SYMBOLS.get(u[1], u[1]), m[1]),
+        source,
+    )
+    superscript = rf"(?:\^|\\textsuperscript|\\tnote|\\tmark)\s*({_GROUP}|\[\w*\]|\\[a-z]+|[\w*])"
+    source = re.sub(superscript, lambda m: rf"^\{{{m[1]}\}}", source)
+    return LatexNodes2Text().latex_to_text(source).strip()
 
+
+def _latex_rows(sources: list[list[str]]) -> list[list[str]]:
+    """A cell that spans rows is repeated in each. With a negative count, it stands in the last."""
+    rows = [list(map(_latex_cell, row)) for row in sources]
+    for number, row in enumerate(sources):
+        for column, source in enumerate(row):
+            if span := re.search(r"\\multirow(?:\[.*?\])?\{(-?)(\d+)", source):
+                count = int(span[2])
+                others = rows[:number][::-1] if span[1] else rows[number + 1 :]
+                for other in others[: max(count - 1, 0)]:
+                    if other[column : column + 1] != [""]:
+                        break
+                    other[column] = rows[number][column]
+    return rows
+
+
+def _latex(text: str) -> Iterator[Table]:
     text = re.sub(r"(?<!\\)%.*", "", text)
-    group = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
-    # Lines, colours and spaces; and line breaks inside a cell, which would pass for a row's end.
-    text = re.sub(rf"\\(c(mid)?(rule|line)|rowcolor|cellcolor)(\(.*?\)|\[.*?\])*{group}", "", text)
+    # Lines, colours, sizes and notes, whose arguments would pass for a part of the figure.
+    unseen = r"c(mid)?(rule|line)|(row|cell)color|[hv]?phantom|(rotate|scale|raise)box|cite\w*"
+    text = re.sub(rf"\\({unseen}|(table)?footnote|footref)(\(.*?\)|\[.*?\])*{_GROUP}", "", text)
+    text = re.sub(r"\\footnotemark(\[.*?\])?", "", text)
+    # A line break inside a cell would pass for a row's end.
     text = re.sub(
-        rf"\\(makecell|shortstack|thead)(\[.*?\])?({group})",
+        rf"\\(makecell|shortstack|thead)(\[.*?\])?({_GROUP})",
         lambda m: m[3].replace("\\\\", " "),
         text,
     )
-    text = re.sub(rf"\\multirow(\[.*?\])?{group}({group}|\*)", "", text)
     text = re.sub(
-        rf"\\multicolumn\{{(\d\d?)\}}{group}({group})", lambda m: "&".join([m[2]] * int(m[1])), text
+        rf"\\multicolumn\{{(\d\d?)\}}{_GROUP}({_GROUP})",
+        lambda m: "&".join([m[2]] * int(m[1])),
+        text,
     )
-    environment = rf"(?s)\\begin\{{(tabular.?|longtable)\}}(?:\[.*?\]|{group})*(.*?)\\end\{{\1\}}"
+    environment = rf"(?s)\\begin\{{(tabular.?|longtable)\}}(?:\[.*?\]|{_GROUP})*(.*?)\\end\{{\1\}}"
     for match in re.finditer(environment, text):
-        rows = re.split(r"\\\\(?:\[.*?\])?", match[2])
-        check_size(len(rows), 0)
-        cells = ([plain(cell) for cell in re.split(r"(?<!\\)&", row)] for row in rows)
-        yield Table([(f"row {number}", row) for number, row in enumerate(cells, 1)])
+        sources = [re.split(r"(?<!\\)&", row) for row in re.split(r"\\\\(?:\[.*?\])?", match[2])]
+        check_size(len(sources), 0)
+        yield Table([(f"row {number}", row) for number, row in enumerate(_latex_rows(sources), 1)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from e2am.audit import formats, numbers
-from e2am.audit.columns import meaning, meanings
+from e2am.audit.columns import NUMBERS, UNITS, meaning, meanings, normalise
 from e2am.audit.formats import MAX_COLUMNS, VIEWERS_TYPE, Line, Table
 from e2am.common import text_files
 from e2am.common.errors import UserError
@@ -47,6 +47,25 @@ def _score(cells: list[str], renamed: dict[str, str]) -> int:
     return len({known.role for known in meanings(_headings(short, renamed)).values()})
 
 
+def _joined(heading: str, below: str, renamed: dict[str, str]) -> str:
+    """With the cell below it, unless that only repeats its unit."""
+    known, unit = meanings([heading]).get(0), normalise(below)
+    if numbers.is_empty(below) or below == heading:
+        return heading
+    if known and known.scale and unit in (scales := NUMBERS[known.role][1]):
+        if scales[unit] not in (known.scale, None) and heading not in renamed.values():
+            raise UserError(f"'{heading}' has another unit, {below}, below it; see --column")
+        return heading
+    stem = re.sub(rf"(?i)[\W_]+{re.escape(below.strip('()[]'))}\W*$", "", heading)
+    joined = f"{stem} {below}".strip()
+    return renamed.get(joined, joined)
+
+
+def _layout(cells: list[str]) -> list[bool] | None:
+    """Which cells a line with only one text fills."""
+    return list(map(bool, cells)) if len(set(cells) - {""}) == 1 else None
+
+
 def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
     lines = [(place, list(map(_clean, cells))) for place, cells in table.lines]
     lines = [line for line in lines if not all(re.fullmatch(r"[-:=+ ]*", c) for c in line[1])]
@@ -67,9 +86,13 @@ def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
         continues = len(below) == len(headings) and (
             below[0] in ("", heading_cells[0]) or re.fullmatch(_UNIT, below[0])
         )
-        if continues and below != heading_cells and not any(map(numbers.is_number, below)):
+        # The first section's title is laid out as the later ones are.
+        later = (_layout(cells) for _, cells in lines[start + 2 :])
+        is_title = _layout(below) and _layout(below) in later and normalise(max(below)) not in UNITS
+        has_figures = any(map(numbers.is_number, below))
+        if continues and below != heading_cells and not (is_title or has_figures):
             pairs = zip(headings, below, strict=True)
-            headings, start = [" ".join(dict.fromkeys(p)).strip() for p in pairs], start + 1
+            headings, start = [_joined(*pair, renamed) for pair in pairs], start + 1
     above = lines[start - 1][1] if start else [""]
     grid = Grid(headings, [], table.title or above[0].strip("#* ") or None, table.decimal)
     for place, cells in lines[start + 1 :]:

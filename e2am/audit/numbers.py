@@ -2,15 +2,22 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from e2am.audit.columns import FOOTNOTE, SECONDS, UNITS, spell_units
 
 _EMPTY = r"(?i)[-\u2013\u2014?]*|#?n/?a|nan|null|none|<na>"
 _NUMBER = re.compile(
     r"(?P<digits>[+-]?[.,]?\d[\d.,]*)(?:e(?P<exponent>[+-]?\d{1,3}))?"
-    r"%?(?:(?:±|\+/?-)(?P<spread>[\d.,]+))?(?P<unit>%|[a-z]*)"
+    r"%?(?:(?:±|\+/?-)(?P<spread>[\d.,]+))?(?P<unit>%|[a-z]*(?:co2[a-z]*)?)"
 )
+_BRACKETED_UNIT = rf"[(\[]\s*((%|({'|'.join(sorted(UNITS))})\b)[^)\]]*)[)\]]"
+# Days, hours, minutes and seconds. A capital M may be a million, and 45:10 has two readings.
+_PART = r"(?:(\d+(?:\.\d+)?) ?(?:{}),? ?)?"
+_IN_WORDS = "".join(map(_PART.format, ("d|days?", "h|hrs?|hours?", "m|mins?", "s|secs?")))
+_ON_A_CLOCK = r"(?:(\d+) days?,? )?(\d+):(\d\d):(\d\d(?:\.\d+)?)"
+_LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 
 
 class Number(NamedTuple):
@@ -26,11 +33,21 @@ def is_empty(cell: str) -> bool:
 
 
 def _match(cell: str) -> re.Match | None:
-    cell = re.sub(r"\s*[×x*]\s*10(\^|(?=[⁻⁰¹²³⁴-⁹]))", "e", cell)
-    cell = unicodedata.normalize("NFKC", cell).lower().replace("−", "-").strip('=~≈"*†‡↑↓ ')
-    # In brackets, a bare number is a spread. Anything else is a remark, such as a saving.
-    cell = re.sub(r"\s*\(.*\)$", "", re.sub(r"\s*\(±?\s*([\d.,]+)\)", r"±\1", cell))
-    return _NUMBER.fullmatch(re.sub(r"[\s'\u2019_]", "", cell))
+    cell = spell_units(cell).lower().replace("−", "-").replace("\uff05", "%").replace("co₂", "co2")
+    cell = re.sub(
+        r"\s*[×x*·]\s*10(?:\^\{([+-]?\d+)\}|\^([+-]?\d+)|(⁻?[⁰¹²³⁴-⁹]+))",
+        lambda m: "e" + (m[1] or m[2] or m[3]).translate(_LOWERED),
+        cell,
+    )
+    if re.match(r"(2|10)(\^\{?-?\d|[⁻⁰¹²³⁴-⁹])", cell):  # A power, or a footnote.
+        return None
+    cell = re.sub(FOOTNOTE, " ", re.sub(r"\^\{\s*(±.*?)\}", r"\1", cell)).strip('=~≈"↑↓ ')
+    # In brackets, a bare number is a spread. What is neither that nor a unit is a remark.
+    cell = re.sub(_BRACKETED_UNIT, r" \1", re.sub(r"\s*\(±?\s*([\d.,]+)\)", r"±\1", cell))
+    cell = re.sub(r"\s*\(.*\)$", "", cell)
+    if re.search(r"\d\s+(?!\d{3}(?!\d)|\d\d\s\d{3})\d", cell):  # Two numbers, and not thousands.
+        return None
+    return _NUMBER.fullmatch(re.sub(r"[\s'\u2019]|_(?=\s*±)", "", cell))
 
 
 def is_number(cell: str) -> bool:
@@ -69,9 +86,18 @@ def parse(cell: str, decimal: str | None) -> Number:
     if not math.isfinite(value) or value < 0:
         raise ValueError("is not a possible amount")
     unit = "pct" if "%" in match[0] else match["unit"]
-    # Only their case tells these from mega.
-    unit = {"mJ": "millijoules", "mWh": "milliwatthours"}.get(
-        cell.split()[-1].lstrip("0123456789.,"), unit
-    )
     spread = parse(match["spread"], mark).value if match["spread"] else None
     return Number(value, float(f"5e{exponent - len(fraction) - 1}"), unit, spread)
+
+
+def duration(cell: str) -> Number | None:
+    """For a time such as 1h 20m or 0:45:10."""
+    cell = re.sub(FOOTNOTE, "", cell).strip("~≈ ")
+    match = re.fullmatch(_IN_WORDS, cell) or re.fullmatch(_ON_A_CLOCK, cell)
+    pairs = zip(match.groups() if match else (), (86400, 3600, 60, 1), strict=False)
+    parts = [(parse(digits, "."), seconds) for digits, seconds in pairs if digits]
+    # One part in a known unit is an ordinary number, whose decimal mark the table decides.
+    if not parts or (len(parts) == 1 and cell.lstrip("0123456789. ") in SECONDS):
+        return None
+    last, seconds = parts[-1]
+    return Number(sum(part.value * scale for part, scale in parts), last.rounding * seconds, "s")

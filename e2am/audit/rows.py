@@ -22,7 +22,8 @@ class Amount:
     spread: float | None
     # Its unit is stated, and it is the whole and not a part.
     certain: bool
-    scale: float
+    # None if neither the cell nor its heading has a unit.
+    scale: float | None
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Variant:
         energy = self.rows[0].amounts.get("energy")
         stated = self.rows[0].amounts.get("energy_sd")
         if energy and stated and not stated[0].certain:  # It is then in the unit of its means.
-            return stated[0].value * energy[0].scale
+            return stated[0].value * (energy[0].scale or 1)
         return self.rows[0].get("energy_sd") or (energy[0].spread if energy else None)
 
     def setting(self, heading: str) -> str:
@@ -85,14 +86,18 @@ class Sheet:
 
 
 def _amount(cell: str, heading: str, meaning: columns.Meaning, mark: str | None) -> Amount:
-    number = numbers.parse(cell, mark)
+    number = numbers.duration(cell) if meaning.role == "time" else None
+    number = number or numbers.parse(cell, mark)
     scales = columns.NUMBERS[meaning.role][1]
     if number.unit and number.unit not in scales:
         raise ValueError("has a unit that this column cannot have")
-    scale = scales[number.unit] if number.unit else meaning.scale or 1
+    stated = scales[number.unit] if number.unit else meaning.scale
+    if number.unit and not stated:
+        raise ValueError("could be in milli or mega; write mJ, MJ, mWh or MWh")
+    scale = stated or 1
     spread = number.spread and number.spread * scale
-    certain = bool(number.unit or meaning.scale) and not meaning.partial
-    return Amount(heading, number.value * scale, number.rounding * scale, spread, certain, scale)
+    certain = bool(stated) and not meaning.partial
+    return Amount(heading, number.value * scale, number.rounding * scale, spread, certain, stated)
 
 
 def _setting(cell: str, mark: str | None) -> str:
@@ -201,7 +206,7 @@ def _read_row(grid: Grid, line: Line, meanings: dict[int, columns.Meaning], mark
                 row.settings[heading] = _setting(cell, marks[column])
         elif meaning.role not in columns.NUMBERS:
             row.texts[meaning.role] = cell
-        elif cell.startswith("#") or not re.search(r"\d", cell):
+        elif cell.startswith("#") or not re.search(r"\d", re.sub(columns.FOOTNOTE, "", cell)):
             row.unread.append(f"{heading} is '{cell[:40]}'")
         else:
             try:
@@ -215,19 +220,21 @@ def _read_row(grid: Grid, line: Line, meanings: dict[int, columns.Meaning], mark
 def _notes_on_columns(
     grid: Grid, meanings: dict[int, columns.Meaning], rows: list[Row]
 ) -> list[str]:
-    unsure = {
-        a.heading for row in rows for own in row.amounts.values() for a in own if not a.certain
-    }
     notes = []
     for column, meaning in meanings.items():
         heading = grid.headings[column]
         if meaning.partial:
             notes.append(f"'{heading}' stands in for the total {meaning.role}")
-        elif heading in unsure and meaning.role in columns.USUAL_UNITS:
-            example = f"{heading}={meaning.role} ({columns.USUAL_UNITS[meaning.role]})"
-            notes.append(
-                f"'{heading}' has no unit, so only its ratios count; see --column '{example}'"
-            )
+        amounts = (a for row in rows for a in row.amounts.get(meaning.role, []))
+        scales = {a.scale for a in amounts if a.heading == heading and a.value}
+        if None in scales and meaning.role in columns.USUAL_UNITS:
+            flag = f"--column '{heading}={meaning.role} ({columns.USUAL_UNITS[meaning.role]})'"
+            if len(scales) > 1:
+                raise UserError(f"only some cells of '{heading}' have a unit; see {flag}")
+            if not meaning.partial:
+                notes.append(
+                    f"'{heading}' has no certain unit, so only its ratios count; see {flag}"
+                )
     return notes
 
 
