@@ -71,11 +71,17 @@ NAMING = (
     "experiment",
     "run",
 )
+# Headings of text that differs between repeats too. `other` is how a user says so.
+INCIDENTAL = (
+    r"other|(run|trial|job|rep|repeat|repetition|fold)(_id|_name)?|id|uuid|date|timestamp|status"
+    r"|(note|comment|remark|warning|error)s?|active_techniques|turn_group"
+)
 TEXTS = {
     "variant": rf"({'|'.join(NAMING)})(_name)?",
     "model": r"(model|arch|architecture|network|backbone)(_name)?",
     "dataset": r"(data_?set|data)(_name)?",
     "group": r"(method_|ablation_|variant_)?group",
+    "condition": r"condition",
     "seed": r"(random_)?seed",
     "inactive": r"inactive(_techniques)?",
     "key": r"config_key",

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 
 from e2am.audit import columns, names, numbers
@@ -12,6 +13,9 @@ from e2am.common.errors import UserError
 from e2am.results import emissions
 
 _TOTALS = r"(?i)(grand )?totals?:?|sum|mean|average"
+_LABELS = ("model", "dataset", "group", "condition")
+# A cell that is a word or a label such as 4-bit, and no measurement.
+_WORD = r"(?i)(?!\W*\d)|[\d.]+[- ]?(bits?|shot|b|k)$"
 
 
 @dataclass
@@ -75,6 +79,7 @@ class Sheet:
     """The rows of one model on one data set."""
 
     model: str | None
+    # With its section and other conditions, if the table has any.
     dataset: str | None
     headings: list[str]
     empty_headings: list[str]
@@ -124,15 +129,23 @@ def _name_column(grid: Grid, meanings: dict[int, columns.Meaning], notes: list[s
     return 0
 
 
-def _body(grid: Grid, name_column: int, numeric: list[int], notes: list[str]) -> list[Line]:
-    """The rows of figures, without remarks and totals."""
-    width, body = len(grid.headings), []
+def _body(
+    grid: Grid, name_column: int, numeric: list[int], notes: list[str]
+) -> tuple[list[Line], list[str]]:
+    """The rows of figures, without remarks and totals; and the title of each one's section."""
+    width, body, sections, section = len(grid.headings), [], list[str](), ""
+    named = {c[name_column] for _, c in grid.rows if c[name_column:] and len(set(c) - {""}) > 1}
     for place, cells in grid.rows:
         filled = [cell for cell in cells if cell]
         is_remark = len(filled) < 2 or (len(set(filled)) < 2 and not numbers.is_number(filled[0]))
         if is_remark or re.match(r"#\D", filled[0]):
+            title = "".join(filled[:1]).strip("#* ")
+            if title and title not in named:  # Or it is a run that has no figures.
+                section = f"{title} ({place})" if title in sections else title
             continue
-        if re.fullmatch(_TOTALS, filled[0]):
+        name = "".join(cells[name_column : name_column + 1])
+        # Beside a variant's name, `sum` may be a task.
+        if re.fullmatch(_TOTALS, filled[0]) and (name == filled[0] or numbers.is_empty(name)):
             notes.append(f"The row '{filled[0]}' sums up the others, and is left out")
             continue
         if any(cells[width:]):
@@ -140,11 +153,57 @@ def _body(grid: Grid, name_column: int, numeric: list[int], notes: list[str]) ->
         cells = (cells + [""] * width)[:width]
         if cells[name_column]:
             body.append((place, cells))
+            sections.append(section)
         elif any(cells[column] for column in numeric):
             raise UserError(f"{place} has figures, but no {grid.headings[name_column] or 'name'}")
     if not body:
         raise UserError("it has headings but no rows")
-    return body
+    return body, sections
+
+
+def _conditions(
+    headings: list[str],
+    meanings: dict[int, columns.Meaning],
+    read: list[tuple[Row, list[str]]],
+    notes: list[str],
+) -> list[int]:
+    """The columns of text that tell apart rows which would otherwise pass for repeats."""
+    alike = defaultdict(list)
+    for row, cells in read:
+        identity = (row.texts.get(role) for role in ("variant", "model", "dataset", "group"))
+        alike[(*identity, *row.settings.items())].append(cells)
+    has_seeds = len({row.texts.get("seed") for row, _ in read}) > 1
+    conditions = []
+    for column, heading in enumerate(headings):
+        # A second column of models or data sets is as good as unknown.
+        role = meanings[column].role if column in meanings else None
+        if role and role not in _LABELS:
+            continue
+        values = [cells[column] for _, cells in read if not numbers.is_empty(cells[column])]
+        is_text = 2 * sum(bool(re.match(_WORD, value)) for value in values) >= len(values) > 0
+        differs = any(len({cells[column] for cells in same}) > 1 for same in alike.values())
+        names_runs = has_seeds and len(set(values)) == len(read)
+        incidental = names_runs or re.fullmatch(columns.INCIDENTAL, columns.normalise(heading))
+        if role == "condition":
+            conditions.append(column)
+        elif is_text and differs and not incidental:
+            conditions.append(column)
+            notes.append(
+                f"Rows that differ in '{heading}' are audited apart; "
+                f"--column '{heading}=other' pools them"
+            )
+    return conditions
+
+
+def _sections_apart(rows: list[Row], sections: list[str], notes: list[str]) -> bool:
+    """A name that comes again shows that sections are conditions, and not kinds of method."""
+    identities = [tuple(map(row.texts.get, ("variant", "model", "dataset"))) for row in rows]
+    apart = len(set(zip(identities, sections, strict=True))) > len(set(identities))
+    if len(set(sections)) > 1:
+        titles = ", ".join(f"'{title[:40]}'" for title in dict.fromkeys(sections) if title)[:300]
+        treatment = "audited apart" if apart else "compared as one table"
+        notes.append(f"Lines without figures ({titles}) open sections, which are {treatment}")
+    return apart
 
 
 def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
@@ -167,8 +226,11 @@ def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
         for stated, repeats in by_settings.items():
             label = f"{name} ({stated})" if stated else name
             variants.append(Variant(label, series, own, repeats, varying))
-    if any(len(variant.rows) > 1 and "seed" not in variant.rows[0].texts for variant in variants):
-        notes.append("Rows with the same name and settings are taken as repeats")
+    if any(len({row.texts.get("seed") for row in v.rows}) < len(v.rows) for v in variants):
+        notes.append(
+            "Rows with the same name and settings are taken as repeats; "
+            "--column 'HEADING=condition' parts them"
+        )
     return variants
 
 
@@ -181,7 +243,7 @@ def _of_codecarbon(grid: Grid) -> Grid:
     last = {row.get("run_id") or number: row for number, row in enumerate(rows)}
     kept = [
         *columns.CODECARBON,
-        *(h for h in ("cpu_model", "gpu_model", "pue") if any(r.get(h) for r in rows)),
+        *(h for h in ("cpu_model", "gpu_model", "pue", "condition") if any(r.get(h) for r in rows)),
     ]
     lines = [
         (
@@ -252,21 +314,30 @@ def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
     name_column = _name_column(grid, meanings, notes)
     meanings = {i: meaning for i, meaning in meanings.items() if meaning.role != "variant"}
     meanings[name_column] = columns.Meaning("variant")
-    body = _body(grid, name_column, numeric, notes)
+    body, sections = _body(grid, name_column, numeric, notes)
     proven = {i: numbers.decimal_marks(cells[i] for _, cells in body) for i in meanings}
     overall = set().union(*(proven[i] for i in numeric))
     marks = {
         i: decimal or grid.decimal or next((min(m) for m in (own, overall) if len(m) == 1), None)
         for i, own in proven.items()
     }
-    grouped, above = defaultdict(list), [""] * len(grid.headings)
-    for line in body:
-        for i, meaning in meanings.items():
-            if meaning.role in ("model", "dataset", "group") and not from_codecarbon:
-                line[1][i] = above[i] = line[1][i] or above[i]  # Merged cells are empty below.
-        row = _read_row(grid, line, meanings, marks)
-        grouped[row.texts.get("model"), row.texts.get("dataset")].append((row, line[1]))
-    notes += _notes_on_columns(grid, meanings, [row for own in grouped.values() for row, _ in own])
+    # Merged cells are empty below. Labels that are not understood stand left of the names.
+    merged = [i for i, meaning in meanings.items() if meaning.role in _LABELS]
+    merged += [i for i in range(name_column) if i not in meanings]
+    for (_, above), (_, cells) in pairwise([] if from_codecarbon else body):
+        for i in merged:
+            cells[i] = cells[i] or above[i]
+    rows = [_read_row(grid, line, meanings, marks) for line in body]
+    read = [(row, cells) for row, (_, cells) in zip(rows, body, strict=True)]
+    conditions = _conditions(grid.headings, meanings, read, notes)
+    apart = _sections_apart(rows, sections, notes)
+    grouped = defaultdict(list)
+    for (row, cells), section in zip(read, sections, strict=True):
+        labels = [row.texts.get("dataset"), section if apart else None]
+        labels += (f"{grid.headings[i]}={cells[i]}" for i in conditions)
+        dataset = ", ".join(filter(None, labels)) or None
+        grouped[row.texts.get("model"), dataset].append((row, cells))
+    notes += _notes_on_columns(grid, meanings, rows)
     made = []
     for (model, dataset), members in grouped.items():
         by_column = zip(grid.headings, *(cells for _, cells in members), strict=True)

@@ -161,3 +161,66 @@ APART = {"A": {"base": [1000], "amp": [600]}, "B": {"base": [100], "amp": [60]}}
 )
 def test_a_cell_that_spans_rows_is_in_each(lines):
     assert energies(latex("Dataset & Method & Energy (J)", *lines)) == APART
+
+
+@pytest.mark.parametrize(
+    ("form", "title"),
+    [
+        (latex, r"\midrule \multicolumn{2}{l}{\textit{%s}}"),
+        (latex, "& %s"),
+        (markdown, "**%s** &"),
+        (separated, "%s"),
+        (separated, "# %s"),
+    ],
+)
+def test_sections_with_the_same_names_are_audited_apart(form, title):
+    lines = [title % "A", "base & 1000", "amp & 600", title % "B", "base & 100", "amp & 60"]
+    assert energies(form("Method & Energy (J)", *lines)) == APART
+
+
+def test_a_title_that_comes_again_is_another_section():
+    text = "method,energy_j\nCNN\nA\nbase,9\nViT\nA\nbase,5\n"
+    assert energies(text) == {"A": {"base": [9]}, "A (line 6)": {"base": [5]}}
+
+
+def test_sections_of_different_methods_are_compared_and_that_is_stated():
+    (sheet,) = sheets("method,energy_j\nTheirs\nbase,9\nOurs\namp,5\n")
+    assert "('Theirs', 'Ours') open sections, which are compared as one" in sheet.assumptions[0]
+
+
+def test_a_run_without_figures_is_no_section():
+    text = "method,energy_j\nbase,9\namp,\nbase,8\namp,5\n"
+    assert energies(text) == {None: {"base": [9, 8], "amp": [5]}}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("qa", "qa", "sum", "sum"), ("qa", "", "ner", ""), ("8-bit", "8-bit", "4-bit", "4-bit")],
+)
+def test_an_unknown_column_of_text_parts_rows_of_one_name(labels):
+    text = "kind,method,energy_j\n{},base,1000\n{},amp,600\n{},base,100\n{},amp,60\n"
+    expected = {f"kind={labels[0]}": APART["A"], f"kind={labels[2]}": APART["B"]}
+    assert energies(text.format(*labels)) == expected
+    assert "'kind' are audited apart" in sheets(text.format(*labels))[0].assumptions[0]
+
+
+def test_flags_pool_rows_and_part_them():
+    text = "model,quantization,energy_j\nllama,fp16,9\nllama,int8,5\n"
+    assert len(energies(text)) == 2
+    assert energies(text, {"quantization": "other"}) == {None: {"llama": [9, 5]}}
+    text = "model,bits,energy_j\nllama,16,9\nllama,8,5\n"
+    assert "HEADING=condition" in sheets(text)[0].assumptions[0]
+    assert list(energies(text, {"bits": "condition"})) == ["condition=16", "condition=8"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "run_id,notes/a,warm/b,cold",
+        "started,speed/2024-01-01T10:00,31 tok per s/2024-01-01T11:00,32 tok per s",
+        "seed,checkpoint/0,a.pt/1,b.pt",
+    ],
+)
+def test_what_differs_between_any_two_runs_parts_nothing(table):
+    text = "method,energy_j,{}\nbase,9,{}\nbase,8,{}\n".format(*table.split("/"))
+    assert energies(text) == {None: {"base": [9, 8]}}
