@@ -123,9 +123,16 @@ def read(settings: DataSettings) -> Source:
         raise UserError("data=folder needs data.root=, with a folder of images for each class.")
     root, name = settings.existing_root(), settings.title or "folder"
     images = images_under(root) if root.is_dir() else []
-    folders = {os.path.dirname(image) for image in images}  # noqa: PTH120
-    in_folders = sum(not naming.split_named(Path(folder).name) for folder in folders) > 1
-    splits = label_tables.read(root, images, in_folders, settings) if images else {}
+    in_folders = _has_class_folders(root, images)
+    try:
+        splits = label_tables.read(root, images, in_folders, settings) if images else {}
+    except label_tables.NoLabels as error:
+        if settings.label_column or not in_folders:
+            if tables := parquet.find(root):  # The images only illustrate them.
+                return parquet.read(name, tables, settings.label_column)
+            raise
+        log.warning("%s The folders are taken as the classes.", error)
+        splits = {}
     if splits and len(splits.get("train", {})) < 2:
         raise UserError(f"the tables in {root} label fewer than two classes of training images.")
     if images and not splits:
@@ -142,6 +149,13 @@ def read(settings: DataSettings) -> Source:
         f"found {classes or 'no'} class of images in {root}. It needs a folder of images for each "
         "of two classes or more, or a metadata.csv with file_name and label, or parquet files."
     )
+
+
+def _has_class_folders(root: Path, images: list[str]) -> bool:
+    folders = set(map(Path, set(map(os.path.dirname, images)))) - {root}
+    plain = sum(not naming.split_named(folder.name) for folder in folders)
+    # One of two classes may be called `train` or `test_tube`.
+    return plain > 1 or (plain == 1 and len(folders) == 2)
 
 
 def _is_packed(path: Path) -> bool:

@@ -74,7 +74,8 @@ def _listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
         info = _patiently(lambda: HfApi().dataset_info(repo, revision=revision, timeout=30))
         names = (file.rfilename for file in info.siblings or ())
         # A metadata.parquet only labels image files.
-        return info.sha, sorted(n for n in names if n.endswith(".parquet") and "metadata" not in n)
+        names = (name for name in names if Path(name).name != "metadata.parquet")
+        return info.sha, sorted(name for name in names if name.endswith(".parquet"))
 
     with _reaching(repo):
         commit, names = listed(revision)

@@ -7,6 +7,8 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -22,11 +24,17 @@ log = logging.getLogger(__name__)
 SUFFIXES = (".csv", ".tsv", ".jsonl")
 _FILE_COLUMNS = (
     *("file_name", "filename", "file", "file_path", "filepath", "filepaths", "path", "image_path"),
-    *("image", "img", "image_name", "image_id", "img_name", "id"),
+    *("image", "img", "image_name", "image_id", "img_name"),
 )
-_SPLIT_COLUMNS = ("split", "set", "subset", "data_set")
-# Beside class folders, any other table may be a model's predictions.
-_SAYS_LABELS = r"(?i)metadata|label|annotation"
+# These may as well number the rows, so they have no claim over another column that names files.
+_ID_COLUMNS = ("id", "id_code")
+# With any other word in its name, a table may hold a model's predictions or a list of mistakes.
+_LABEL_WORDS = {"metadata", "label", "labels", "annotation", "annotations"}
+_NEUTRAL_WORDS = {"image", "images", "img", "data", "dataset", "set", "split", "list", "all", "v"}
+_FILE_SUFFIX = r"\.[A-Za-z]\w{1,3}$"
+# What pandas and spreadsheets write where a value is missing, and what may also be a class.
+_MISSING = r"NaN|nan|<NA>|#N/A|#[A-Z/0]+[!?]"
+_MAYBE_MISSING = {"na", "n/a", "null", "none", "nan", "?", "-"}
 _HEADINGS_WITHIN = 20
 
 # By split and class, the images' paths.
@@ -40,45 +48,138 @@ class _Entry(NamedTuple):
     split: str | None
 
 
+class _Table(NamedTuple):
+    path: Path
+    file_column: str
+    label_column: str
+    columns: list[str]
+    rows: list[tuple[int, dict[Any, Any]]]
+
+
+class NoLabels(UserError):
+    """The tables give no classes, though the folders or parquet files still may."""
+
+
 def read(root: Path, images: list[str], has_class_folders: bool, settings: DataSettings) -> Splits:
-    """Empty if no table labels them. `images` are all that lie under `root`."""
-    patterns = (f"{'*/' * depth}[!.]*" for depth in range(3))
-    tables = sorted(p for glob in patterns for p in root.glob(glob) if p.suffix.lower() in SUFFIXES)
-    tables = [
-        path
-        for path in tables
-        if "submission" not in path.name.lower()
-        and (
-            not has_class_folders
-            or re.search(_SAYS_LABELS, path.stem)
-            or naming.split_named(path.stem)
-        )
-    ]
-    index, absent, complaints = _Index(root, images), [], []
-    labelled: dict[str, tuple[str, str]] = {}
+    """Empty if there is no table to read. `images` are all that lie under `root`."""
+    index, absent = _Index(root, images), []
+    tables = _choose(root, index, has_class_folders, settings.label_column)
+    stated: list[tuple[str, _Entry]] = []
     for table in tables:
-        entries = _entries(table, settings.label_column)
-        if isinstance(entries, str):
-            complaints.append(entries)
-            continue
-        for entry in entries:
-            split = entry.split or naming.split_of(table.relative_to(root))
-            if (image := index.find(entry, table.parent, split)) is None:
+        for entry in _entries(table, naming.split_of(table.path.relative_to(root))):
+            if image := index.find(entry, table.path.parent, entry.split):
+                stated.append((image, entry))
+            else:
                 absent.append(entry)
-                continue
-            split = split or naming.split_of(Path(image).parent.relative_to(root)) or "train"
-            if labelled.setdefault(image, (entry.label, split)) != (entry.label, split):
-                raise UserError(f"{entry.place} gives {entry.file} a second label or split.")
     if absent:
         text = f"{absent[0].place} names {absent[0].file}, which is not under {root}"
         if not settings.skip_unreadable:
             raise UserError(f"{text} ({len(absent)} such). data.skip_unreadable=true skips them.")
         log.warning("%s (%d such).", text, len(absent))
-    if complaints and not labelled:
-        if settings.label_column or not has_class_folders:
-            raise UserError(f"{complaints[0]}.")
-        log.warning("%s. The folders are taken as the classes.", complaints[0])
-    return _by_class(images, labelled) if labelled else {}
+    if not stated:
+        return {}
+    folder_splits = _splits_of_folders(root, stated)
+    labelled: dict[str, tuple[str, str]] = {}
+    for image, entry in stated:
+        split = entry.split or folder_splits[Path(image).parent]
+        if labelled.setdefault(image, (entry.label, split)) != (entry.label, split):
+            raise UserError(f"{entry.place} gives {entry.file} a second label or split.")
+    if all(split != "train" for _, split in labelled.values()):
+        raise NoLabels(f"{tables[0].path} labels no training images.")
+    for table in tables:
+        log.info("The labels are from the column %s of %s.", table.label_column, table.path)
+    return _by_class(images, labelled)
+
+
+def _choose(
+    root: Path, index: "_Index", has_class_folders: bool, label_column: str | None
+) -> list[_Table]:
+    """Those named as tables of labels. Others count only where nothing else gives the classes."""
+    patterns = (f"{'*/' * depth}[!.]*" for depth in range(3))
+    paths = sorted(p for glob in patterns for p in root.glob(glob) if p.suffix.lower() in SUFFIXES)
+    paths = [path for path in paths if "submission" not in path.name.lower()]
+    named = list(filter(_is_named_for_labels, paths))
+    others = [path for path in paths if not _is_named_for_labels(path)]
+    tables, complaints = _open_all(named, index, label_column)
+    if not tables and (label_column or not has_class_folders):
+        tables, more = _open_all(others, index, label_column)
+        complaints, others = complaints + more, []
+    for path in others:
+        with suppress(UserError):  # Whatever else is wrong with it is of no concern.
+            column = _open(path, index, label_column).label_column
+            cure = f"name it labels{path.suffix}" if tables else f"set data.label_column={column}"
+            log.warning("%s is not read. If it holds the true labels, %s.", path, cure)
+    if not tables and (complaints or label_column):
+        raise NoLabels(complaints[0] if complaints else f"{root} has no table of labels.")
+    return tables
+
+
+def _is_named_for_labels(path: Path) -> bool:
+    words = set(naming.words(path.stem)) - _NEUTRAL_WORDS
+    return bool(words) and all(word in _LABEL_WORDS or naming.split_named(word) for word in words)
+
+
+def _open_all(
+    paths: list[Path], index: "_Index", label_column: str | None
+) -> tuple[list[_Table], list[str]]:
+    """The tables, and why the rest are none. A test split often has no labels, so it comes last."""
+    tables, complaints = [], []
+    for path in sorted(paths, key=lambda path: naming.split_named(path.stem) in ("val", "test")):
+        try:
+            tables.append(_open(path, index, label_column))
+        except NoLabels as error:
+            complaints.append(str(error))
+    return tables, complaints
+
+
+def _open(path: Path, index: "_Index", label_column: str | None) -> _Table:
+    rows = _rows(path)
+    if not rows:
+        raise NoLabels(f"{path} has no rows.")
+    columns = list(dict.fromkeys(column for _, row in rows for column in row if column))
+    label = label_column or naming.column_named(columns)
+    values = {c: {_text(row.get(c)) for _, row in rows} for c in columns if c != label}
+    file = _file_column(path, values, index)
+    if re.search(_FILE_SUFFIX, file) and index.count([file]):
+        raise NoLabels(f"{path} needs a first line of headings, such as file_name,label.")
+    if label is None or label not in columns:
+        others = ", ".join(column for column in columns if column != file)
+        cure = f"; data.label_column= names one of {others}" if others else ""
+        raise NoLabels(f"{path} has no column of labels{cure}.")
+    return _Table(path, file, label, columns, rows)
+
+
+def _file_column(path: Path, values: dict[str, set[str]], index: "_Index") -> str:
+    """The one whose values name the images. Row numbers may match names such as 7.png by chance."""
+    counts = {column: index.count(names) for column, names in values.items()}
+    most = max(counts.values(), default=0)
+    if not most:
+        raise NoLabels(f"{path} has no column that names the images; it has {', '.join(values)}.")
+    columns = [column for column, count in counts.items() if count > most / 2]
+    with_suffix = [c for c in columns if any(re.search(_FILE_SUFFIX, name) for name in values[c])]
+    columns = with_suffix or columns
+    if usual := naming.column_named(columns, _FILE_COLUMNS):
+        return usual
+    if len(columns) > 1:
+        raise NoLabels(
+            f"{path} could name the images in {' or '.join(columns)}. Call the right one file_name."
+        )
+    return columns[0]
+
+
+def _splits_of_folders(root: Path, stated: list[tuple[str, _Entry]]) -> dict[Path, str]:
+    """The folder of a class, such as `test_tube` or `train`, names no split."""
+    folders, labels = set(), defaultdict(set)
+    for image, entry in stated:
+        folders.add(folder := Path(image).parent)
+        labels[folder.name].add(entry.label)
+    one_class_each = all(len(inside) == 1 for inside in labels.values())
+    splits = {}
+    for folder in folders:
+        path = folder.relative_to(root)
+        is_class = one_class_each or folder.name in labels[folder.name]
+        splits[folder] = naming.split_of(path.parent if is_class else path) or "train"
+    return splits
 
 
 def _by_class(images: list[str], labelled: dict[str, tuple[str, str]]) -> Splits:
@@ -91,49 +192,57 @@ def _by_class(images: list[str], labelled: dict[str, tuple[str, str]]) -> Splits
     if unlabelled:
         count = counted(len(unlabelled), "image")
         log.warning("leaving out %s with no label, such as %s.", count, unlabelled[0])
-    spellings = defaultdict(set)
-    for label, _ in labelled.values():
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].add(label)
-    for alike in (sorted(alike) for alike in spellings.values() if len(alike) > 1):
-        log.warning("the labels %s are taken as different classes.", " and ".join(map(repr, alike)))
+    _warn_of_doubtful({label for label, _ in labelled.values()} - missing)
     return {split: dict(classes) for split, classes in splits.items()}
 
 
-def _entries(table: Path, label_column: str | None) -> list[_Entry] | str:
-    """Or why it is no table of labels."""
-    rows = _rows(table)
-    columns = list(dict.fromkeys(column for _, row in rows for column in row if column))
-    file = naming.column_named(columns, _FILE_COLUMNS)
-    split = naming.column_named(columns, _SPLIT_COLUMNS)
-    label = label_column or naming.column_named(columns)
-    others = [column for column in columns if column not in (file, split)]
-    # A lone further column holds classes if its values repeat, which captions do not.
-    if (
-        not label
-        and len(others) == 1
-        and len({str(r.get(others[0])) for _, r in rows}) <= len(rows) / 2
-    ):
-        label = others[0]
-    if not rows:
-        return f"{table} has no rows"
-    if not file:
-        return (
-            f"{table} has no column of file names, such as file_name; it has {', '.join(columns)}"
+def _warn_of_doubtful(labels: set[str]) -> None:
+    spellings = defaultdict(set)
+    for label in sorted(labels):
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].add(label)
+        if label.lower() in _MAYBE_MISSING:
+            log.warning("%r is taken as a class. If it means no label, empty those cells.", label)
+    for alike in (sorted(alike) for alike in spellings.values() if len(alike) > 1):
+        log.warning("the labels %s are taken as different classes.", " and ".join(map(repr, alike)))
+    parts = {label: set(re.split(r"[\s,;|+/]+", label)) for label in sorted(labels)}
+    # Names have spaces too, but only combinations make more labels than there are words.
+    are_combinations = len(labels) > len(set().union(*parts.values()))
+    for label, words in parts.items():
+        if len(words) > 1 and (are_combinations or words <= labels or re.search("[|;]", label)):
+            log.warning("%r looks like several labels, and is taken as one class.", label)
+            break
+
+
+def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
+    split = naming.column_named(table.columns, naming.SPLIT_COLUMNS)
+    unused = (c for c in table.columns if c not in (table.file_column, table.label_column))
+    if not split and (column := next(filter(naming.may_give_splits, unused), None)):
+        log.warning(
+            "%s: the column %s is not used. Only a column named split gives the splits.",
+            table.path,
+            column,
         )
-    if label not in others:
-        return (
-            f"{table} has no column of labels; data.label_column= names one of {', '.join(others)}"
-        )
-    entries = []
-    for line, row in rows:
-        place, name, stated = f"{table}, line {line},", _text(row.get(file)), _text(row.get(split))
-        if isinstance(row.get(label), list | dict):
-            raise UserError(f"{place} has several labels, and e2am trains on one class an image.")
+    for line, row in table.rows:
+        place, name = f"{table.path}, line {line},", _text(row.get(table.file_column))
+        if not name or name == table.file_column:  # Files that were joined repeat their headings.
+            continue
+        stated = _text(row.get(split)) if split else ""
         if stated and not naming.split_named(stated):
             raise UserError(f"{place} has the split '{stated}', which is not train, val or test.")
-        if name and name != file:  # Files that were joined repeat their headings.
-            entries.append(_Entry(place, name, _text(row.get(label)), naming.split_named(stated)))
-    return entries
+        label = _label(row.get(table.label_column), place)
+        yield _Entry(place, name, label, naming.split_named(stated) or own_split)
+
+
+def _label(value: Any, place: str) -> str:
+    label = _text(value)
+    if isinstance(value, list | dict) or re.fullmatch(r"\[.*[, ].*]", label):
+        raise UserError(f"{place} has several labels, and e2am trains on one class an image.")
+    if re.fullmatch(r"[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|\de-\d+)", label, re.IGNORECASE):
+        raise UserError(
+            f"{place} has the label {label}, and e2am trains on classes, not on quantities. "
+            "If it is a class, put a letter in its name."
+        )
+    return "" if re.fullmatch(_MISSING, label) else label
 
 
 def _text(value: Any) -> str:
@@ -152,8 +261,11 @@ def _rows(table: Path) -> list[tuple[int, dict[Any, Any]]]:
     except (ValueError, TypeError, RecursionError, csv.Error) as error:
         raise UserError(f"{table} is damaged ({first_line(error)}).") from None
     top = [cells for _, cells in rows[:_HEADINGS_WITHIN]]
-    start = next((n for n, cells in enumerate(top) if naming.column_named(cells, _FILE_COLUMNS)), 0)
-    body = ((line, cells) for line, cells in rows[start + 1 :] if any(cells[1:]) or "." in cells[0])
+    usual = (*_FILE_COLUMNS, *_ID_COLUMNS, "label")
+    start = next((n for n, cells in enumerate(top) if naming.column_named(cells, usual)), 0)
+    body = rows[start + 1 :]
+    if body and len(top[start]) > 1:  # A line with one cell is a remark, unless it names a file.
+        body = [(line, cells) for line, cells in body if any(cells[1:]) or "." in cells[0]]
     return [(line, dict(zip(top[start], cells, strict=False))) for line, cells in body]
 
 
@@ -171,6 +283,12 @@ class _Index:
             by_name[name].append(image)
             by_name[name.rpartition(".")[0]].append(image)
         return by_name
+
+    def count(self, names: Iterable[str]) -> int:
+        """How many look like an image's, whatever their folder and suffix."""
+        bare = (name.replace("\\", "/").rpartition("/")[2] for name in names)
+        known = self._by_name
+        return sum(name in known or re.sub(_FILE_SUFFIX, "", name) in known for name in bare)
 
     def find(self, entry: _Entry, folder: Path, split: str | None) -> str | None:
         typed = PurePosixPath(entry.file.replace("\\", "/"))

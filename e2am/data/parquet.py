@@ -23,6 +23,7 @@ from e2am.data.source import UNLABELLED, Part, Source, hash_files
 log = logging.getLogger(__name__)
 
 _BYTES = ("binary", "large_binary", "binary_view")
+_SHARD = r"-(\d+)-of-(\d+)"
 _IMAGE_COLUMNS = ("image", "img", "jpg", "png", "webp")
 
 
@@ -62,8 +63,30 @@ def by_split(paths: list[Path], root: Path) -> dict[str, list[Path]]:
     others = splits.pop(None, [])
     if others and "train" in splits:  # Such as `unlabeled` or `extra`.
         log.warning("%s is of no train, val or test split, so it is left out.", others[0])
-    named = {split: files for split, files in splits.items() if split}
+    named = {split: _of_one_split(files, root) for split, files in splits.items() if split}
     return {"train": others} | named if others else named
+
+
+def _of_one_split(paths: list[Path], root: Path) -> list[Path]:
+    """Both `test` and `test_hard` stand for the test split, which is then the first."""
+    by_name: dict[str, list[Path]] = {}
+    for path in paths:
+        part = next(filter(naming.split_named, reversed(path.relative_to(root).parts)))
+        name = re.sub(r"(-\d+-of-\d+.*)?\.parquet$", "", part)
+        by_name.setdefault("_".join(naming.words(name)), []).append(path)
+    if len(by_name) == 1:
+        return paths
+    names = " and ".join(by_name)
+    if len({path.parent for path in paths}) == 1 and not any(
+        re.search(_SHARD, p.name) for p in paths
+    ):
+        log.warning("%s: the files of %s are joined into one split.", paths[0].parent, names)
+        return paths
+    plain = [name for name in by_name if "_" not in name]
+    if len(plain) != 1:
+        raise UserError(f"{names} stand for the same split. Use a folder with only one of them.")
+    log.warning("of the splits %s, only %s is used.", names, plain[0])
+    return by_name[plain[0]]
 
 
 def _check_shards(paths: list[Path]) -> None:
@@ -73,7 +96,7 @@ def _check_shards(paths: list[Path]) -> None:
             f"found parquet files for one split in both {folders[0]} and {folders[1]}. "
             "Point data.root= at one of them."
         )
-    shards = [re.search(r"-(\d+)-of-(\d+)", path.name) for path in paths]
+    shards = [re.search(_SHARD, path.name) for path in paths]
     if numbered := [(int(shard[1]), int(shard[2])) for shard in shards if shard]:
         total = numbered[0][1]
         if len(set(numbered)) != total or len(paths) != total:
@@ -174,6 +197,8 @@ def read(name: str, splits: dict[str, list[Path]], label_column: str | None = No
         raise UserError(f"{folder} has no train parquet file.")
     tables = {split: _read_split(paths, label_column) for split, paths in sorted(splits.items())}
     train, first = tables["train"], splits["train"][0]
+    if len(tables) == 1 and (column := next(filter(naming.may_give_splits, train.columns), "")):
+        log.warning("%s: the column %s is not used. Splits go by the files' names.", first, column)
     missing = naming.unlabelled_values(train.labels)
     values: Any = sorted(set(train.labels) - missing)
     if len(values) < 2 and not (values and train.class_names):

@@ -77,6 +77,7 @@ def opened(*overrides):
     "files",
     [
         {"main": ["README.md", "data/train-00000-of-00001.parquet", "data/test-0.parquet"]},
+        {"main": [f"with_metadata/{name}.parquet" for name in ("train", "test", "metadata")]},
         {
             "main": ["a.zip"],
             hub.CONVERTED: [f"default/{s}/0000.parquet" for s in ("train", "test")],

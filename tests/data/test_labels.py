@@ -1,6 +1,7 @@
 """Labels in tables and in parquet files, and splits that would mislead."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def as_csv(head="file_name,label", name=str):
 TABLES = {
     "metadata.csv": as_csv().encode(),
     "labels.csv": ("My labels,\n\n" + as_csv("File Name,Class")).replace(",", ";").encode("utf-16"),
-    "train.csv": as_csv("id,kind", lambda file: Path(file).stem).encode(),
+    "train.csv": as_csv("id_code,class", lambda file: Path(file).stem).encode(),
     "annotations.csv": as_csv(name=lambda file: "C:\\mine\\" + file.replace("/", "\\")).encode(),
     "metadata.jsonl": "\n".join(
         json.dumps({"file_name": file, "label": label}) for file, label in LABELS.items()
@@ -52,10 +53,119 @@ TABLES = {
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_gives_the_classes_and_the_shards_do_not(name):
+def test_a_table_gives_the_classes_and_the_shards_do_not(name, caplog):
+    caplog.set_level(logging.INFO, "e2am")
     save_images(LABELS)
     Path("d", name).write_bytes(TABLES[name])
     assert label_by_file(opened()) == LABELS
+    assert f"of {Path('d', name)}." in caplog.text and "'NA' is taken as a class" in caplog.text
+
+
+def save_table(name, head, lines):
+    Path("d", name).write_text("\n".join([head, *lines]))
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("metadata.csv", "file_name,photographer"),
+        ("mislabeled.csv", "file,label"),
+        ("test_predicted_labels.csv", "file,label"),
+        ("test.csv", "file,label"),
+        ("notes.csv", "file,split"),
+    ],
+)
+@pytest.mark.parametrize("classes", [("cat", "dog"), ("beaker", "test_tube")])
+def test_other_tables_leave_the_class_folders_in_charge(name, head, classes):
+    truth = {f"{classes[n % 2]}/{n}.png": classes[n % 2] for n in range(18)}
+    save_images(truth)
+    save_table(name, head, (f"{file},{'abc'[n % 3]}" for n, file in enumerate(truth)))
+    assert label_by_file(opened()) == truth
+
+
+def test_a_table_of_any_name_is_pointed_out_and_read_on_request(caplog):
+    save_images(LABELS)
+    Path("d/data.csv").write_text(as_csv())
+    assert opened().classes == ["shard0", "shard1"] and "data.label_column=label" in caplog.text
+    assert label_by_file(opened("data.label_column=label")) == LABELS
+
+
+FLAT = {f"images/{n}.png": ["cat", "dog"][n % 2] for n in range(20)}
+
+
+@pytest.mark.parametrize(("column", "suffix"), [("name", ".png"), ("image_id", ""), ("name", "")])
+def test_row_numbers_are_not_taken_for_the_names_of_files(column, suffix):
+    save_images(FLAT)
+    lines = (f"{n},{19 - n}{suffix},{FLAT[f'images/{19 - n}.png']}" for n in range(20))
+    save_table("labels.csv", f"id,{column},label", lines)
+    if (column, suffix) == ("name", ""):
+        with pytest.raises(UserError, match="in id or name"):
+            opened()
+    else:
+        assert label_by_file(opened()) == FLAT
+
+
+def test_a_kaggle_layout_takes_only_the_training_table():
+    save_images([*(f"train_images/{n}.png" for n in range(20)), "test_images/t0.png"])
+    save_table("train.csv", "id_code,diagnosis", (f"{n},{n % 2}" for n in range(20)))
+    save_table("test.csv", "id_code", ["t0"])
+    save_table("sample.csv", "id_code,diagnosis", ["t0,0"])
+    with pytest.raises(UserError, match=r"train.csv has no column of labels.*one of diagnosis"):
+        opened()
+    truth = {f"train_images/{n}.png": str(n % 2) for n in range(20)}
+    assert label_by_file(opened("data.label_column=diagnosis")) == truth
+
+
+@pytest.mark.parametrize(
+    ("label", "is_class", "warning"),
+    [
+        ("NaN", False, "1 image with no label"),
+        ("#N/A", False, "1 image with no label"),
+        ("null", True, "'null' is taken as a class"),
+        ("cat dog", True, "looks like several labels"),
+        ("cat|cow", True, "looks like several labels"),
+        ("hot dog", True, None),
+    ],
+)
+def test_a_doubtful_label_is_named(label, is_class, warning, caplog):
+    save_images(FLAT)
+    labels = FLAT | {"images/0.png": label}
+    save_table("labels.csv", "file,label", map(",".join, labels.items()))
+    assert (label in opened().classes) == is_class
+    warnings = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("label", [str, len])
+def test_a_class_folder_is_no_split(label):
+    folders = [f"{split}/{name}" for split in ("all", "test") for name in ("test_tube", "train")]
+    files = [f"{folder}/{n}.png" for folder in folders for n in range(5)]
+    save_images(files)
+    save_table("metadata.csv", "file,label", (f"{f},{label(f.split('/')[1])}" for f in files))
+    data = opened()
+    tested = {data.images[2].paths[row] for row in data.rows[data.test]}
+    assert tested == {str(Path("d", file)) for file in files[10:]}
+
+
+def test_a_column_of_splits_that_is_not_used_is_named(caplog):
+    save_images(FLAT)
+    save_table("labels.csv", "file,label,is_valid", (f"{f},{c},True" for f, c in FLAT.items()))
+    opened()
+    shutil.rmtree("d")
+    Path("d").mkdir()
+    columns = {"image": list(map(png, PIXELS[:20])), "label": [0, 1] * 10, "split": ["test"] * 20}
+    pq.write_table(pa.table(columns), "d/data.parquet")
+    opened()
+    assert all(f"the column {name} is not used" in caplog.text for name in ("is_valid", "split"))
+
+
+@pytest.mark.parametrize("name", ["{}-00000-of-00001.parquet", "{}/0000.parquet"])
+def test_parquet_beside_a_picture_a_table_and_a_second_test_split(name, caplog):
+    for split, count in (("train", 20), ("test", 6), ("test_hard", 4)):
+        write_parquet(f"d/data/{name.format(split)}", PIXELS[:count], [0, 1] * (count // 2), None)
+    save_images(["assets/a.png"])
+    save_table("stats.csv", "a,b", ["1,2"])
+    assert len(opened().test) == 6 and "only test is used" in caplog.text
 
 
 def test_labels_that_differ_only_in_spelling_are_named(caplog):
@@ -91,6 +201,8 @@ def test_each_split_has_its_table_and_unlabelled_images_are_left_out(caplog):
         (as_csv() + "\nshard0/1.png,cat", "line 32, names shard0/1.png, which is not under"),
         (as_csv() + "\nshard0/0.png,dog", "line 32, gives shard0/0.png a second label"),
         ("file_name,label,split\n0.png,cat,fold1", "the split 'fold1'"),
+        ("file_name,label\n0.png,0.37", "line 2, has the label 0.37"),
+        ('file_name,label\n0.png,"[0, 1]"', "line 2, has several labels"),
         ("file_name,label\n0.png,cat", "fewer than two classes"),
     ],
 )
