@@ -1,9 +1,11 @@
 """results.csv on disk, where people add to it. The runs decide its rows; nothing typed is lost."""
 
+import codecs
 import csv
 import logging
 import shutil
 import time
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +21,20 @@ _HEADER = ",".join(COLUMNS)
 class TableFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._text = text_files.decode(path.read_bytes()) if path.is_file() else ""
+        data = path.read_bytes() if path.is_file() else b""
+        self._text = text_files.decode(data)
+        self._doubt = None if _is_unicode(data) else "text that is not UTF-8 may be misread"
         try:
             lines = [cells for _, cells in text_files.delimited_rows(self._text)]
         except csv.Error:
-            lines = []
-        self._headings = lines[0] if lines else []
-        width = max(map(len, lines), default=0)
-        unnamed = range(len(self._headings), width)
-        self._headings += [f"column {number + 1}" for number in unnamed]
+            lines, self._doubt = [], "what cannot be read as CSV goes"
+        self._headings: list[str] = []
+        for number, (name, *cells) in enumerate(zip_longest(*lines, fillvalue=""), 1):
+            if any(cells) and not name:
+                name = f"column {number}"
+            while name and name in self._headings:
+                name = f"{name} (column {number})"
+            self._headings.append(name)
         self._rows = [dict(zip(self._headings, cells, strict=False)) for cells in lines[1:]]
 
     @property
@@ -50,7 +57,7 @@ class TableFile:
         for row in rows:
             typed = earlier.get(row["run_id"], {})
             row |= {name: files.Verbatim(typed.get(name, "")) for name in own_columns}
-        if loss := self._loss({row["run_id"]: row for row in rows}, just_saved):
+        if loss := self._doubt or self._loss({row["run_id"]: row for row in rows}, just_saved):
             copy = self.path.with_suffix(time.strftime(".before-%Y%m%d-%H%M%S.csv"))
             shutil.copyfile(self.path, copy)
             log.warning("%s follows the runs, so %s. It is kept as %s.", self.path, loss, copy.name)
@@ -63,11 +70,26 @@ class TableFile:
             if row is None:
                 return f"row {number} goes, since it has no run in runs/"
             for name, cell in earlier.items():
-                # These change without any edit: another run may turn out to have overlapped.
-                moves = name in COLUMNS and (name == "warnings" or row["run_id"] == just_saved)
-                if cell and not moves and _plain(cell) != _plain(row.get(name)):
-                    return f"{name or 'a cell'} in row {number} is put back"
+                if name in COLUMNS and row["run_id"] == just_saved:
+                    continue  # Its figures change without any edit.
+                if cell and not _holds(row.get(name), cell, name):
+                    return f"{name} in row {number} is put back"
         return None
+
+
+def _holds(new: Any, old: str, column: str) -> bool:
+    if column == "warnings":  # They grow when another run turns out to have overlapped.
+        return set(_plain(old).split(";")) <= set(_plain(new).split(";"))
+    return _plain(old) == _plain(new)
+
+
+def _is_unicode(data: bytes) -> bool:
+    """Nothing in a file tells one regional encoding from another."""
+    try:
+        data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _plain(cell: Any) -> str:

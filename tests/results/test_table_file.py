@@ -30,7 +30,36 @@ def test_a_column_of_ones_own_follows_its_runs(results, saved_as):
     frame[::-1].to_csv(TABLE, index=False, **saved_as)
     simulated.save([simulated.run("b", 2)])
     remarks = {row["seed"]: row["remark"] for row in rows()}
-    assert remarks == {"0": "café, seed 0", "1": "café, seed 1", "2": ""} and not copies()
+    assert remarks == {"0": "café, seed 0", "1": "café, seed 1", "2": ""}
+    assert len(copies()) == (saved_as.get("encoding") == "cp1252")
+
+
+def test_a_file_in_a_regional_encoding_is_kept_aside_once(results):
+    pd.read_csv(TABLE, dtype=str).assign(who="张伟").to_csv(TABLE, index=False, encoding="gbk")
+    results.rebuild_table()
+    results.rebuild_table()
+    assert ["张伟" in copy.read_text("gbk") for copy in copies()] == [True]
+
+
+def test_columns_of_one_name_or_none_all_stay(results):
+    frame = pd.read_csv(TABLE, dtype=str)
+    for name, text in (("note", "a"), ("note", "b"), ("seed", "c"), ("", "d"), ("", "e")):
+        frame.insert(frame.shape[1], name, text, allow_duplicates=True)
+    frame.to_csv(TABLE, index=False)
+    results.rebuild_table()
+    assert list(rows()[0].values())[-5:] == list("abcde") and not copies()
+
+
+def test_a_remark_among_the_warnings_is_kept_aside_but_a_new_warning_is_no_edit(results):
+    record = results.records()[0]
+    for warning in ("one", "two"):
+        record.data_warnings.append(warning)
+        results.save(record)
+        results.rebuild_table()
+    assert not copies()
+    TABLE.write_text(TABLE.read_text().replace("one; two", "one; two; the fan was off"))
+    results.rebuild_table()
+    assert ["the fan was off" in copy.read_text() for copy in copies()] == [True]
 
 
 @pytest.mark.parametrize(
