@@ -82,12 +82,36 @@ def read(path: Path, config_path: str) -> tuple[Any, str | None]:
         values: Any = OmegaConf.to_container(config)
         is_global = group == "experiment" or not set(values) <= _VARIANTS_OWN_KEYS
         package = "_global_" if is_global or isinstance(values.get("techniques"), dict) else None
-    if group == "variant":
-        _name_after_file(config, package, path.stem)
+    if group == "variant" and package in (None, "_global_"):
+        if package:
+            _gather_under_variant(config)
+        # Plain Hydra reads these too, so runs may be stored under the name that they inherit.
+        _name_after_file(config, package, path, inherits=bool(stated) or not package)
+        if config_path.count("/") == 1:
+            package = package or "variant"  # Also when a file with other settings builds on it.
     return config, package
 
 
-def _name_after_file(config: DictConfig, package: str | None, name: str) -> None:
-    key = {"_global_": "variant.name", None: "name"}.get(package)
-    if key and "defaults" not in config and OmegaConf.select(config, key) is None:
-        OmegaConf.update(config, key, name)
+def _gather_under_variant(config: DictConfig) -> None:
+    """A short variant, with `techniques: [cache]`, to which other settings were added."""
+    values: Any = OmegaConf.to_container(config)
+    for key in ("name", "group", "techniques"):
+        if key in values and not isinstance(values[key], dict):
+            del config[key]
+            OmegaConf.update(config, f"variant.{key}", values[key])
+
+
+def _name_after_file(config: DictConfig, package: str | None, path: Path, inherits: bool) -> None:
+    key = "variant.name" if package else "name"
+    if OmegaConf.select(config, key) is not None:
+        return
+    defaults = config.get("defaults") or []
+    if inherits and any(isinstance(entry, str) and entry != "_self_" for entry in defaults):
+        _warn_of_inherited_name(path, key)
+    else:
+        OmegaConf.update(config, key, path.stem)
+
+
+@cache
+def _warn_of_inherited_name(path: Path, key: str) -> None:
+    log.warning("%s takes the name of the variant that it builds on. Set %s in it.", path, key)

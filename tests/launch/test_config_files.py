@@ -16,6 +16,8 @@ FORMS = {
     "a comment first": ("# my variant\n" + HEADER + BODY).encode(),
     "a document marker": ("---\n" + HEADER + BODY).encode(),
     "no header": BODY.encode(),
+    "short, with more": b"techniques: [cache]\ntrain:\n  weight_decay: 0.01\n",
+    "short, with a header": (HEADER + "techniques: [cache]\ntrain: {weight_decay: 0.01}").encode(),
     "no name": BODY.replace("  name: mine\n", "").encode(),
 }
 
@@ -38,6 +40,22 @@ def test_a_study_needs_no_header_and_a_short_variant_no_name():
     save("experiments/mine.yml", b"hydra:\n  sweeper:\n    params:\n      seed: 4,5\n")
     assert len(compose.expand(["+experiment=mine"])[0]) == 2
     assert config("+variant=short").label() == ("custom", "short")
+
+
+@pytest.mark.parametrize("parent", ["C1_cache", "green"])
+def test_a_variant_that_builds_on_another_has_its_own_name(parent):
+    save(
+        "conf/variant/mine.yaml",
+        f"defaults: [{parent}, _self_]\ntrain: {{weight_decay: 0.5}}".encode(),
+    )
+    settings = config("+variant=mine")
+    assert (settings.label()[1], settings.train.weight_decay) == ("mine", 0.5)
+    assert settings.enabled() == config(f"+variant={parent}").enabled()
+
+
+def test_a_name_that_stored_runs_may_have_inherited_stays_with_a_warning(caplog):
+    save("conf/variant/mine.yaml", b"defaults: [C1_cache, _self_]\ntechniques: [amp]\n")
+    assert config("+variant=mine").label()[1] == "C1_cache" and "Set name in it" in caplog.text
 
 
 def test_your_variant_replaces_ours_but_another_programs_files_do_not(caplog):
