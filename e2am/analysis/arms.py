@@ -98,6 +98,7 @@ def in_order(arms: list[Arm]) -> list[Arm]:
 
     def place(arm: Arm) -> tuple:
         group = arm.group != INDIVIDUAL, arm.group != CUMULATIVE, arm.group
-        return group, natsort_key(arm.variant), [by_value(arm.settings.get(key)) for key in keys]
+        values = [by_value(arm.settings.get(key)) for key in keys]
+        return group, arm.variant != "custom_none", natsort_key(arm.variant), values
 
     return sorted(arms, key=place)

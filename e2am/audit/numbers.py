@@ -42,6 +42,8 @@ def _match(cell: str) -> re.Match | None:
     if re.match(r"(2|10)(\^\{?-?\d|[⁻⁰¹²³⁴-⁹])", cell):  # A power, or a footnote.
         return None
     cell = re.sub(FOOTNOTE, " ", re.sub(r"\^\{\s*(±.*?)\}", r"\1", cell)).strip('=~≈"↑↓ ')
+    if re.search(r"[.,]\d+\(\d+\)", cell):  # The spread of 1.2(3) may be 0.3, or 3.
+        return None
     # In brackets, a bare number is a spread. What is neither that nor a unit is a remark.
     cell = re.sub(_BRACKETED_UNIT, r" \1", re.sub(r"\s*\(±?\s*([\d.,]+)\)", r"±\1", cell))
     cell = re.sub(r"\s*\(.*\)$", "", cell)

@@ -97,5 +97,7 @@ def run_job(config: Any, folder: Path, search: Search | None = None) -> float | 
     epochs = [] if error else Store(request.config["results_dir"]).epochs(answer)
     target = request.config["train"]["target_accuracy"]
     value = searches.objective(search.objective, epochs, target)
-    log.info("Trial %d: %s", request.position + 1, searches.describe(search.objective, value))
+    chosen = " ".join(request.overrides)
+    outcome = searches.describe(search.objective, value)
+    log.info("Trial %d: %s, with %s", request.position + 1, outcome, chosen)
     return value

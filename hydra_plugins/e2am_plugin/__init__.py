@@ -1,6 +1,7 @@
 """Hydra takes launchers only from this namespace, and every Hydra program imports all of it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -22,6 +23,8 @@ class FreshProcessLauncher(Launcher):
         configs = [self._loader.load_sweep_config(self._config, list(o)) for o in job_overrides]
         numbered = list(enumerate(configs, initial_job_idx))
         if "optuna" in self._config.hydra.sweeper._target_.lower():
+            # The sweeper writes its result there.
+            Path(self._config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
             for (number, config), result in zip(numbered, returns, strict=True):
                 config.hydra.job.num = number
                 HydraConfig.instance().set_config(config)

@@ -94,6 +94,7 @@ def test_units_in_headings_and_cells(form, heading, cell, role, expected):
     ("form", "heading", "cell"),
     [
         *((separated, "Energy", c) for c in ("10³", "55 1", "55₁", "55①", "2 mj", "2 (kWh/epoch)")),
+        (separated, "Energy", "1.2(3)"),
         *((separated, "Time", c) for c in ("45:10", "1.3M")),
         (markdown, "Energy", "55<sub>1</sub>"),
         (markdown, "Energy", "55[1](#note)"),
