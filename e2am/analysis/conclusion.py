@@ -88,7 +88,14 @@ def _target(study: Study) -> list[str]:
     if not there:
         return [f"No variant has an energy reading at {goal} in all of its runs."]
     if not study.cheapest:
-        return [f"No variant is clearly the cheapest way to {goal}."]
+        cheaper = [
+            f"{v.name} ({units.joules(there[v.name])})"
+            for v in study.variants
+            if v.cheaper_to_target
+        ]
+        beaten = f"Clearly cheaper than the baseline on the way to {goal}: {listed(cheaper)}."
+        undecided = f"No variant is clearly the cheapest way to {goal}."
+        return [beaten, undecided] if cheaper else [undecided]
     claim = "is the cheapest way to" if len(there) > 1 else "alone reaches"
     return [f"{study.cheapest} {claim} {goal}, for {units.joules(there[study.cheapest])}."]
 
@@ -103,7 +110,9 @@ def _alone(variant: Variant) -> str:
 def of(study: Study) -> list[str]:
     if len(study.variants) == 1:
         return [_alone(study.variants[0])]
-    sentences = _verdicts(study) + _target(study)
+    diverged = [variant.name for variant in study.variants if variant.diverged]
+    sentences = [f"Runs of {listed(diverged)} diverged."] if diverged else []
+    sentences += _verdicts(study) + _target(study)
     if interactions := [effect for effect in study.effects if effect.is_interaction]:
         clear = [e.name for e in interactions if _is_clear(e.energy) or _is_clear(e.accuracy)]
         if clear:

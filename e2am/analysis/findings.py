@@ -27,6 +27,8 @@ class Variant:
     # The split of the total, if the study has `measured_parts`.
     measured_energy_j: Spread | None = None
     estimated_energy_j: Spread | None = None
+    # Whether it clearly reached the target for less than its baseline did.
+    cheaper_to_target: bool = False
     # Its means, in the published table's 16 columns.
     as_published: dict[str, Any] = field(default_factory=dict)
 

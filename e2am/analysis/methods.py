@@ -1,9 +1,10 @@
 """A paper's methods paragraphs, from what the records say was really done."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from e2am.analysis.arms import Arm, shown
+from e2am.analysis.arms import RECIPES, Arm, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
 from e2am.results.record import Record
@@ -42,6 +43,7 @@ def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
     training = [_own_loop(own)] if own else []
     if trained := [record for record in records if record.engine]:
         training += [_training(trained), _data(trained)]
+    training += _searches(records)
     return [*training, _metering(records), _statistics(arms, study, margin)]
 
 
@@ -78,8 +80,10 @@ def _schedule(record: Record) -> str:
 def _optimisers(records: list[Record]) -> str:
     by_name: dict[str, list[Record]] = {}
     for record in records:
-        used = " and ".join(own.name.removesuffix("Optimizer") for own in record.optimizers)
-        by_name.setdefault(used or "AdamW", []).append(record)
+        name = record.optimizers[0].name if record.optimizers else "AdamW"
+        if record.config.get("optimizer", {}).get("name") in ("sgd", "nesterov"):
+            name += " with Nesterov momentum"  # As timm builds it.
+        by_name.setdefault(name, []).append(record)
 
     def rate(record: Record) -> float:
         return record.optimizers[0].lr if record.optimizers else record.config["train"]["lr"]
@@ -92,7 +96,41 @@ def _optimisers(records: list[Record]) -> str:
         f"{name} (peak learning rate {_each(own, rate)}, weight decay "
         f"{_setting(own, 'train', 'weight_decay')} on matrices{_each(own, arguments, '')})"
         for name, own in by_name.items()
-    )
+    ) + _muon(records)
+
+
+def _muon(records: list[Record]) -> str:
+    used = ["muon" in r.techniques and r.techniques["muon"].acted for r in records]
+    where = "" if all(used) else " in some variants"
+    return f", and Muon for the hidden matrices{where}" if any(used) else ""
+
+
+def _techniques(records: list[Record]) -> str:
+    """Each with the settings that had an effect."""
+    described = []
+    entries = [item for r in records for item in r.config["techniques"].items()]
+    for name in dict.fromkeys(name for name, entry in entries if entry.get("enabled")):
+        values: dict[str, dict[str, None]] = {}
+        for entry in (entry for other, entry in entries if other == name and entry.get("enabled")):
+            unused = tuple(f"{kind}_" for kind in _SCHEDULES if kind != entry.get("schedule"))
+            for key, value in entry.items():
+                hidden = key in ("enabled", "source_hash") or value in (None, {})
+                if not hidden and not (name == "adaptive_lr" and key.startswith(unused)):
+                    values.setdefault(key, {})[shown(value)] = None
+        details = [f"{key} {' or '.join(own)}" for key, own in values.items()]
+        if not any(name in r.techniques and r.techniques[name].acted for r in records):
+            details = ["which did not act"]
+        described.append(f"{name} ({', '.join(details)})" if details else name)
+    return f" The variants switch these techniques on: {'; '.join(described)}." if described else ""
+
+
+def _searches(records: list[Record]) -> list[str]:
+    trials = Counter((search.name, search.objective) for r in records for search in r.searches)
+    return [
+        f"Optuna chose the settings of {counted(count, 'trial')}, to minimise "
+        f"{objective.replace('_', ' ')} on the validation data alone."
+        for (_, objective), count in trials.items()
+    ]
 
 
 def _training(records: list[Record]) -> str:
@@ -108,22 +146,11 @@ def _training(records: list[Record]) -> str:
         f"The schedule was {_each(records, _schedule, '; or, by variant, ')}. "
         f"Computation was in {_each(records, lambda r: r.precision) or 'float32'}."
     )
+    if target := _setting(records, "train", "target_accuracy"):
+        text += f" A run stopped once its validation accuracy reached {target}."
     if smoothing := _setting(records, "train", "label_smoothing"):
         text += f" Labels were smoothed by {smoothing}."
-    settings: dict[str, dict[str, None]] = {}
-    for name, entry in (item for r in records for item in r.config["techniques"].items()):
-        if entry.get("enabled"):
-            skipped = ("enabled", "source_hash")
-            pairs = (
-                f"{k} {shown(v)}" for k, v in entry.items() if k not in skipped and v is not None
-            )
-            settings.setdefault(name, {}).update(dict.fromkeys(pairs))
-    if settings:
-        described = (
-            f"{name} ({', '.join(own)})" if own else name for name, own in settings.items()
-        )
-        text += f" The variants switch these techniques on: {'; '.join(described)}."
-    return text
+    return text + _techniques(records)
 
 
 def _data(records: list[Record]) -> str:
@@ -132,14 +159,15 @@ def _data(records: list[Record]) -> str:
         for split in ("train", "val", "test")
     )
     text = (
-        f"From {_each(records, lambda r: r.dataset_name)} we used {train} training, {val} "
-        f"validation and {test} test images, "
+        f"Of the data ({_each(records, lambda r: r.dataset_name)}), we used {train} training, "
+        f"{val} validation and {test} test images, "
         f"{_setting(records, 'data', 'image_size')} pixels square. "
     )
-    flips = any(record.config.get("data", {}).get("flip") for record in records)
+    if (border := _setting(records, "data", "crop_padding")) not in ("", "0"):
+        text += f"Training images were cropped at random from a border of {border} pixels. "
+    if any(record.config.get("data", {}).get("flip") for record in records):
+        text += "Training images were flipped horizontally half of the time. "
     return text + (
-        f"Training images were cropped at random from a border of "
-        f"{_setting(records, 'data', 'crop_padding')} pixels{' and flipped' if flips else ''}. "
         "Accuracy is on the test images, at the epoch that was best on validation. Energy and time "
         "cover preparing the data, training, validation, checkpoints and the test."
     )
@@ -183,6 +211,8 @@ def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
             " Runs of a seed took short turns on the machine, so that its drift cancels, and "
             "variants with a fixed amount of work pool their error as a randomised block design."
         )
+    if arms[0].group == RECIPES:
+        return text + " Recipes are ranked by their energy to a target validation accuracy."
     text += (
         f" Verdicts are on {study.judged.replace('Energy', 'energy')}, at 5% after Holm's "
         f"correction; 'no difference' means that the whole interval lies within {100 * margin:g}%."

@@ -56,7 +56,7 @@ class Outcome:
 def summarise(runs: Iterable[Run]) -> list[Outcome]:
     by_search = defaultdict(list)
     for run in runs:
-        if search := run.record.search:
+        for search in run.record.searches:
             by_search[search.name, search.objective].append(run)
     return [_outcome(*search, trials) for search, trials in by_search.items()]
 

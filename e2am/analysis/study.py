@@ -16,7 +16,7 @@ from e2am.analysis import (
     targets,
     wording,
 )
-from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
+from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm, leading_keys, varying_keys
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
 from e2am.analysis.findings import Study, Variant
@@ -120,7 +120,7 @@ def _compare_all(
     return made
 
 
-def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> None:
+def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm], margin: float) -> None:
     measure, ranked = targets.energy_to(target), []
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
@@ -130,13 +130,18 @@ def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm]) -> Non
             ranked.append((variant.energy_to_target_j.mean, arm))
     if not ranked or len(arms) == 1:
         return
-    best = targets.clearly_cheapest(ranked, target, links, study.noise_floor or 0)
-    for variant in study.variants:
-        idle = variant.vs_baseline and variant.vs_baseline.verdict is Verdict.DID_NOT_ACT
-        # Alone, it has no lead over one that got there in some of its runs.
-        unrivalled = len(ranked) > 1 or sum(v.runs_at_target > 0 for v in study.variants) == 1
-        if best and variant.name == best.name and unrivalled and not idle:
-            study.cheapest = best.name
+    floor = max(study.noise_floor or 0, margin)
+    best = targets.clearly_cheapest(ranked, arms, target, links, floor)
+    by_name = {arm.name: arm for arm in arms}
+    for arm, variant in zip(arms, study.variants, strict=True):
+        compared = variant.vs_baseline
+        if compared and compared.verdict is Verdict.DID_NOT_ACT:
+            continue
+        if arm is best:
+            study.cheapest = arm.name
+        if compared and variant.energy_to_target_j:
+            saving = targets.lead(arm, by_name[compared.reference], target, links)
+            variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor)
 
 
 def _without_details(warning: str) -> str:
@@ -170,11 +175,14 @@ def _caveats(study: Study, arms: list[Arm]) -> list[str]:
         len(arms) > 1
         and arms[0].group != RECIPES
         and all(variant.seeds < 2 for variant in study.variants)
-        and not any(arm.record and arm.record.search for arm in arms)
+        and not any(arm.record and arm.record.searches for arm in arms)
     ):
         notes.append("One seed gives no verdict. Add seed=0,1,2 to the command.")
     if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
         notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
+    baselines = [arm for arm, v in zip(arms, study.variants, strict=True) if v.is_baseline]
+    if keys := leading_keys(baselines, varying_keys(baselines)):
+        notes.append(f"Each {keys[0]} has its own baseline. --by {keys[0]} compares those too.")
     counts = {
         "Other work kept the machine busy during": [
             (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
@@ -267,7 +275,7 @@ def analyse(
         comparison.judge(compared, noise, margin)
     study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
     if study.target_accuracy:
-        _rank(study, arms, study.target_accuracy, noise.links)
+        _rank(study, arms, study.target_accuracy, noise.links, margin)
     study.notes += _caveats(study, arms)
     study.notes += _notes_on_turns(arms, compared, noise)
     study.effects = effects.of_grid(arms, baselines[0]) if baselines else []

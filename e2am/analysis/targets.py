@@ -8,12 +8,29 @@ from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.results.store import Epoch, Run
 
+# How far a last epoch may stand above all that could confirm it.
+_MAX_JUMP = 0.03
+# Missing the target by less than the first is never telling. By the second, one seed is enough.
+_NEAR_MISS, _WIDE_MISS = 0.01, 0.05
+
 
 def _held(run: Run) -> list[tuple[Epoch, float]]:
-    """Each epoch with the accuracy that it and the next one both had. A spike is not held."""
+    """Each epoch with the accuracy that it and the next one both had. A spike is not held.
+
+    The last has no next one, so the epoch before it or the test accuracy must bear it out.
+    """
     epochs = [epoch for epoch in run.epochs if not epoch.get("provisional")]
     scores = [epoch.get("val_accuracy") or 0 for epoch in epochs]
-    return [(epoch, min(scores[n : n + 2])) for n, epoch in enumerate(epochs)]
+    held = [min(scores[n : n + 2]) for n in range(len(scores))]
+    if scores and (tested := run.record.totals.best_accuracy) is not None:
+        confirmed = max([tested, *scores[-2:-1]])
+        if scores[-1] > confirmed + _MAX_JUMP:
+            held[-1] = confirmed
+    return list(zip(epochs, held, strict=True))
+
+
+def _peak(run: Run) -> float:
+    return max((held for _, held in _held(run)), default=0)
 
 
 def energy_to(target: float) -> pairing.Measure:
@@ -29,7 +46,7 @@ def default(arms: list[Arm], baselines: list[Arm]) -> float | None:
         return given.pop()
 
     def reached(arm: Arm) -> float:
-        return min((max((held for _, held in _held(r)), default=0) for r in arm.runs), default=0)
+        return min(map(_peak, arm.runs), default=0)
 
     by_model = defaultdict(list)
     for arm in baselines:
@@ -38,10 +55,37 @@ def default(arms: list[Arm], baselines: list[Arm]) -> float | None:
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
+def lead(arm: Arm, rival: Arm, target: float, links: list[Arm]) -> stats.Effect | None:
+    """Its change in energy to the target. A run that never got there counts with its total."""
+
+    def at_least(run: Run) -> float | None:
+        return energy_to(target)(run) or run.record.totals.total_energy_j
+
+    return stats.ratio(pairing.log_ratios(arm, rival, at_least, links).values)
+
+
+def is_clear(saving: stats.Effect | None, rivals: int, least_lead: float) -> bool:
+    if not saving or saving.p is None:
+        return False
+    return saving.p * rivals < stats.ALPHA and -saving.change > least_lead
+
+
+def _falls_short(arm: Arm, target: float) -> bool:
+    misses = [target - peak for peak in pairing.by_seed(arm, _peak).values()]
+    if arm.diverged or max(misses) > _WIDE_MISS:
+        return True
+    gap = stats.difference(misses)
+    return bool(gap and (gap.low or 0) > 0 and gap.change > _NEAR_MISS)
+
+
 def clearly_cheapest(
-    ranked: list[tuple[float, Arm]], target: float, links: list[Arm], noise_floor: float
+    ranked: list[tuple[float, Arm]],
+    arms: list[Arm],
+    target: float,
+    links: list[Arm],
+    least_lead: float,
 ) -> Arm | None:
-    """Of the arms that reached it, with their mean joules. It must lead each of the others."""
+    """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)
 
     def paired(a: tuple[float, Arm], b: tuple[float, Arm]) -> int:
@@ -54,13 +98,10 @@ def clearly_cheapest(
     trained_here = best.record and best.record.engine
     rivals = [
         arm
-        for _, arm in ranked
-        if arm is not best and not (trained_here and arm.settings == best.settings)
+        for arm in arms
+        if arm is not best and arm.runs and not (trained_here and arm.settings == best.settings)
     ]
-    for rival in rivals:
-        lead = stats.ratio(pairing.log_ratios(best, rival, measure, links).values)
-        if not (lead and lead.p is not None and lead.p * len(rivals) < stats.ALPHA):
-            return None
-        if -lead.change <= noise_floor:
-            return None
+    rivals = [arm for arm in rivals if not _falls_short(arm, target)]
+    if not all(is_clear(lead(best, r, target, links), len(rivals), least_lead) for r in rivals):
+        return None
     return best if len(pairing.by_seed(best, measure)) > 1 else None

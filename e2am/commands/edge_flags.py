@@ -38,5 +38,5 @@ def chosen_data(args: argparse.Namespace, trained_on: str | None) -> Iterator[di
         yield compose.data_defaults(name) | {"root": args.data_root, "repo": args.data_repo}
     except UserError as error:
         text = str(error).replace("data.root=", "--data-root ").replace("data=", "--data ")
-        text = text.replace("data.repo=", "--data-repo ")
+        text = text.replace("data.repo=", "--data-repo ").replace(" ,", ",")
         raise UserError(text) from None

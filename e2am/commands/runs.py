@@ -93,6 +93,8 @@ def _show_one(run: dict[str, Any]) -> None:
     if run["command"]:
         again = " repeat=true" if run["status"] in ("completed", "diverged") else ""
         lines += ["", "to repeat it" if again else "to go on", f"  {run['command']}{again}"]
+        if "YOUR_COPY" in run["command"]:
+            lines.append("  YOUR_COPY stands for the data's folder, which records do not keep.")
     print(*map(one_line, lines), sep="\n")
 
 

@@ -175,7 +175,7 @@ def _weights_file(given: str) -> Path:
     if (path / BEST_FILE).exists():
         return path / BEST_FILE
     if (path / "run.json").exists():
-        raise UserError(f"the run {path} has no weights: it is unfinished, or did not keep them.")
+        raise UserError(f"the run {path} has no weights: it is unfinished, or none were kept.")
     inside = sorted(str(best.parent) for best in path.glob(f"runs/*/{BEST_FILE}"))
     hint = f" Choose one, such as {inside[-1]}." if inside else ""
     raise UserError(f"{path} is a folder, but not a run's.{hint}")

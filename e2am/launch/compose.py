@@ -40,7 +40,8 @@ class Request:
 
     def origin(self) -> dict[str, Any]:
         """What a record keeps of how it was asked for."""
-        return {"overrides": self.overrides, "position": self.position, "search": self.search}
+        searches = [self.search] if self.search else []
+        return {"overrides": self.overrides, "position": self.position, "searches": searches}
 
 
 class _Folders(SearchPathPlugin):
@@ -125,8 +126,10 @@ def search_space(overrides: list[str]) -> list[Override] | None:
         sweeper = loader.load_configuration("config", overrides, RunMode.MULTIRUN).hydra.sweeper
         if "optuna" not in sweeper._target_.lower():
             return None
-        if sweeper.direction.name != "minimize":
+        if getattr(sweeper.direction, "name", sweeper.direction) != "minimize":
             raise UserError("each search.objective is a cost, so the direction stays minimize.")
+        if sweeper.n_trials < 1 or sweeper.n_jobs < 1:
+            raise UserError("hydra.sweeper.n_trials and n_jobs must be 1 or more.")
         params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
         return OverridesParser.create(config_loader=loader).parse_overrides(params + overrides)
 

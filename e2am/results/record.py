@@ -111,7 +111,7 @@ class Optimizer(_Part):
 
 
 class Search(_Part):
-    """The search that a run was a trial of."""
+    """A search that a run was a trial of."""
 
     name: str
     objective: str
@@ -152,7 +152,7 @@ class Record(_Part):
     control: bool = False
     # Its place among the jobs of its command, in the order in which the values were given.
     position: int | None = None
-    search: Search | None = None
+    searches: list[Search] = []
     engine: str | None = None
     engine_revision: int | None = None
     precision: str | None = None

@@ -33,6 +33,12 @@ def check_settings(job: Job) -> None:
             f"a budget in joules or CO2 needs an energy reading, but it is {job.meter.source}. "
             "Change energy.scope, or use train.max_minutes."
         )
+    if job.record.method_group == "recipes" and job.config.optimizer.name != "adamw":
+        log.warning(
+            "a recipe's own rate is for AdamW. Check that train.lr=%g suits %s.",
+            settings.lr,
+            job.config.optimizer.name,
+        )
 
 
 def check_batches(job: Job) -> None:

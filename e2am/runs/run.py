@@ -67,6 +67,9 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
             claim = store.claim(record, wait=record.turn_group is None)
             earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
             if not record.control and (finished := preflight.finished_run(earlier, config.repeat)):
+                if new := [s for s in record.searches if s not in finished.searches]:
+                    finished.searches += new  # It is a trial of this search too.
+                    store.save(finished)
                 display.skipped(record := finished)
             else:
                 if ranks.leads and not earlier and not record.control:

@@ -39,7 +39,14 @@ class Ema(Technique):
 
     def before_evaluation(self, training: Training) -> None:
         self._trained = {name: value.clone() for name, value in training.model.state_dict().items()}
-        training.model.load_state_dict(self._follow(training).module.state_dict())
+        average = self._follow(training).module.state_dict()
+        # What l1 has zeroed stays zero, or the model that is kept would not be the sparse one.
+        sparse = {
+            name: value * (self._trained[name] != 0)
+            for name, value in average.items()
+            if value.ndim > 1
+        }
+        training.model.load_state_dict(average | sparse)
         training.take_leaders_buffers()
 
     def after_evaluation(self, training: Training) -> None:

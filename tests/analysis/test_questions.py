@@ -74,6 +74,31 @@ def test_a_spike_does_not_reach_the_target(capsys):
     assert [variant["runs_at_target"] for variant in study["variants"]] == [3, 0]
 
 
+def test_nor_does_a_spike_in_the_last_epoch(capsys):
+    spiky = seeds(AMP, 500, accuracy=0.5)
+    for made in spiky:
+        made.epochs[-1]["val_accuracy"] = 0.8
+    (study,) = sets(seeds(BASE, 1000) + spiky, capsys, "--target", "0.8")
+    assert study["cheapest"] == BASE and study["variants"][1]["runs_at_target"] == 0
+
+
+def test_a_near_miss_by_a_cheaper_variant_leaves_no_winner(capsys):
+    (study,) = sets(seeds(BASE, 1000, accuracy=0.801) + seeds(AMP, 500, accuracy=0.799), capsys)
+    assert (study["target_accuracy"], study["cheapest"]) == (0.8, None)
+
+
+def test_leaders_that_tie_are_still_said_to_beat_the_baseline(capsys):
+    (study,) = sets(seeds(BASE, 1000) + seeds(AMP, 500) + seeds("M1_cache_only", 500.1), capsys)
+    assert [variant["cheaper_to_target"] for variant in study["variants"]] == [False, True, True]
+    assert "Clearly cheaper than the baseline" in study["conclusion"][-2]
+
+
+def test_the_methods_say_what_really_acted():
+    report.main([str(ROOT / "results/frontier"), "--out", "."])
+    text = Path("methods.md").read_text("utf-8")
+    assert "amp (which did not act)" in text and "and Muon" in text and "Holm" not in text
+
+
 def test_the_methods_of_an_own_loop_claim_nothing_of_e2ams_trainer(capsys):
     (study,) = sets(seeds("mine", 1000, engine=None), capsys)
     text = " ".join(study["methods"])

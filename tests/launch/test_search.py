@@ -29,14 +29,16 @@ def test_the_objective_is_the_energy_at_the_target_and_a_miss_is_worse_than_any(
 @pytest.mark.slow
 def test_a_search_runs_resumes_and_is_charged_for_all_its_trials(capsys):
     command = [*SEARCH, *small(RATES, "optimizer=adamw,sgd", "search.objective=val_loss")]
-    for _ in range(2):
-        result = python(*command)
+    # The second is another search, since its text differs, and it asks for the same trials.
+    for more in ([], ["seed=0"]):
+        result = python(*command, *more)
         assert result.returncode == 0, result.stderr
     store = Store("results")
     records = store.records()
     assert len({record.config["train"]["lr"] for record in records}) == len(records) == 3
     report.main(["--json"])
-    (outcome,) = json.loads(capsys.readouterr().out)["searches"]
+    outcome, second = json.loads(capsys.readouterr().out)["searches"]
+    assert outcome["trials"] == second["trials"] == 3
     best = min(records, key=lambda r: min(epoch["val_loss"] for epoch in store.epochs(r)))
     assert outcome["best_run_id"] == best.run_id
     assert outcome["energy_j"] == pytest.approx(
@@ -50,6 +52,8 @@ def test_a_search_runs_resumes_and_is_charged_for_all_its_trials(capsys):
     [
         (RATES, "train.target_accuracy"),
         ("seed=0,1", "seed"),
+        ("hydra.sweeper.direction=maximize", "minimize"),
+        ("hydra.sweeper.n_jobs=0", "1 or more"),
         ("train.lr=interval(-1,1)", "train.lr"),
     ],
 )

@@ -82,6 +82,17 @@ def test_the_average_is_timms_and_is_what_is_kept():
     assert record.techniques["ema"].updates == 6
 
 
+def test_the_average_is_as_sparse_as_the_row_says():
+    record = train("train.epochs=1", *on("ema", "l1"), "techniques.l1.strength=1e-3")
+    zeros = sum(int((w == 0).sum()) for w in weights(record).values() if w.ndim > 1)
+    assert zeros >= record.techniques["l1"].zeros > 1000
+
+
+def test_a_recipes_rate_is_not_silently_given_to_another_optimiser(caplog):
+    train("+variant=decayed_baseline", "optimizer=lion", "train.epochs=1")
+    assert "suits lion" in caplog.text
+
+
 def test_they_compose_and_the_cache_changes_nothing():
     tricks = ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum", "adaptive_lr")]
     record = train(*tricks)
