@@ -96,6 +96,7 @@ print(json.dumps(seen))
 """
 
 
+@pytest.mark.slow
 def test_every_card_in_use_counts(fake_nvml):
     result = python("-c", CARDS, env=fake_nvml | {"FAKE_CARDS": "2"})
     assert result.returncode == 0, result.stderr
