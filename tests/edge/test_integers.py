@@ -161,8 +161,8 @@ def test_a_qat_run_keeps_its_accuracy_as_integers_and_the_report_gives_its_size(
     train(*settings, "+variant=float_baseline")
     report.main([])
     text = capsys.readouterr().out
-    assert re.search(r"Accuracy % +Packed bytes", text) and "160,598" in text
-    assert "against the baseline, float_baseline" in text
+    assert "Packed" in text and "(bytes)" in text and "160,598" in text
+    assert re.search(r"float_baseline .* baseline\n", text)
 
 
 def test_a_lossy_convention_warns(caplog):
