@@ -9,6 +9,7 @@ from typing import Any
 
 import hydra
 
+from e2am.analysis import searches
 from e2am.common import torchrun
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
@@ -54,8 +55,6 @@ def launch(flags: list[str], overrides: list[str]) -> None:
 
 
 def _search(space: list, overrides: list[str]) -> None:
-    from e2am.analysis import searches
-
     wanted, requests = search.prepare(space)
     _through_hydra(["--multirun"], search.with_defaults(overrides), requests, wanted)
     root = requests[0].config["results_dir"]

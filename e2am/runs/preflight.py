@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
+from e2am.analysis.arms import RECIPES
 from e2am.common import limits
 from e2am.common.errors import UserError
 from e2am.data import splits
@@ -33,7 +34,7 @@ def check_settings(job: Job) -> None:
             f"a budget in joules or CO2 needs an energy reading, but it is {job.meter.source}. "
             "Change energy.scope, or use train.max_minutes."
         )
-    if job.record.method_group == "recipes" and job.config.optimizer.name != "adamw":
+    if job.record.method_group == RECIPES and job.config.optimizer.name != "adamw":
         log.warning(
             "a recipe's own rate is for AdamW. Check that train.lr=%g suits %s.",
             settings.lr,
