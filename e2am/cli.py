@@ -9,6 +9,7 @@ from e2am.common.errors import unknown
 # Each is a module of `commands`, with a main(argv).
 COMMANDS = {
     "train": "train one variant, or sweep a study",
+    "compare": "say whether one command costs less than another, in any language",
     "doctor": "check this machine's device and energy meters",
     "plan": "forecast the time, energy and CO2 of a run or a study",
     "runs": "list the runs, or show one with the command that repeats it",

@@ -24,12 +24,22 @@ class Arm:
     techniques: frozenset[str]
     runs: list[Run] = field(default_factory=list)
     diverged: int = 0
+    # The seeds for which its command failed.
+    failed: int = 0
     # Of any one of its runs.
     record: Record | None = None
     # Further runs, made only so that another group had this arm to compare with.
     controls: list[Run] = field(default_factory=list)
     # By seed and block, its runs that took turns. `pairing` fills it in.
     blocks: dict[int | None, dict[tuple[str, int], Run]] = field(default_factory=dict)
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.record and self.record.command)
+
+    @property
+    def is_imported(self) -> bool:
+        return bool(self.record and self.record.imported)
 
     def differences(self, other: "Arm") -> list[str]:
         """Settings that differ, apart from which techniques are on."""
@@ -99,6 +109,8 @@ def in_order(arms: list[Arm]) -> list[Arm]:
     def place(arm: Arm) -> tuple:
         group = arm.group != INDIVIDUAL, arm.group != CUMULATIVE, arm.group
         values = [by_value(arm.settings.get(key)) for key in keys]
+        if arm.record and (arm.is_command or arm.is_imported):
+            return group, arm.record.position, natsort_key(arm.name), values
         return group, arm.variant != "custom_none", natsort_key(arm.variant), values
 
     return sorted(arms, key=place)

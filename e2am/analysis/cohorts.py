@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from e2am.analysis.arms import RECIPES, Arm, in_order, name_apart
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
+from e2am.results.commands import failed_commands
 from e2am.results.identity import UNSTORED_DEFAULTS, file_hashes
 from e2am.results.record import Record
 from e2am.results.store import Run
@@ -89,8 +91,10 @@ def _conditions(record: Record) -> Conditions:
         "energy source": _stated(
             {"source": source, "pue": energy.pue, "watts": _watts_per_thread(record)}
         ),
-        "carbon intensity": {"g_per_kwh": energy.carbon_intensity_g_per_kwh or 0},
+        "carbon intensity": _stated({"g_per_kwh": energy.carbon_intensity_g_per_kwh}),
     }
+    if record.command:
+        shared["first command"] = {"line": record.command.baseline}
     return shared
 
 
@@ -120,6 +124,8 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
     if record.engine:
         kept = UNSTORED_DEFAULTS | kept
+    if record.command:
+        kept = {"command": record.command.label, **record.command.params}
     return kept, frozenset(name for name, enabled in states.items() if enabled)
 
 
@@ -146,10 +152,32 @@ def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
     return changed
 
 
+def _edited_commands(runs: list[Run]) -> set[str]:
+    """The variants that have results of more than one version."""
+    versions = {(r.variant_name, r.command.version) for r, _ in runs if r.command and r.finished}
+    return {name for name, count in Counter(name for name, _ in versions).items() if count > 1}
+
+
+def _count_failures(arms: Iterable[Arm], failures: list[Record]) -> None:
+    """By their commands, since one that failed may not have got as far as the same hardware."""
+
+    def identity(record: Record | None) -> tuple | None:
+        if record is None or record.command is None:
+            return None
+        return record.variant_name, record.command.baseline, record.command.version
+
+    counts = Counter(map(identity, failures))
+    for arm in arms:
+        arm.failed = counts[identity(arm.record)]
+
+
 def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = ()) -> list[Cohort]:
     """Finished runs in cohorts, the largest first. `same_code` overlooks the user's edits."""
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
-    for run in _by_reached_code(list(runs), same_code):
+    runs = _by_reached_code(list(runs), same_code)
+    edited = set() if same_code else _edited_commands(runs)
+    failures = failed_commands(run.record for run in runs)
+    for run in runs:
         record = run.record
         if not record.finished or (record.control and record.status != "completed"):
             continue
@@ -160,6 +188,8 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         settings, techniques = _settings(record)
         settings |= _own_conditions(shared, topics)
         group, variant = group_of(record), record.variant_name
+        if record.command and variant in edited:
+            settings["version"] = record.command.version
         key = json.dumps([group, variant, settings], sort_keys=True)
         arm = arms.setdefault(
             key, Arm(group, variant, variant, settings, techniques, record=record)
@@ -174,6 +204,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
             seeds = {run.record.seed for run in arm.runs}
             arm.runs += [run for run in arm.controls if run.record.seed not in seeds]
             arm.controls = [run for run in arm.controls if run.record.seed in seeds]
+        _count_failures(arms.values(), failures)
         name_apart(list(arms.values()))
         cohort.arms = in_order(list(arms.values()))
     ordered = [cohort for cohort, _ in cohorts.values()]

@@ -1,15 +1,15 @@
-"""One arm against another, paired by seed, and the verdict."""
+"""One arm against another, paired by seed where runs have one, and the verdict."""
 
 import math
 from dataclasses import dataclass
 from enum import Enum
+from statistics import fmean
 
 from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.pairing import Noise, total
+from e2am.analysis.quality import ACCURACY, Quality
 
-# A mean loss beyond a point is remarked on, even where the seeds cannot confirm it.
-NOTABLE_ACCURACY = 0.01
 DEFAULT_MARGIN = 0.02
 # With this few, the seeds may agree by luck, so a change must also pass the noise floor.
 FEW_SEEDS = 3
@@ -43,6 +43,10 @@ class Comparison:
     degrees_of_freedom: float | None = None
     # About how many would settle a `cannot tell`, if more seeds can.
     more_seeds: int | None = None
+    # The change in what the study is scored by: its accuracy, perplexity or loss.
+    quality: stats.Effect | None = None
+    # The reference's mean of that.
+    reference_quality: float | None = None
 
 
 def _acted(arm: Arm, names: frozenset[str]) -> bool:
@@ -50,56 +54,87 @@ def _acted(arm: Arm, names: frozenset[str]) -> bool:
     return any(evidence.acted for evidence in records if evidence)
 
 
-def compare(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
+def _change_in(quality: Quality, arm: Arm, reference: Arm) -> stats.Effect | None:
+    return stats.difference([a - b for a, b in pairing.pairs(arm, reference, total(quality.total))])
+
+
+def _unpaired(arm: Arm, reference: Arm) -> Comparison:
+    """Its `seeds` are the runs of the arm that has fewer."""
+
+    def change(measure: pairing.Measure) -> stats.Effect | None:
+        ours, theirs = (pairing.by_seed(side, measure).values() for side in (arm, reference))
+        return stats.unpaired_ratio(list(ours), list(theirs))
+
+    energy, time = map(change, pairing.COSTS)
+    runs = min(len(arm.runs), len(reference.runs))
+    result = Comparison(reference.name, runs, energy, time, None, [])
+    if runs < 2:
+        result.reason = "one run"
+    elif energy is None or energy.p is None:
+        result.reason = "no energy reading"
+    return result
+
+
+def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY) -> Comparison:
     """The changes. Where no `reason` already settles the verdict, `judge` gives it."""
+    if arm.is_imported:
+        return _unpaired(arm, reference)
     energy, time = (pairing.log_ratios(arm, reference, c, noise.links) for c in pairing.COSTS)
     fixed_work = pairing.has_fixed_work(arm) and pairing.has_fixed_work(reference)
     poolable = fixed_work and not time.linked and not time.apart
     energy_pool, time_pool = (noise.pooled[cost] if poolable else None for cost in pairing.COSTS)
+    settings_are_the_point = arm.variant == reference.variant or arm.is_command
     result = Comparison(
         reference.name,
         len(pairing.pairs(arm, reference, lambda _: 1.0)),
         stats.ratio(energy.values, energy_pool),
         stats.ratio(time.values, time_pool),
-        stats.difference([a - b for a, b in pairing.pairs(arm, reference, total("best_accuracy"))]),
-        # Between runs of one variant, the settings are what is being compared.
-        arm.differences(reference) if arm.variant != reference.variant else [],
+        _change_in(ACCURACY, arm, reference),
+        [] if settings_are_the_point else arm.differences(reference),
         in_turns=bool(time.values) and not time.apart,
+        quality=_change_in(quality, arm, reference),
     )
+    if scores := pairing.by_seed(reference, total(quality.total)):
+        result.reference_quality = fmean(scores.values())
     if variance := stats.variance_of(energy.values, energy_pool):
         result.energy_sd, result.degrees_of_freedom = math.sqrt(variance.value), variance.degrees
     switched = arm.techniques ^ reference.techniques
     if arm.diverged or reference.diverged:
         result.reason = "a run diverged"
+    elif arm.failed or reference.failed:
+        result.reason = "a run failed"
     elif result.seeds < 2:
         result.reason = "one seed" if result.seeds else "no seed in common"
     elif switched and not (_acted(arm, switched) or _acted(reference, switched)):
         result.verdict, result.reason = Verdict.DID_NOT_ACT, ", ".join(sorted(switched))
     elif result.energy is None or result.energy.p is None:
         result.reason = "no energy reading"
-    if result.seeds == 1 and result.energy and not (arm.diverged or reference.diverged):
+    if result.reason == "one seed" and result.energy:
         result.more_seeds = FEW_SEEDS - 1  # One seed shows no scatter, so this is the least.
     return result
 
 
-def judge(comparisons: list[Comparison], noise: Noise, margin: float) -> None:
+def judge(
+    comparisons: list[Comparison], noise: Noise, margin: float, quality: Quality = ACCURACY
+) -> None:
     """Holm's correction runs over all the comparisons that are still open."""
     tested = [(c, c.energy) for c in comparisons if c.reason is None and c.energy]
     adjusted = stats.holm([energy.p or 0.0 for _, energy in tested])
+    how_worse = f"with a higher {quality.name}" if quality.lower_is_better else "less accurate"
     for (comparison, energy), p in zip(tested, adjusted, strict=True):
-        comparison.p_holm, accuracy = p, comparison.accuracy
+        comparison.p_holm = p
         apart = not comparison.in_turns and noise.twins_apart.names
         twins = noise.twins_apart if apart else noise.twins_in_turns
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
-        worse = accuracy is not None and accuracy.high is not None and accuracy.high < 0
+        worse = quality.is_worse(comparison.quality)
         if -margin <= (energy.low or 0) and (energy.high or 0) <= margin:
             comparison.verdict, comparison.reason = (
                 Verdict.NO_DIFFERENCE,
                 f"within {100 * margin:g}%",
             )
             if worse:
-                comparison.reason += ", but less accurate"
+                comparison.reason += f", but {how_worse}"
         elif p >= stats.ALPHA:
             if (energy.p or 0) < stats.ALPHA:  # Else an interval clear of zero would puzzle.
                 comparison.reason = "after correction"
@@ -107,11 +142,18 @@ def judge(comparisons: list[Comparison], noise: Noise, margin: float) -> None:
             comparison.reason = "within the noise floor"
         elif energy.change > 0:
             comparison.verdict = Verdict.COSTS
+        elif worse:
+            comparison.verdict = Verdict.LESS_ACCURATE
+            comparison.reason = how_worse if quality.lower_is_better else None
         else:
-            comparison.verdict = Verdict.LESS_ACCURATE if worse else Verdict.SAVES
-            if accuracy and not worse and accuracy.change < -NOTABLE_ACCURACY:
-                comparison.reason = "may be less accurate"
-        if comparison.verdict is Verdict.CANNOT_TELL:
+            comparison.verdict = Verdict.SAVES
+            if quality.may_be_worse(comparison.quality, comparison.reference_quality or 0):
+                comparison.reason = (
+                    f"may have a higher {quality.name}"
+                    if quality.lower_is_better
+                    else "may be less accurate"
+                )
+        if comparison.verdict is Verdict.CANNOT_TELL and comparison.energy_sd is not None:
             alpha = stats.ALPHA / len(tested)
             comparison.more_seeds = _more_seeds(comparison, size, floor, margin, alpha)
 

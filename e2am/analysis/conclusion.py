@@ -26,15 +26,20 @@ def _is_clear(effect: Effect | None) -> bool:
     return bool(effect and (effect.low or 0) * (effect.high or 0) > 0)
 
 
-def _accuracy(effect: Effect | None) -> str:
+def _score(study: Study, effect: Effect | None) -> str:
     if not effect or effect.low is None:
         return ""
+    if study.scored_by.lower_is_better and _is_clear(effect):
+        direction = "higher" if effect.change > 0 else "lower"
+        return f", and has a {study.quality} {abs(effect.change):.3g} {direction}"
     if _is_clear(effect):
         return (
             f", and is {_size(effect)[0]} points {'more' if effect.change > 0 else 'less'} accurate"
         )
     if effect.low == effect.high:
-        return ", at the same accuracy"
+        return f", at the same {study.quality}"
+    if study.scored_by.lower_is_better:
+        return f", with no clear change in {study.quality} ({effect.change:+.3g})"
     return f", with no clear change in accuracy ({100 * effect.change:+.1f} points)"
 
 
@@ -44,7 +49,7 @@ def _change(study: Study, name: str, compared: Comparison) -> str:
     energy = study.judged.replace("Energy", "energy")
     direction = "more" if compared.energy.change > 0 else "less"
     text = f"{name} uses {size}% {direction} {energy} than {compared.reference}"
-    text += f" (95% interval: {low} to {high}%){_accuracy(compared.accuracy)}."
+    text += f" (95% interval: {low} to {high}%){_score(study, compared.quality)}."
     if compared.confounded_by:
         text += f" It also differs in {listed(compared.confounded_by)}."
     return text
@@ -74,8 +79,8 @@ def _verdicts(study: Study) -> list[str]:
             reason = (entries[0][1].reason or "").partition(",")[0]
             sentences.append(pattern.format(names=listed([n for n, _ in entries]), reason=reason))
     others = [entry for kind in by_verdict if kind not in kinds for entry in by_verdict[kind]]
-    for name, compared in [e for e in others if _is_clear(e[1].accuracy)][:MAX_SENTENCES]:
-        change = _accuracy(compared.accuracy).removeprefix(", and ")
+    for name, compared in [e for e in others if _is_clear(e[1].quality)][:MAX_SENTENCES]:
+        change = _score(study, compared.quality).removeprefix(", and ")
         sentences.append(f"{name} {change} than {compared.reference}.")
     return sentences
 
@@ -100,21 +105,23 @@ def _target(study: Study) -> list[str]:
     return [f"{study.cheapest} {claim} {goal}, for {units.joules(there[study.cheapest])}."]
 
 
-def _alone(variant: Variant) -> str:
-    accuracy, energy = variant.figures["best_accuracy"], variant.figures["total_energy_j"]
-    scores = f" for {accuracy.mean:.1%} accuracy" if accuracy else ""
+def _alone(study: Study, variant: Variant) -> str:
+    score, energy = variant.figures[study.scored_by.total], variant.figures["total_energy_j"]
+    scores = f" for {score.mean:.1%} accuracy" if score else ""
+    if score and study.scored_by.lower_is_better:
+        scores = f" for a {study.quality} of {score.mean:.4g}"
     cost = units.joules(energy.mean if energy else None)
     return f"{variant.name} took {cost}{scores}. There is no other variant to compare it with."
 
 
 def of(study: Study) -> list[str]:
     if len(study.variants) == 1:
-        return [_alone(study.variants[0])]
+        return [_alone(study, study.variants[0])]
     diverged = [variant.name for variant in study.variants if variant.diverged]
     sentences = [f"Runs of {listed(diverged)} diverged."] if diverged else []
     sentences += _verdicts(study) + _target(study)
     if interactions := [effect for effect in study.effects if effect.is_interaction]:
-        clear = [e.name for e in interactions if _is_clear(e.energy) or _is_clear(e.accuracy)]
+        clear = [e.name for e in interactions if _is_clear(e.energy) or _is_clear(e.quality)]
         if clear:
             sentences.append(f"These settings seem to interact: {listed(clear)}.")
         elif any(effect.energy and effect.energy.p is not None for effect in interactions):

@@ -9,6 +9,7 @@ from typing import Any
 
 from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm, by_value, leading_keys, shown, varying_keys
+from e2am.analysis.quality import ACCURACY, Quality
 
 Cell = tuple[str, ...]
 
@@ -21,6 +22,8 @@ class GridEffect:
     is_interaction: bool
     energy: stats.Effect | None
     accuracy: stats.Effect | None
+    # In what the study is scored by.
+    quality: stats.Effect | None = None
 
 
 def _with_switches(arms: list[Arm]) -> list[Arm]:
@@ -35,7 +38,7 @@ def _label(key: str, level: str, first: str) -> str:
     return f"{key.removesuffix('.name')} {first} to {level}"
 
 
-def of_grid(arms: list[Arm], baseline: Arm) -> list[GridEffect]:
+def of_grid(arms: list[Arm], baseline: Arm, quality: Quality = ACCURACY) -> list[GridEffect]:
     """Empty unless two settings or more were run in every combination, once each."""
     *arms, baseline = _with_switches([*arms, baseline])
     keys = leading_keys(arms, varying_keys(arms))
@@ -43,7 +46,7 @@ def of_grid(arms: list[Arm], baseline: Arm) -> list[GridEffect]:
     def cell(arm: Arm) -> Cell:
         return tuple(shown(arm.settings.get(key)) for key in keys)
 
-    cells = {cell(arm): arm for arm in arms if arm.runs and not arm.diverged}
+    cells = {cell(arm): arm for arm in arms if arm.runs and not (arm.diverged or arm.failed)}
     values: list[list[Any]] = [[arm.settings.get(key) for arm in arms] for key in keys]
     levels = [list(dict.fromkeys(map(shown, sorted(own, key=by_value)))) for own in values]
     if len(keys) < 2 or not len(arms) == len(cells) == math.prod(map(len, levels)):
@@ -57,11 +60,12 @@ def of_grid(arms: list[Arm], baseline: Arm) -> list[GridEffect]:
         # Plus where an even number of the term's settings is at its first level.
         signs = {c: (-1) ** sum(c[n] == first[n] for n, _ in term) * 2 ** len(term) for c in inside}
         energy = _contrast(cells, signs, pairing.judged_energy, math.log)
-        accuracy = _contrast(cells, signs, pairing.total("best_accuracy"), float)
-        name = " × ".join(_label(keys[n], level, first[n]) for n, level in term)
-        effects.append(
-            GridEffect(name, len(term) > 1, stats.ratio(energy), stats.difference(accuracy))
+        accuracy, score = (
+            stats.difference(_contrast(cells, signs, pairing.total(kind.total), float))
+            for kind in (ACCURACY, quality)
         )
+        name = " × ".join(_label(keys[n], level, first[n]) for n, level in term)
+        effects.append(GridEffect(name, len(term) > 1, stats.ratio(energy), accuracy, score))
     return effects
 
 
@@ -70,5 +74,7 @@ def _contrast(
 ) -> list[float]:
     """One value for each seed that every cell has."""
     by_cell = {cell: pairing.by_seed(cells[cell], measure) for cell in weights}
-    seeds = set.intersection(*({s for s, v in own.items() if v > 0} for own in by_cell.values()))
+    seeds = set.intersection(*map(set, by_cell.values()))
+    if scale is math.log:
+        seeds = {seed for seed in seeds if all(own[seed] > 0 for own in by_cell.values())}
     return [fmean(w * scale(by_cell[cell][seed]) for cell, w in weights.items()) for seed in seeds]

@@ -5,6 +5,7 @@ from typing import Any
 
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.effects import GridEffect
+from e2am.analysis.quality import BY_NAME, Quality
 from e2am.analysis.stats import Spread
 
 
@@ -17,7 +18,7 @@ class Variant:
     diverged: int
     inactive_techniques: list[str]
     figures: dict[str, Spread | None]
-    # Mean (joules, validation accuracy) by epoch, while every run lasts.
+    # Mean (joules, the study's quality on validation) by epoch, while every run lasts.
     curve: list[tuple[float, float]]
     is_baseline: bool = False
     energy_to_target_j: Spread | None = None
@@ -31,6 +32,8 @@ class Variant:
     cheaper_to_target: bool = False
     # Its means, in the published table's 16 columns.
     as_published: dict[str, Any] = field(default_factory=dict)
+    # The seeds for which its command failed.
+    failed: int = 0
 
 
 @dataclass
@@ -52,6 +55,14 @@ class Study:
     methods: list[str] = field(default_factory=list)
     # The keys that it compares across.
     by: list[str] = field(default_factory=list)
+    # What its runs are scored by: accuracy, perplexity or loss.
+    quality: str = "accuracy"
+    # If not, its runs have no seeds, and each variant's `seeds` counts its runs.
+    paired: bool = True
+
+    @property
+    def scored_by(self) -> Quality:
+        return BY_NAME[self.quality]
 
     @property
     def judged(self) -> str:

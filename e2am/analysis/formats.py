@@ -1,12 +1,14 @@
-"""Studies for the terminal, Markdown and HTML. In each, users' text stays text."""
+"""Studies for the terminal, JSON, Markdown and HTML. In each, users' text stays text."""
 
 import base64
+import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from e2am.analysis import tables
 from e2am.analysis.findings import Study
+from e2am.analysis.searches import Outcome
 from e2am.common.text_table import Table, one_line, print_table, wrapped
 
 # The plot that comes straight after the conclusion.
@@ -19,6 +21,17 @@ class Report:
     # What goes before all the studies, and what goes after them.
     opening: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    searches: list[Outcome] = field(default_factory=list)
+
+
+def as_json(report: Report) -> str:
+    statistics = dict.fromkeys(text for study in report.studies for text in study.methods[-1:])
+    values = {
+        "sets": list(map(asdict, report.studies)),
+        "notes": [*statistics, *report.notes],
+        "searches": list(map(asdict, report.searches)),
+    }
+    return json.dumps(values, indent=1)
 
 
 def print_report(report: Report) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from e2am.analysis.arms import RECIPES, Arm, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
-from e2am.results.record import Record
+from e2am.results.record import Command, Record
 from e2am.results.table import hardware_name
 
 _METERS = {
@@ -39,8 +39,12 @@ def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
     records = [run.record for arm in arms for run in arm.runs]
     if not records:
         return []
-    own = [record for record in records if not record.engine]
-    training = [_own_loop(own)] if own else []
+    if not study.paired:
+        return [_imported(records), _statistics(arms, study, margin)]
+    own = [record for record in records if not record.engine and not record.command]
+    training = [_own_loop(own, study.quality)] if own else []
+    if commands := [record.command for record in records if record.command]:
+        training.append(_commands(commands, study.quality))
     if trained := [record for record in records if record.engine]:
         training += [_training(trained), _data(trained)]
     training += _searches(records)
@@ -60,13 +64,30 @@ def _setting(records: list[Record], section: str, key: str) -> str:
     return _each(records, lambda record: record.config.get(section, {}).get(key))
 
 
-def _own_loop(records: list[Record]) -> str:
+def _imported(records: list[Record]) -> str:
+    tracker = _each(records, lambda r: r.versions.get("codecarbon"))
+    hardware = _each(records, lambda r: hardware_name(r.hardware)) or "hardware that is not stated"
+    return (
+        f"CodeCarbon {tracker}".strip() + f" tracked the authors' own code on {hardware}. "
+        "Energy, time and CO2 are as it wrote them, in the last row of each tracker."
+    )
+
+
+def _commands(commands: list[Command], quality: str) -> str:
+    templates = "; ".join(dict.fromkeys(command.template for command in commands))
+    return (
+        f"We ran these commands: {templates}. Energy and time cover each from its start to its "
+        f"end, with all the processes that it started. Any {quality} is as it printed it."
+    )
+
+
+def _own_loop(records: list[Record], quality: str) -> str:
     models, data = _each(records, lambda r: r.model_name), _each(records, lambda r: r.dataset_name)
     keys = dict.fromkeys(key for record in records for key in record.config.get("train", {}))
     stated = ", ".join(f"{key} {_setting(records, 'train', key)}" for key in keys)
     return (
         f"The authors' own code trained {models} on {data}{f' ({stated})' if stated else ''}. "
-        "Energy and time cover the block that they metered, and accuracy is as they gave it."
+        f"Energy and time cover the block that they metered, and {quality} is as they gave it."
     )
 
 
@@ -199,13 +220,18 @@ def _metering(records: list[Record]) -> str:
 
 def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
     seeds = sorted({variant.seeds for variant in study.variants if variant.seeds})
-    count = counted(seeds[0], "seed") if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} seeds"
+    noun = "seed" if study.paired else "run"
+    count = counted(seeds[0], noun) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} {noun}s"
     if seeds == [1]:
-        return "Each variant ran with one seed, so there are no intervals or verdicts."
+        how = "ran with one seed" if study.paired else "ran once"
+        return f"Each variant {how}, so there are no intervals or verdicts."
     text = f"Figures are means ± SD over {count}."
     if not any(variant.vs_baseline for variant in study.variants):
         return text
-    text += " Changes are paired by seed, with 95% t intervals (of log-ratios for costs)."
+    if study.paired:
+        text += " Changes are paired by seed, with 95% t intervals (of log-ratios for costs)."
+    else:
+        text += " Changes are unpaired, with Welch's 95% intervals on the logs of the costs."
     if any(arm.blocks for arm in arms):
         text += (
             " Runs of a seed took short turns on the machine, so that its drift cancels, and "

@@ -58,6 +58,10 @@ def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None
     axes.set_xlabel("Energy (estimated)" if study.estimated else "Energy")
 
 
+def _score_label(study: Study) -> str:
+    return study.quality if study.scored_by.lower_is_better else "accuracy, %"
+
+
 def _legend(axes: Axes, handles: list, variants: list[Variant]) -> None:
     # Labels are given outright, since matplotlib would drop one that starts with an underscore.
     labels = [_label(variant) for variant in variants]
@@ -130,12 +134,12 @@ def _curves(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     for (axes,), panel in zip(grid, panels, strict=True):
         handles = []
         for index, variant in enumerate(panel):
-            joules, accuracy = zip(*variant.curve, strict=True)
+            joules, scores = zip(*variant.curve, strict=True)
             look = {"markersize": 3, "linewidth": 1, **_look(index)}
-            handles += axes.plot(joules, [100 * a for a in accuracy], **look)
+            handles += axes.plot(joules, [study.scored_by.factor * s for s in scores], **look)
         if study.target_accuracy:
             axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
-        axes.set_ylabel("Validation accuracy, %")
+        axes.set_ylabel(f"Validation {_score_label(study)}")
         _legend(axes, handles, panel)
     _energy_axis(axes, study, [variant.curve[-1][0] for panel in panels for variant in panel])
     return True
@@ -154,14 +158,15 @@ def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     """Each point is a numbered disc, since 15 colours cannot be told apart."""
     figure.set_figheight(max(3.8, 1 + 0.23 * len(variants)))
     axes, handles, points = figure.add_subplot(), [], []
-    drawn = []
+    drawn, scored_by = [], study.scored_by
     for variant in variants:
-        energy, accuracy = variant.figures["total_energy_j"], variant.figures["best_accuracy"]
-        if not (energy and accuracy) or variant.diverged:
+        energy, score = variant.figures["total_energy_j"], variant.figures[scored_by.total]
+        if not (energy and score) or variant.diverged or variant.failed:
             continue
-        points.append(point := (energy.mean, 100 * accuracy.mean))
+        points.append(point := (energy.mean, scored_by.factor * score.mean))
         drawn.append(variant)
-        axes.errorbar(*point, 100 * (accuracy.sd or 0), energy.sd, color="#d5dbdb", linewidth=0.7)
+        score_sd = scored_by.factor * (score.sd or 0)
+        axes.errorbar(*point, score_sd, energy.sd, color="#d5dbdb", linewidth=0.7)
         disc = {
             "boxstyle": "circle,pad=0.18",
             "facecolor": "white",
@@ -171,11 +176,13 @@ def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
         axes.text(*point, f"{len(points)}", ha="center", va="center", fontsize=7, bbox=disc)
         handles += axes.plot(*point, linestyle="none")
     if points:
-        costs, accuracies = zip(*pareto_front(points), strict=True)
-        axes.step(costs, accuracies, where="post", color="black", linestyle="--", linewidth=0.8)
+        sign = -1 if scored_by.lower_is_better else 1
+        front = pareto_front([(cost, sign * height) for cost, height in points])
+        costs, heights = [cost for cost, _ in front], [sign * height for _, height in front]
+        axes.step(costs, heights, where="post", color="black", linestyle="--", linewidth=0.8)
     axes.margins(0.08)
     _energy_axis(axes, study, [cost for cost, _ in points])
-    axes.set_ylabel("Test accuracy, %")
+    axes.set_ylabel(f"Test {_score_label(study)}")
     labels = [f"{number}  {_label(variant)}" for number, variant in enumerate(drawn, 1)]
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=0)
     return len(points) > 1
@@ -188,7 +195,7 @@ _PLOTS: dict[str, tuple[Callable[[Figure, Study, list[Variant]], bool], str]] = 
         "Any grey band is the noise floor.",
     ),
     "waterfall": (_waterfall, "What each cumulative step changes. Colours are verdicts."),
-    "curves": (_curves, "Accuracy against energy spent, as means over runs. Dotted: the target."),
+    "curves": (_curves, "{quality} against energy spent, as means over runs. Dotted: the target."),
     "pareto": (_pareto, "Means ± SD. The dashed line is the Pareto front of the means."),
 }
 
@@ -200,7 +207,7 @@ def _draw_study(study: Study, stem: str, folder: Path, kinds: Sequence[str]) -> 
         if not plot(figure, study, variants):
             continue
         figure.suptitle(textwrap.fill(one_line(study.title), 100), fontsize=8.5)
-        caption += f" {study.title}."
+        caption = f"{caption.format(quality=study.quality.capitalize())} {study.title}."
         for kind in kinds:
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
             with files.replacing(folder / f"{stem}{name}.{kind}") as path:

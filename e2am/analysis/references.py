@@ -40,8 +40,21 @@ def first_given(arms: list[Arm]) -> Arm:
     return min(arms, key=distance)
 
 
+def _first_command(arms: list[Arm]) -> list[Arm]:
+    """What the latest `compare` began with. If that never ran, nothing takes its place."""
+    firsts = [
+        (run.record.started_at, number)
+        for number, arm in enumerate(arms)
+        for run in arm.runs + arm.controls
+        if run.record.position == 0
+    ]
+    return [arms[max(firsts)[1]]] if firsts else []
+
+
 def baselines(arms: list[Arm], named: str | None = None) -> list[Arm]:
     """Several, if the variant was run with several settings. The first is the main one."""
+    if arms[0].is_command:
+        return [arm for arm in arms if named in (arm.variant, arm.name)][:1] or _first_command(arms)
     plain = [arm for arm in arms if not arm.techniques]
     one_sweep = len({arm.record.position for arm in arms if arm.record}) > 1
     chosen = (

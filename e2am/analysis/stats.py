@@ -1,4 +1,4 @@
-"""Paired intervals and Holm's correction."""
+"""Intervals, paired and unpaired, and Holm's correction."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -113,6 +113,17 @@ def ratio(log_ratios: Sequence[float], pooled: Variance | None = None) -> Effect
     """The paired change for costs, whose noise grows with their size."""
     effect = difference(log_ratios, pooled)
     return effect and from_logs(effect)
+
+
+def unpaired_ratio(costs: Sequence[float], references: Sequence[float]) -> Effect | None:
+    """The change in the geometric mean, with Welch's interval if each side has two or more."""
+    logs = [[math.log(cost) for cost in side if cost > 0] for side in (costs, references)]
+    ours, theirs = map(spread, logs)
+    if ours is None or theirs is None:
+        return None
+    if ours.sd is None or theirs.sd is None:
+        return from_logs(Effect(ours.mean - theirs.mean))
+    return from_logs(welch((ours, len(logs[0])), (theirs, len(logs[1]))))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

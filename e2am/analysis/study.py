@@ -1,32 +1,34 @@
-"""Analysing a cohort: its arms described, compared and ranked, with what a reader should know."""
+"""Analysing a cohort: its arms described, compared and ranked."""
 
-import re
 from collections import defaultdict
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from e2am.analysis import (
+    caveats,
     comparison,
     conclusion,
     effects,
     methods,
     pairing,
+    quality,
     references,
     stats,
     targets,
     wording,
 )
-from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm, leading_keys, varying_keys
+from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
 from e2am.analysis.findings import Study, Variant
 from e2am.analysis.pairing import Measure, by_seed, total
+from e2am.analysis.quality import Quality
 from e2am.analysis.references import Nearest
-from e2am.common import units
+from e2am.results.record import UNSTATED
 from e2am.results.store import Run
 from e2am.results.table import PUBLISHED, hardware_name
 
-MAX_WARNINGS = 5
 FIGURES = (
     "best_accuracy",
     "total_energy_j",
@@ -36,16 +38,18 @@ FIGURES = (
     "peak_ram_mb",
     "epochs_run",
     "packed_bytes",
+    "loss",
+    "perplexity",
 )
 
 
-def _mean_curve(arm: Arm) -> list[tuple[float, float]]:
+def _mean_curve(arm: Arm, scored_by: Quality) -> list[tuple[float, float]]:
     curve = []
     for epochs in zip(*(run.epochs for run in arm.runs), strict=False):
-        points = [(e.get("cumulative_energy_j"), e.get("val_accuracy")) for e in epochs]
+        points = [(e.get("cumulative_energy_j"), e.get(scored_by.column)) for e in epochs]
         if all(None not in point for point in points):
-            joules, accuracy = (sum(values) / len(points) for values in zip(*points, strict=True))
-            curve.append((joules, accuracy))
+            joules, score = (sum(values) / len(points) for values in zip(*points, strict=True))
+            curve.append((joules, score))
     return curve
 
 
@@ -58,7 +62,7 @@ def _spread(arm: Arm, measure: Measure) -> stats.Spread | None:
     return stats.spread(list(by_seed(arm, measure).values()))
 
 
-def _describe(arm: Arm) -> Variant:
+def _describe(arm: Arm, scored_by: Quality) -> Variant:
     records = [run.record for run in arm.runs]
     acted = {name for r in records for name, evidence in r.techniques.items() if evidence.acted}
     return Variant(
@@ -69,8 +73,9 @@ def _describe(arm: Arm) -> Variant:
         arm.diverged,
         sorted(arm.techniques - acted) if records else [],
         {name: _spread(arm, total(name)) for name in FIGURES},
-        _mean_curve(arm),
+        _mean_curve(arm, scored_by),
         as_published=_as_published(arm),
+        failed=arm.failed,
     )
 
 
@@ -86,9 +91,10 @@ def _as_published(arm: Arm) -> dict[str, Any]:
 
 
 def _compare_all(
-    cohort: Cohort, variants: list[Variant], baselines: list[Arm], noise: pairing.Noise
+    cohort: Cohort, study: Study, baselines: list[Arm], noise: pairing.Noise
 ) -> list[Comparison]:
-    arms = cohort.arms
+    arms, variants = cohort.arms, study.variants
+    compare = partial(comparison.compare, noise=noise, quality=study.scored_by)
     steps = defaultdict(list)
     for arm in arms:
         if arm.group == CUMULATIVE and arm.runs:
@@ -103,19 +109,19 @@ def _compare_all(
         if cohort.by and baselines and not baseline and arm is not baselines[0]:
             baseline, variant.is_baseline = baselines[0], False
         if baseline:
-            made.append(comparison.compare(arm, baseline, noise))
+            made.append(compare(arm, baseline))
             variant.vs_baseline = made[-1]
         size = max((size for size in steps if size < len(arm.techniques)), default=None)
         if arm.group == CUMULATIVE and size is not None:
             previous = nearest_step[size].to(arm)
             if previous and previous is not baseline:
-                made.append(comparison.compare(arm, previous, noise))
+                made.append(compare(arm, previous))
             variant.vs_previous = made[-1]
         if arm.group == RECIPES and not variant.is_baseline:
             more = [a for a in arms if a.techniques > arm.techniques]
             one_more = [a for a in more if len(a.techniques - arm.techniques) == 1]
             if whole := Nearest(one_more).to(arm):
-                made.append(comparison.compare(arm, whole, noise))
+                made.append(compare(arm, whole))
                 variant.vs_previous = made[-1]
     return made
 
@@ -144,88 +150,6 @@ def _rank(study: Study, arms: list[Arm], target: float, links: list[Arm], margin
             variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor)
 
 
-def _without_details(warning: str) -> str:
-    return re.sub(r" \(.*\)", "", warning)
-
-
-def _caveats(study: Study, arms: list[Arm]) -> list[str]:
-    notes = []
-    if study.noise_floor is not None:
-        twins = "; ".join(" and ".join(pair) for pair in study.twins[:3])
-        notes.append(
-            f"Noise floor: twin runs differ in energy by {study.noise_floor:.1%} ({twins})."
-        )
-    spreads = [
-        s.sd for v in study.variants if (s := v.figures["best_accuracy"]) and s.sd is not None
-    ]
-    if spreads:
-        points = 100 * stats.root_mean_square(spreads)
-        notes.append(f"Accuracy varies by {points:.2f} points (SD) from seed to seed.")
-    if study.measured_parts:
-        notes.append(
-            f"Changes in energy, and their verdicts, are of {study.judged}, which is measured. "
-            "The rest is estimated, and counts only in totals, CO2 and the energy to a target."
-        )
-    elif study.estimated:
-        notes.append(
-            "Energy is estimated, in part or whole. "
-            "An estimate is little more than time multiplied by a guess at power."
-        )
-    if (
-        len(arms) > 1
-        and arms[0].group != RECIPES
-        and all(variant.seeds < 2 for variant in study.variants)
-        and not any(arm.record and arm.record.searches for arm in arms)
-    ):
-        notes.append("One seed gives no verdict. Add seed=0,1,2 to the command.")
-    if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
-        notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
-    baselines = [arm for arm, v in zip(arms, study.variants, strict=True) if v.is_baseline]
-    if keys := leading_keys(baselines, varying_keys(baselines)):
-        notes.append(f"Each {keys[0]} has its own baseline. --by {keys[0]} compares those too.")
-    counts = {
-        "Other work kept the machine busy during": [
-            (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
-        ],
-        "Energy is too high where another run was on the same counter at the same time": [
-            (arm, sum(run.record.overlapped for run in arm.runs)) for arm in arms
-        ],
-        "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
-    }
-    faults = (text for arm in arms for run in arm.runs for text in run.record.data_warnings)
-    notes += [
-        f"Accuracy may mislead: {text}." for text in list(dict.fromkeys(faults))[:MAX_WARNINGS]
-    ]
-    warnings = (text for arm in arms for run in arm.runs for text in run.record.energy.warnings)
-    for kind in list(dict.fromkeys(map(_without_details, warnings)))[:MAX_WARNINGS]:
-        counts[f"The meter warned ({kind}) in"] = [
-            (arm, sum(kind in map(_without_details, r.record.energy.warnings) for r in arm.runs))
-            for arm in arms
-        ]
-    for text, by_arm in counts.items():
-        if names := [f"{arm.name} ({units.counted(n, 'run')})" for arm, n in by_arm if n]:
-            notes.append(f"{text}: {', '.join(names)}.")
-    return notes
-
-
-def _notes_on_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.Noise) -> list[str]:
-    notes = []
-    if any(arm.controls for arm in arms):
-        notes.append(
-            "Some changes are against a control: a further run of the baseline, in the variant's "
-            "own group. They can disagree with the plain means, which hold the groups' drift."
-        )
-    if any(arm.blocks for arm in arms):
-        if apart := sum(pair.energy is not None and not pair.in_turns for pair in compared):
-            notes.append(
-                f"In {apart} of {len(compared)} comparisons some runs did not take turns "
-                "together, so the machine's drift widens those intervals."
-            )
-        if noise.twins_apart.names and not noise.twins_in_turns.names:
-            notes.append("No twins took turns together, so that floor is not for runs that did.")
-    return notes
-
-
 def _title(cohort: Cohort, conditions: dict[str, str]) -> str:
     records = [arm.record for arm in cohort.arms if arm.record]
 
@@ -237,6 +161,8 @@ def _title(cohort: Cohort, conditions: dict[str, str]) -> str:
         images = each([f"{record.data.get('train_images', 0):,}" for record in records])
         data = f"{images} training images of {data}"
     title = f"{'Recipes for ' if cohort.arms[0].group == RECIPES else ''}{models} on {data}"
+    if models == data == UNSTATED:
+        title = "Rows of CodeCarbon" if cohort.first.imported else "Commands"
     if cohort.conditions["budget"]:
         title += f", {conditions['budget']}"
     return f"{title} ({each([hardware_name(record.hardware) for record in records])})"
@@ -249,7 +175,8 @@ def analyse(
     margin: float = DEFAULT_MARGIN,
 ) -> Study:
     arms, record = cohort.arms, cohort.first
-    variants = [_describe(arm) for arm in arms]
+    scored_by = quality.of(arms)
+    variants = [_describe(arm, scored_by) for arm in arms]
     conditions = {topic: wording.describe(topic, own) for topic, own in cohort.conditions.items()}
     noise = pairing.Noise(arms)
     twins = noise.twins_in_turns if noise.twins_in_turns.names else noise.twins_apart
@@ -260,25 +187,27 @@ def analyse(
         record.energy.estimated,
         twins.gap,
         twins.names,
+        quality=scored_by.name,
+        paired=not record.imported,
     )
     study.measured_parts = record.energy.measured_parts
     for arm, variant in zip(arms, variants, strict=True) if study.measured_parts else ():
         variant.measured_energy_j = _spread(arm, pairing.judged_energy)
         variant.estimated_energy_j = _spread(arm, _estimated_energy)
     baselines = references.baselines(arms, baseline)
-    compared = _compare_all(cohort, variants, baselines, noise)
+    compared = _compare_all(cohort, study, baselines, noise)
     if arms[0].group == RECIPES:
         # Total energy says little of recipes that end at different accuracies.
         for pair in compared:
             pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
     else:
-        comparison.judge(compared, noise, margin)
-    study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
+        comparison.judge(compared, noise, margin, scored_by)
+    if scored_by is quality.ACCURACY:
+        study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
     if study.target_accuracy:
         _rank(study, arms, study.target_accuracy, noise.links, margin)
-    study.notes += _caveats(study, arms)
-    study.notes += _notes_on_turns(arms, compared, noise)
-    study.effects = effects.of_grid(arms, baselines[0]) if baselines else []
+    study.notes += caveats.of(study, arms) + caveats.of_turns(arms, compared, noise)
+    study.effects = effects.of_grid(arms, baselines[0], scored_by) if baselines else []
     study.conclusion, study.by = conclusion.of(study), list(cohort.by)
     study.methods = methods.of(arms, study, margin)
     return study

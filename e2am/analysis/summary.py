@@ -3,7 +3,16 @@
 from typing import Any
 
 from e2am.analysis.findings import Study, Variant
+from e2am.analysis.stats import Spread
 from e2am.results.table import PUBLISHED
+
+
+def _spreads(spreads: dict[str, Spread | None]) -> dict[str, tuple[type, Any]]:
+    return {
+        f"{name}_{part}": (float, getattr(spread, part, None))
+        for name, spread in spreads.items()
+        for part in ("mean", "sd")
+    }
 
 
 def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple[type, Any]]:
@@ -18,10 +27,9 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
         "target_accuracy": (float, study.target_accuracy),
         "energy_noise_floor": (float, study.noise_floor),
     }
-    spreads = {**variant.figures, "energy_to_target_j": variant.energy_to_target_j}
-    for name, value in spreads.items():
-        row[f"{name}_mean"] = float, value and value.mean
-        row[f"{name}_sd"] = float, value and value.sd
+    figures = dict(variant.figures)
+    lower_is_better = {name: figures.pop(name) for name in ("loss", "perplexity")}
+    row |= _spreads(figures | {"energy_to_target_j": variant.energy_to_target_j})
     sides = {"vs_baseline": variant.vs_baseline, "vs_previous": variant.vs_previous}
     for side, compared in sides.items():
         row[f"{side}_reference"] = str, compared and compared.reference
@@ -36,13 +44,22 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
             for part in ("change", "low", "high"):
                 effect = getattr(compared, measure, None)
                 row[f"{side}_{measure}_{part}"] = float, getattr(effect, part, None)
-    row |= {name.replace(" ", "_"): (str, text) for name, text in study.conditions.items()}
+    conditions = dict(study.conditions)
+    first_command = conditions.pop("first command", None)
+    row |= {name.replace(" ", "_"): (str, text) for name, text in conditions.items()}
     for side, compared in sides.items():  # Last, so that the older columns keep their places.
         row[f"{side}_more_seeds"] = int, compared and compared.more_seeds
     row["measured_parts"] = str, "+".join(study.measured_parts) or None
-    for name in ("measured_energy_j", "estimated_energy_j"):
-        for part in ("mean", "sd"):
-            row[f"{name}_{part}"] = float, getattr(getattr(variant, name), part, None)
+    row |= _spreads({"measured_energy_j": variant.measured_energy_j})
+    row |= _spreads({"estimated_energy_j": variant.estimated_energy_j})
+    row |= {"quality": (str, study.quality), **_spreads(lower_is_better)}
+    for side, compared in sides.items():
+        for part in ("change", "low", "high"):
+            row[f"{side}_quality_{part}"] = (
+                float,
+                getattr(compared and compared.quality, part, None),
+            )
+    row |= {"failed_runs": (int, variant.failed), "first_command": (str, first_command)}
     return row
 
 

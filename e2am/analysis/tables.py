@@ -5,10 +5,12 @@ from itertools import pairwise
 
 from e2am.analysis.arms import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison, Verdict
+from e2am.analysis.effects import GridEffect
 from e2am.analysis.findings import Study, Variant
 from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
 from e2am.common import units
 from e2am.common.text_table import Table
+from e2am.results.record import COMMANDS, IMPORTED
 from e2am.results.table import PUBLISHED
 
 _GROUP_TITLES = {
@@ -18,7 +20,7 @@ _GROUP_TITLES = {
     "quantization": "Quantization",
 }
 _MARKS = {Verdict.SAVES: "good", Verdict.LESS_ACCURATE: "mixed", Verdict.COSTS: "bad"}
-_PERCENT = units.Scale("%", 0.01, 1)
+_PERCENT, _PLAIN = units.Scale("%", 0.01, 1), units.Scale("", 1, 3)
 
 Columns = dict[str, list[str]]
 
@@ -50,6 +52,29 @@ def _effect(effect: Effect | None, interval: bool = True) -> str:
     if effect.low is None or effect.high is None or not interval:
         return signed(effect.change)
     return f"{signed(effect.change)} [{signed(effect.low)}, {signed(effect.high)}]"
+
+
+def _scores(study: Study, variants: list[Variant]) -> Columns:
+    scored_by = study.scored_by
+    scale = _PLAIN if scored_by.lower_is_better else _PERCENT
+    return _amounts(
+        scored_by.name.capitalize(), [v.figures[scored_by.total] for v in variants], scale
+    )
+
+
+def _score_changes(study: Study, rows: Sequence[Comparison | GridEffect | None]) -> Columns:
+    def plain(effect: Effect | None) -> str:
+        if effect is None:
+            return units.MISSING
+        if effect.low is None or effect.high is None:
+            return f"{effect.change:+.3f}"
+        return f"{effect.change:+.3f} [{effect.low:+.3f}, {effect.high:+.3f}]"
+
+    if study.scored_by.lower_is_better:
+        return {
+            f"{study.quality.capitalize()} change": [plain(r.quality) if r else "" for r in rows]
+        }
+    return {"Accuracy change (points)": [_effect(row.quality) if row else "" for row in rows]}
 
 
 def _changes(compared: list[Comparison | None], show: Callable[[Comparison], str]) -> list[str]:
@@ -95,13 +120,14 @@ def _answer(study: Study, name: str, title: str, variants: list[Variant]) -> Tab
     compared = [variant.vs_baseline for variant in variants]
     columns = {
         "Variant": [variant.name for variant in variants],
-        **_amounts("Accuracy", [v.figures["best_accuracy"] for v in variants], _PERCENT),
+        **_scores(study, variants),
         **_amounts("Energy", [v.figures["total_energy_j"] for v in variants], units.joules),
     }
+    repeat = "seed" if study.paired else "run"
     if len({variant.seeds for variant in variants}) > 1:
-        columns["Seeds"] = [str(variant.seeds) for variant in variants]
+        columns[f"{repeat.capitalize()}s"] = [str(variant.seeds) for variant in variants]
     else:
-        title += f", {units.counted(variants[0].seeds, 'seed')}"
+        title += f", {units.counted(variants[0].seeds, repeat)}"
     if not any(compared):
         return _table(name, title, columns)
     columns[f"{study.judged} change (%)"] = _changes(compared, lambda c: _effect(c.energy))
@@ -133,8 +159,8 @@ def _details(study: Study, name: str, title: str, variants: list[Variant]) -> Ta
     compared = [variant.vs_baseline for variant in variants]
     memory = "peak_vram_mb" if any(figure("peak_vram_mb")) else "peak_ram_mb"
     columns = {"Variant": [variant.name for variant in variants]}
-    if any(comparison and comparison.accuracy for comparison in compared):
-        columns["Accuracy change (points)"] = _changes(compared, lambda c: _effect(c.accuracy))
+    if any(comparison and comparison.quality for comparison in compared):
+        columns |= _score_changes(study, compared)
     columns |= _amounts("Time", figure("total_time_sec"), units.duration, sd=False)
     if any(compared):
         columns["Time change (%)"] = _changes(compared, lambda c: _effect(c.time, interval=False))
@@ -163,7 +189,7 @@ def _steps(study: Study, name: str, title: str, variants: list[Variant]) -> Tabl
     compared = [variant.vs_previous for variant in variants]
     columns = {
         "Variant": [variant.name for variant in variants],
-        "Accuracy change (points)": _changes(compared, lambda c: _effect(c.accuracy)),
+        **_score_changes(study, compared),
         f"{study.judged} change (%)": _changes(compared, lambda c: _effect(c.energy)),
     }
     recipes = variants[0].group == RECIPES
@@ -176,7 +202,7 @@ def _steps(study: Study, name: str, title: str, variants: list[Variant]) -> Tabl
 def _effects(study: Study) -> Table:
     columns = {
         "Effect": [effect.name for effect in study.effects],
-        "Accuracy change (points)": [_effect(effect.accuracy) for effect in study.effects],
+        **_score_changes(study, study.effects),
         f"{study.judged} change (%)": [_effect(effect.energy) for effect in study.effects],
     }
     return _table("effects", "Main effects, and interactions (×)", columns)
@@ -197,7 +223,9 @@ def of(study: Study) -> list[Table]:
     """Those with the verdicts come first."""
     answers, others = [], []
     for group, variants in by_table(study).items():
-        title = _GROUP_TITLES.get(group, "Variants" if group in ("variants", "custom") else group)
+        title = _GROUP_TITLES.get(
+            group, "Variants" if group in ("variants", "custom", COMMANDS, IMPORTED) else group
+        )
         answers.append(_answer(study, group, title, variants))
         if any(variant.vs_previous not in (None, variant.vs_baseline) for variant in variants):
             answers.append(_steps(study, group, title, variants))

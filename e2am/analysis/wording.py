@@ -15,7 +15,8 @@ def describe(topic: str, values: dict[str, Any] | None) -> str:
         return "each row's own"
     match topic:
         case "data":
-            return f"{values['name']} ({_listed({k: v for k, v in values.items() if k != 'name'})})"
+            details = _listed({key: value for key, value in values.items() if key != "name"})
+            return f"{values['name']} ({details})" if details else values["name"]
         case "budget" if values:
             return ", ".join(f"{v} {k}" if k == "epochs" else f"{k}={v}" for k, v in values.items())
         case "hardware":
@@ -25,8 +26,10 @@ def describe(topic: str, values: dict[str, Any] | None) -> str:
         case "energy source":
             guess = f" at {values['watts']} W a CPU thread" if "watts" in values else ""
             return f"{values['source']}{guess}, PUE {values['pue']:g}"
-        case "carbon intensity":
+        case "carbon intensity" if values:
             return f"{values['g_per_kwh']:g} g/kWh"
+        case "first command" if values:
+            return values["line"]
     return _listed(values) or "not stated"
 
 
@@ -34,7 +37,7 @@ def contrast(here: Conditions, there: Conditions) -> str:
     """Only the parts that differ."""
 
     def own_part(topic: str, ours: Conditions, theirs: Conditions) -> str:
-        values, others = ours[topic], theirs[topic]
+        values, others = ours.get(topic, {}), theirs.get(topic, {})
         if values is None or others is None or topic not in ("model", "data", "hardware"):
             return describe(topic, values)
         own = {key: value for key, value in values.items() if others.get(key) != value}
@@ -42,14 +45,14 @@ def contrast(here: Conditions, there: Conditions) -> str:
 
     return "; ".join(
         f"{topic} ({own_part(topic, there, here)} there, {own_part(topic, here, there)} here)"
-        for topic in here
-        if here[topic] != there[topic]
+        for topic in here | there
+        if here.get(topic) != there.get(topic)
     )
 
 
 def keys_to_compare(here: Conditions, there: Conditions) -> list[str]:
     """For `--by`, if the sets differ only in the model and the budget."""
-    differing = {topic for topic in here if here[topic] != there[topic]}
+    differing = {topic for topic in here | there if here.get(topic) != there.get(topic)}
     keys = {"model": "model", "budget": "epochs"}
     if differing - {*keys, "engine"} or None in (*here.values(), *there.values()):
         return []

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import json
 import logging
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,9 +59,32 @@ def _check_keys(keys: tuple[str, ...], runs: list[Run]) -> None:
             raise unknown("--by key", key, [*known, "model", "epochs", "data", "hardware"])
 
 
+def _load(paths: list[str]) -> tuple[list[Run], list[str]]:
+    """The runs of results folders and of CodeCarbon's files, with notes on what is left out."""
+    from e2am.analysis import caveats
+    from e2am.results import imported, store
+
+    files = [expand(path) for path in paths if expand(path).is_file()]
+    folders = [path for path in paths if not expand(path).is_file()]
+    if missing := [path for path in folders if path.endswith(".csv") and not expand(path).exists()]:
+        raise UserError(f"there is no file {missing[0]}.")
+    runs, skipped = store.load(folders) if folders else ([], {})
+    notes = caveats.of_unfinished(runs)
+    notes += [f"Skipped {path.parent.name}/{path.name}: {why}." for path, why in skipped.items()]
+    rows, notes_on_rows = imported.load(files) if files else ([], [])
+    return runs + rows, notes + notes_on_rows
+
+
+def _default_folder(first: Path) -> Path:
+    """A file's own, since a results folder has both an emissions.csv and a report."""
+    return first.with_name(f"{first.stem}-report") if first.is_file() else first / "report"
+
+
 def main(argv: list[str]) -> None:
     parser = Parser("report", __doc__)
-    parser.add_argument("folders", nargs="*", default=["results"], metavar="RESULTS_DIR")
+    parser.add_argument(
+        "paths", nargs="*", default=["results"], metavar="RESULTS_DIR|emissions.csv"
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: RESULTS_DIR/report")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
     parser.add_argument("--pdf", action="store_true", help="write the plots as PDF too")
@@ -84,9 +105,8 @@ def main(argv: list[str]) -> None:
 
     from e2am.analysis import cohorts, formats, plots, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
-    from e2am.results import store
 
-    runs, skipped = store.load(args.folders)
+    runs, notes = _load(args.paths)
     by = tuple(key for text in args.by for key in text.split(","))
     _check_keys(by, runs)
     sets = cohorts.gather(runs, args.same_code, by)
@@ -94,17 +114,14 @@ def main(argv: list[str]) -> None:
     if args.baseline and args.baseline not in names:
         raise unknown("variant", args.baseline, names)
     studies = study.analyse_all(sets, args.target, args.baseline, args.margin or DEFAULT_MARGIN)
-    outcomes, notes = searches.summarise(runs), []
-    if unfinished := store.count_unfinished(runs):
-        notes.append(f"Runs left out: {unfinished}.")
-    notes += [f"Skipped {path.parent.name}/{path.name}: {why}." for path, why in skipped.items()]
+    outcomes = searches.summarise(runs)
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
 
     opening = [text for outcome in outcomes for text in searches.sentences(outcome)]
-    report = formats.Report(studies, opening, notes)
+    report = formats.Report(studies, opening, notes, outcomes)
 
-    folder = expand(args.out or Path(args.folders[0]) / "report")
+    folder = expand(args.out or _default_folder(expand(args.paths[0])))
     try:
         _write(report, folder, args.pdf)
         written = f"Wrote {folder / 'report.html'}, with tables, plots and methods beside it."
@@ -113,9 +130,7 @@ def main(argv: list[str]) -> None:
         if args.out:
             raise UserError(written) from None
     if args.json:
-        statistics = dict.fromkeys(text for result in studies for text in result.methods[-1:])
-        values = {"sets": list(map(asdict, studies)), "notes": [*statistics, *notes]}
-        print(json.dumps(values | {"searches": list(map(asdict, outcomes))}, indent=1))
+        print(formats.as_json(report))
     else:
         formats.print_report(report)
     log.info("%s", written)

@@ -59,6 +59,14 @@ def _show_list(runs: list[dict[str, Any]], title: str) -> None:
     print_table(Table(title, columns, rows, ("Status",)))
 
 
+def _command(record: Record, store: Store) -> str | None:
+    commands = repeating([record.model_copy(update={"control": False})])
+    if not commands or store.root.resolve() == expand("results").resolve():
+        return commands[0] if commands else None
+    setting = "--results-dir=" if record.command else "results_dir="
+    return f"{commands[0]} {shlex.quote(f'{setting}{store.root}')}"
+
+
 def _details(record: Record, store: Store) -> dict[str, Any]:
     settings = {key: value for key, value in flatten(record.config).items() if value is not None}
     off = [
@@ -66,14 +74,15 @@ def _details(record: Record, store: Store) -> dict[str, Any]:
         for key, on in settings.items()
         if key.endswith(".enabled") and not on
     ]
-    commands = repeating([record.model_copy(update={"control": False})])
+    if record.command:
+        settings |= {"command": record.command.template, **record.command.params}
     return _outline(record, store) | {
         "warnings": record.data_warnings + record.energy.warnings,
         "settings": {
             key: value for key, value in settings.items() if not key.startswith(tuple(off))
         },
         "evidence": {name: evidence.model_dump() for name, evidence in record.techniques.items()},
-        "command": commands[0] if commands else None,
+        "command": _command(record, store),
     }
 
 
@@ -91,7 +100,8 @@ def _show_one(run: dict[str, Any]) -> None:
     for name, evidence in run["evidence"].items():
         lines += [f"  {name}.{key}: {str(value)[:80]}" for key, value in evidence.items()]
     if run["command"]:
-        again = " repeat=true" if run["status"] in ("completed", "diverged") else ""
+        flag = " --repeat" if run["command"].startswith("e2am compare") else " repeat=true"
+        again = flag if run["status"] in ("completed", "diverged") else ""
         lines += ["", "to repeat it" if again else "to go on", f"  {run['command']}{again}"]
         if "YOUR_COPY" in run["command"]:
             lines.append("  YOUR_COPY stands for the data's folder, which records do not keep.")
@@ -108,13 +118,12 @@ def main(argv: list[str]) -> None:
     if not folder.exists() and (expand("results/runs") / folder / "run.json").exists():
         folder = expand("results/runs") / folder  # A name as the list gives it.
     if (folder / "run.json").is_file():
-        store = Store(folder.resolve().parent.parent)
+        as_typed = folder.parent.name == "runs" and not folder.is_symlink()
+        store = Store((folder if as_typed else folder.resolve()).parent.parent)
         record = next((r for r in store.records() if r.run_id == folder.resolve().name), None)
         if record is None:
             raise UserError(f"{folder} is no readable run in the runs/ of a results folder.")
         details = _details(record, store)
-        if store.root != expand("results").resolve() and details["command"]:
-            details["command"] += f" {shlex.quote(f'results_dir={folder.parent.parent}')}"
         if args.json:
             print(json.dumps(details, indent=1))
         else:

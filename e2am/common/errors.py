@@ -16,6 +16,12 @@ class Diverged(UserError):
     exit_code = 1
 
 
+class JobsFailed(UserError):
+    """Some of a sweep's or a comparison's runs failed. The others are stored."""
+
+    exit_code = 1
+
+
 class OutOfMemory(UserError):
     """The run needs more RAM or VRAM than is free."""
 

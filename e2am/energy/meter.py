@@ -73,6 +73,8 @@ class Meter:
     `sync` waits for queued GPU work before each reading.
     """
 
+    _tree_kind = ProcessTree
+
     def __init__(
         self,
         settings: EnergySettings | None = None,
@@ -83,7 +85,7 @@ class Meter:
         self.warnings: list[str] = []
         self.windows: dict[str, Usage] = {}
         self._sync = sync
-        self._tree = ProcessTree()
+        self._tree = self._tree_kind()
         self._gpus = {name: Part("gpu", partial(gpu.open_gpu, name)) for name in gpus}
         self._host = [
             Part("cpu", partial(cpu.open_cpu, self._tree)),

@@ -48,7 +48,7 @@ class _Child:
         self.process, self.parent = process, process.ppid()
         self.cpu_time_sec = self.cpu_sec_while_attached = self.own_bytes = 0.0
         self._seen_at = self._measure_at = time.perf_counter()
-        self._inherited_bytes = 0.0
+        self._inherited_bytes = self.anonymous_bytes = self.mapped_bytes = 0.0
 
     def sample(self) -> None:
         """Raises once it has gone."""
@@ -56,7 +56,9 @@ class _Child:
             self.parent = self.process.ppid()
             self.cpu_time_sec = sum(self.process.cpu_times()[:4])
             memory = self.process.memory_info()
-        anonymous, now = memory.rss - getattr(memory, "shared", 0), time.perf_counter()
+        self.mapped_bytes = getattr(memory, "shared", 0)
+        anonymous, now = memory.rss - self.mapped_bytes, time.perf_counter()
+        self.anonymous_bytes = anonymous
         # A fork shares most of its pages with its parent. Telling which takes 15 ms, so that is
         # done ever more seldom, or when it has dropped them, and its growth is followed between.
         if now >= self._measure_at or anonymous < self._inherited_bytes / 2:
@@ -113,9 +115,15 @@ class ProcessTree:
                 # Windows adds no child's time to its parent's.
                 if child.parent not in family or sys.platform == "win32":
                     self._uncollected_cpu_sec += child.cpu_time_sec
-        cpu_time = time.process_time() + collected.children_user + collected.children_system
+        cpu_time = self._own_cpu_sec() + collected.children_user + collected.children_system
         cpu_time += self._uncollected_cpu_sec + sum(c.cpu_time_sec for c in self._children.values())
         self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
+        self._sample_memory()
+
+    def _own_cpu_sec(self) -> float:
+        return time.process_time()
+
+    def _sample_memory(self) -> None:
         childrens_bytes = sum(child.own_bytes for child in self._children.values())
         self.resident_mb = (self._process.memory_info().rss + childrens_bytes) / 2**20
         self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, self._kernel_peak())
@@ -139,3 +147,32 @@ class ProcessTree:
             return 0.0
         peak = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
         return int(peak[1]) / 1024 if peak else 0.0
+
+
+class Descendants(ProcessTree):
+    """Without this process itself, which is only there to meter them."""
+
+    def _own_cpu_sec(self) -> float:
+        return 0.0
+
+    def _sample_memory(self) -> None:
+        children = self._children.values()
+        # They mostly map the same libraries, which therefore count once.
+        resident = sum(min(child.own_bytes, child.anonymous_bytes) for child in children)
+        resident += max((child.mapped_bytes for child in children), default=0)
+        # Once all have gone, the last figure stands for the moments since it was taken.
+        self.resident_mb = resident / 2**20 or self.resident_mb
+        self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, _largest_child_mb())
+
+
+def _largest_child_mb() -> float:
+    """The exact peak of the largest that has ended. Each starts out with this process's peak."""
+    if sys.platform != "linux":
+        return 0.0
+    import resource
+
+    own, child = (
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    return child / 1024 if child > 1.1 * own else 0.0

@@ -12,7 +12,7 @@ from typing import Any
 
 from e2am.analysis import searches
 from e2am.common import console
-from e2am.common.errors import Diverged, Interrupted, OutOfMemory, UserError, first_line
+from e2am.common.errors import Diverged, Interrupted, JobsFailed, OutOfMemory, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
 from e2am.launch import compose, outcomes, tasks
 from e2am.launch.worker import Worker
@@ -42,12 +42,12 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
                 "the jobs go on in Slurm. squeue lists them; scancel ends them."
             ) from None
         raise Interrupted("the same command resumes each run from its last checkpoint.") from None
-    except outcomes.JobsFailed as error:
-        raise outcomes.JobsFailed(f"a job failed, and maybe others: {error}") from None
+    except JobsFailed as error:
+        raise JobsFailed(f"a job failed, and maybe others: {error}") from None
     except Exception as error:
         if not type(error).__module__.startswith(("submitit.", "ray.")):
             raise
-        raise outcomes.JobsFailed(
+        raise JobsFailed(
             f"the launcher failed ({first_line(error)}). Finished runs are safe, "
             "and the same command continues the sweep."
         ) from None
@@ -91,7 +91,7 @@ def run_job(config: Any, folder: Path, search: Search | None = None) -> float | 
         outcomes.store_failure(request, str(error))
         # Settings that diverge or do not fit are part of what a search finds out.
         if not (search and isinstance(error, Diverged | OutOfMemory)):
-            raise outcomes.JobsFailed(str(error))
+            raise JobsFailed(str(error))
     if not search:
         return None
     epochs = [] if error else Store(request.config["results_dir"]).epochs(answer)

@@ -14,10 +14,6 @@ from e2am.results.store import Store
 KILLED = -9
 
 
-class JobsFailed(UserError):
-    exit_code = 1
-
-
 def stop_signal(status: int) -> int | None:
     """The signal at which a process saved and stopped, if it did."""
     return status - 128 if status - 128 in stop_signals() else None

@@ -22,13 +22,14 @@ import psutil
 from e2am.common.notes import Note
 from e2am.energy.clock import ACCOUNT_VARIABLE, SECONDS, Counters
 from e2am.energy.meter import open_counters
+from e2am.launch.family import Family
 
 AVAILABLE = hasattr(signal, "SIGSTOP")
 # However far ahead a process is, it takes this share of the rounds.
 MIN_SHARE = 0.02
 # Added to each one's time left, so that the rough guesses near the end count for little.
 SETTLING_SEC = 2.0
-_POLL_SEC, _MAX_STOPPING_SEC = 0.1, 5.0
+_POLL_SEC = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,9 @@ class Seat(Generic[M]):
     left_at: Counters
     away: Counters
     process: Process | None = None
+    family: Family | None = None
+    # The process groups that the guardian knows of.
+    guarded: frozenset[int] = frozenset()
     credit: float = 0.0
 
 
@@ -77,7 +81,7 @@ class Scheduler(Generic[M]):
     def __init__(self, members: Sequence[M], pace: Pace, gpus: Sequence[str | None] = ()) -> None:
         self._members, self._pace = members, pace
         self._read_counters: Callable[[], Counters] = open_counters(gpus)
-        self._running: int | None = None
+        self._running: Family | None = None
         self._random = random.Random(0)
 
     def run(self) -> Iterator[M | None]:
@@ -123,39 +127,44 @@ class Scheduler(Generic[M]):
             if name in now and name in seat.left_at
         }
         seat.account.write({"away": seat.away, "group_size": len(self._members)})
-        if seat.process is None:
+        if seat.process is None or seat.family is None:
+            earlier_pids = set(psutil.pids())
             seat.process = seat.member.start({ACCOUNT_VARIABLE: str(seat.account.path)})
-            self._tell_guardian(seat.process.pid)
-        process = seat.process
-        self._running = process.pid
-        _signal_group(process.pid, signal.SIGCONT)
+            seat.family = Family(seat.process.pid, earlier_pids)
+            self._guard(seat, seat.family.groups)
+        process, family = seat.process, seat.family
+        self._running = family
+        family.resume()
         while process.poll() is None and (left := now[SECONDS] + seconds - time.perf_counter()) > 0:
             time.sleep(min(left, _POLL_SEC))
         self._running = None
         seat.account.write({})
         if process.poll() is None:
-            _suspend(process.pid)
+            family.suspend()
+            self._guard(seat, family.groups)
         stopped_at = time.perf_counter()
         time.sleep(self._pace.drain_sec)
         seat.left_at = self._read_counters() | {SECONDS: stopped_at}
         if process.poll() is None:
             return False
-        _signal_group(process.pid, signal.SIGKILL)  # Whatever it left behind.
-        self._tell_guardian(-process.pid)
+        family.kill()  # Whatever it left behind.
+        self._guard(seat, [])
         return True
 
-    def _tell_guardian(self, number: int) -> None:
+    def _guard(self, seat: Seat[M], groups: list[int]) -> None:
         assert self._guardian.stdin
+        known, seat.guarded = seat.guarded, frozenset(groups)
         with suppress(BrokenPipeError):
-            self._guardian.stdin.write(b"%d\n" % number)
+            for number in [*(seat.guarded - known), *(-group for group in known - seat.guarded)]:
+                self._guardian.stdin.write(b"%d\n" % number)
 
     def _pause(self, *_: object) -> None:
         """Ctrl-Z reaches the terminal's own process group alone."""
         if self._running:
-            _signal_group(self._running, signal.SIGSTOP)
+            self._running.suspend()
         os.kill(os.getpid(), signal.SIGSTOP)
         if self._running:
-            _signal_group(self._running, signal.SIGCONT)
+            self._running.resume()
 
 
 def _start_guardian() -> subprocess.Popen:
@@ -167,17 +176,10 @@ def _start_guardian() -> subprocess.Popen:
     return guardian
 
 
-def _signal_group(leader: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of the dead.
-        os.killpg(leader, number)
-
-
-def _suspend(leader: int) -> None:
-    """A process that waits for the disk stops only afterwards, and its turn lasts till then."""
-    _signal_group(leader, signal.SIGSTOP)
-    deadline = time.perf_counter() + _MAX_STOPPING_SEC
-    at_rest = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
-    with suppress(psutil.Error):
-        process = psutil.Process(leader)
-        while process.status() not in at_rest and time.perf_counter() < deadline:
-            time.sleep(0.0002)
+def alone(member: M) -> Iterator[M | None]:
+    """Like `Scheduler.run`, for one that takes no turns."""
+    process = member.start({})
+    while process.poll() is None:
+        time.sleep(_POLL_SEC / 2)
+        yield None
+    yield member

@@ -15,23 +15,21 @@ from pathlib import Path
 from typing import Any
 
 from e2am.common import console, units
-from e2am.common.errors import Interrupted, OutOfMemory, UserError
+from e2am.common.errors import Interrupted, JobsFailed, OutOfMemory, UserError
 from e2am.common.signals import StopRequest
 from e2am.launch import groups, outcomes, scheduler, tasks
 from e2am.launch.compose import Request
 from e2am.launch.dashboard import Dashboard
 from e2am.launch.groups import Group, Planned
 from e2am.launch.running import RunningJob
-from e2am.launch.worker import Worker
+from e2am.launch.worker import FORKS, Worker
 from e2am.results.record import Record
 from e2am.results.store import Busy, Run, Store
 from e2am.runs.slot import Slot
 
 log = logging.getLogger(__name__)
 
-# On macOS, system libraries start threads that a fork would break.
-FORKS = sys.platform == "linux"
-_POLL_SEC, _RELAY_SEC = 0.05, 0.2
+_RELAY_SEC = 0.2
 
 
 def run_all(requests: list[Request]) -> None:
@@ -44,9 +42,7 @@ def run_all(requests: list[Request]) -> None:
     if isinstance(error, UserError):
         raise error
     if status:
-        raise outcomes.JobsFailed(
-            f"the sweep ended with status {status}; {outcomes.advice(requests)}"
-        )
+        raise JobsFailed(f"the sweep ended with status {status}; {outcomes.advice(requests)}")
 
 
 def _supervise(requests: list[Request]) -> UserError | None:
@@ -102,7 +98,7 @@ class Sweep:
         flags = "".join(f" --by {key}" for key in self._print_tables(jobs + further))
         if self.failed:
             count = f"{len(self.failed)} of {len(jobs)}"
-            raise outcomes.JobsFailed(f"{count} jobs failed: {'; '.join(self.failed)}.")
+            raise JobsFailed(f"{count} jobs failed: {'; '.join(self.failed)}.")
         log.info("All done. For plots and a page: e2am report %s%s", self.stores[0].root, flags)
 
     def _check(self) -> tuple[list[Planned], list[Planned], groups.Memory]:
@@ -145,8 +141,10 @@ class Sweep:
                 running.append(RunningJob(job, slot, FORKS, shares))
             gpus = group.jobs[0].gpus
             pace = scheduler.GPU_PACE if gpus else scheduler.CPU_PACE
-            steps = scheduler.Scheduler(running, pace, gpus).run() if shares else _alone(running[0])
-            self._watch(list(running), steps)
+            if shares:
+                self._watch(list(running), scheduler.Scheduler(running, pace, gpus).run())
+            else:
+                self._watch(list(running), scheduler.alone(running[0]))
 
     def _watch(self, running: list[RunningJob], steps: Iterator[RunningJob | None]) -> None:
         asked_to_stop: set[RunningJob] = set()
@@ -212,14 +210,6 @@ class Sweep:
         with console.unless_closed(sys.stdout):
             formats.print_report(formats.Report(study.analyse_all(cohorts.gather(runs, by=by))))
         return by
-
-
-def _alone(job: RunningJob) -> Iterator[RunningJob | None]:
-    worker = job.start({})
-    while worker.poll() is None:
-        time.sleep(_POLL_SEC)
-        yield None
-    yield job
 
 
 def _result(record: Record) -> str:

@@ -24,6 +24,8 @@ from e2am.common import console
 from e2am.common.errors import UserError
 from e2am.common.signals import StopRequest, requeue_signal, stop_signals
 
+# On macOS, system libraries start threads that a fork would break.
+FORKS = sys.platform == "linux"
 _POLL_SEC, _WATCH_SEC = 0.02, 0.1
 _TASK, _STOP, _ANSWER = "task", "stop", "answer"
 # Standard output and standard error. None is this process's own.

@@ -15,6 +15,11 @@ from e2am.results.record import Record
 
 _TOKEN = re.compile(r"(?<![A-Za-z0-9])hf_[A-Za-z0-9]{20,}|(?<=://)[^/\s@]+(?=@)")
 _SECRET_KEY = re.compile(r"token$|secret|passw|(api|access|wandb|private)_?key", re.IGNORECASE)
+# In a command: `--api-key VALUE`, `--token=VALUE`, `PASSWORD=VALUE`.
+_SECRET_NAME = r"[\w-]*?(?:token|secret[\w-]*|passw[\w-]*|(?:api|access|wandb|private)[_-]?key)"
+_SECRET_ARGUMENT = re.compile(
+    rf"(?<![\w-])(-{_SECRET_NAME}[= ]+|{_SECRET_NAME}=)('[^']*'|\"[^\"]*\"|\S+)", re.IGNORECASE
+)
 _PATH_KEY = re.compile(r"(path|dir|folder|file|root|checkpoint)$", re.IGNORECASE)
 # In a setting, any slash marks a path, unless the value names something public.
 _RELATIVE_PATH = re.compile(r"(?!hf[-_]hub:|https?://).*[/\\]")
@@ -89,5 +94,6 @@ class Cleaner:
         return self._text(value)
 
     def _text(self, text: str) -> str:
-        text = _PATH.sub(lambda path: _stand_in("PATH", path[0]), _TOKEN.sub("SECRET", text))
+        text = _SECRET_ARGUMENT.sub(r"\1SECRET", _TOKEN.sub("SECRET", text))
+        text = _PATH.sub(lambda path: _stand_in("PATH", path[0]), text)
         return self._names.sub(lambda name: _stand_in("NAME", name[0]), text)

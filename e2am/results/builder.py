@@ -22,8 +22,9 @@ class RecordBuilder:
     ) -> None:
         """`fields` are the record's own, and `libraries` their versions."""
         versions = {"e2am": VERSION, "python": platform.python_version(), **(libraries or {})}
+        fields.setdefault("versions", versions)
         fields.setdefault("run_id", new_run_id(variant, seed))
-        self.record = Record(variant_name=variant, seed=seed, versions=versions, **fields)
+        self.record = Record(variant_name=variant, seed=seed, **fields)
         self._earlier = Energy()
 
     def carry_on(self, interrupted: Record) -> None:

@@ -1,4 +1,4 @@
-"""The commands that repeat runs."""
+"""The commands that repeat runs, and those of `e2am compare` that failed."""
 
 import shlex
 from collections import defaultdict
@@ -7,11 +7,20 @@ from collections.abc import Iterable
 from e2am.results.record import Record
 
 
+def failed_commands(records: Iterable[Record]) -> list[Record]:
+    """The last failure of each command and seed, unless it has since finished."""
+    tried = sorted((r for r in records if r.command and not r.control), key=lambda r: r.started_at)
+    last = {r.config_key: r for r in tried if r.finished or r.status == "failed"}
+    return [record for record in last.values() if record.status == "failed"]
+
+
 def repeating(records: Iterable[Record]) -> list[str]:
-    """One sweep for each set of overrides that was run with the same seeds."""
+    """One sweep for each set of overrides that was run with the same seeds, and each comparison."""
+    records = [record for record in records if not record.control]
+    compared = (f"e2am compare {shlex.join(r.command.arguments)}" for r in records if r.command)
     seeds: dict[tuple, set] = defaultdict(set)
-    singles: dict[str, None] = {}
-    for record in (record for record in records if record.engine and not record.control):
+    singles = dict.fromkeys(compared)
+    for record in (record for record in records if record.engine):
         typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)

@@ -11,6 +11,10 @@ from e2am.energy.readers import ESTIMATED, UNAVAILABLE
 FORMAT_VERSION = 1
 # Other work above both of these marks a run as disturbed: in cores, and as a share of all cores.
 BUSY_CORES, BUSY_SHARE = 0.25, 0.1
+# In place of the name of a model or a data set that nobody gave.
+UNSTATED = "unstated"
+# The groups of the runs of `e2am compare`, and of those read from CodeCarbon's files.
+COMMANDS, IMPORTED = "commands", "codecarbon"
 
 Status = Literal["running", "interrupted", "failed", "diverged", "completed"]
 Objective = Literal["energy_to_target", "time_to_target", "val_error", "val_loss"]
@@ -56,6 +60,8 @@ class Totals(_Part):
     flops_or_macs: int | None = None
     model_size_mb: float | None = None
     packed_bytes: int | None = None
+    loss: float | None = None
+    perplexity: float | None = None
 
 
 class Span(_Part):
@@ -129,6 +135,23 @@ class Interruption(_Part):
     resumed_with: str | None = None
 
 
+class Command(_Part):
+    """What `e2am compare` ran."""
+
+    # As typed, with its placeholders; and the same of the command that it is compared with.
+    template: str
+    baseline: str
+    # The name given to the template, or else the template.
+    label: str
+    params: dict[str, str] = {}
+    # Each file that it names and does not itself write, with a hash of its contents.
+    files: list[tuple[str, str]] = []
+    # The same for all seeds of a variant, until the command or one of its files is edited.
+    version: str = ""
+    # Those of `e2am compare` itself.
+    arguments: list[str] = []
+
+
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
@@ -176,7 +199,10 @@ class Record(_Part):
     phases: dict[str, dict[str, float | None]] = {}
     techniques: dict[str, Evidence] = {}
     interruptions: list[Interruption] = []
+    command: Command | None = None
     overlapped: bool = Field(default=False, exclude=True)
+    # It is a row of a CodeCarbon file. Its seed is only the row's number, and pairs nothing.
+    imported: bool = Field(default=False, exclude=True)
 
     @property
     def finished(self) -> bool:

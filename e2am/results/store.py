@@ -43,7 +43,8 @@ class Store:
     def folder(self, record: Record) -> Path:
         return self.root / "runs" / record.run_id
 
-    def check_writable(self) -> None:
+    def check_writable(self, setting: str = "results_dir=") -> None:
+        """`setting` is how its user would choose another."""
         try:
             for folder in (self.root, self.root / "runs", self.root / ".locks"):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -52,12 +53,12 @@ class Store:
         except OSError as error:
             raise UserError(
                 f"cannot write to the results folder {self.root} ({error.strerror}). "
-                "Choose another with results_dir=."
+                f"Choose another with {setting}."
             ) from None
         if not TableFile(self.table_path).is_ours:
             raise UserError(
                 f"{self.table_path} is not e2am's table, and would be overwritten. "
-                "Move it, or choose another results_dir=."
+                f"Move it, or choose another {setting}."
             )
 
     def records(self) -> list[Record]:
@@ -86,6 +87,14 @@ class Store:
     def save_epochs(self, record: Record, epochs: Sequence[Mapping[str, Any]]) -> None:
         columns = dict.fromkeys(column for epoch in epochs for column in epoch)
         files.write_csv(self.folder(record) / "epochs.csv", columns, epochs)
+
+    def add(self, record: Record, epochs: Sequence[Epoch]) -> None:
+        """A run that is stored all at once, after its end."""
+        if epochs:
+            self.folder(record).mkdir(exist_ok=True)
+            self.save_epochs(record, epochs)
+        self.save(record)
+        self.rebuild_table(record)
 
     def epochs(self, record: Record) -> list[Epoch]:
         """The run's curve, as numbers. Empty if it has none, or if the file is damaged."""

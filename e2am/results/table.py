@@ -59,6 +59,8 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "packed_bytes": (int, "Of a MAX78000 network: weights at their bit widths, and biases"),
     "turn_group": (str, "Names the runs that took turns with one another"),
     "paused_sec": (float, "Time suspended from outside, which no other figure includes"),
+    "loss": (float, "The loss that someone's own code gave as its result; lower is better"),
+    "perplexity": (float, "The perplexity that it gave; lower is better"),
 }
 PUBLISHED = {name: kind for name, (kind, _) in list(COLUMNS.items())[:16]}
 

@@ -1,7 +1,7 @@
 """Which GPUs someone's own code works on. Torch is imported only if they name or import it."""
 
 import sys
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 from e2am.common.errors import UserError
@@ -52,6 +52,10 @@ class OwnGpus:
 
     def _devices_in_use(self) -> list[Any]:
         return [self._torchs[name] for name in self.in_use if name in self._torchs]
+
+    def count(self, cards: Iterable[str]) -> None:
+        """These as well, by their UUIDs, whether or not work is seen on them."""
+        self._used.update(cards)
 
     def start(self) -> None:
         if self._torchs:

@@ -1,0 +1,126 @@
+"""What a reader should know beside a study's tables."""
+
+import re
+from collections import defaultdict
+
+from e2am.analysis import pairing, stats
+from e2am.analysis.arms import RECIPES, Arm, leading_keys, varying_keys
+from e2am.analysis.comparison import Comparison
+from e2am.analysis.findings import Study
+from e2am.common import units
+from e2am.results.commands import failed_commands
+from e2am.results.store import Run, count_unfinished
+
+MAX_WARNINGS = 5
+_UNPAIRED = [
+    "These runs are unpaired: they have no seeds and took no turns. If the machine's speed or load "
+    "changed between one variant's runs and another's, that passes for an effect.",
+    "CodeCarbon's rows hold no accuracy, and do not say which parts of the energy are estimates.",
+]
+
+
+def _without_details(warning: str) -> str:
+    return re.sub(r" \(.*\)", "", warning)
+
+
+def _how_to_repeat(arm: Arm) -> str:
+    if arm.is_imported:
+        return "One run gives no verdict. Run each variant three times or more."
+    cure = "--seeds 3" if arm.is_command else "seed=0,1,2"
+    return f"One seed gives no verdict. Add {cure} to the command."
+
+
+def of(study: Study, arms: list[Arm]) -> list[str]:
+    notes = [] if study.paired else list(_UNPAIRED)
+    scored_by = study.scored_by
+    if study.noise_floor is not None:
+        twins = "; ".join(" and ".join(pair) for pair in study.twins[:3])
+        notes.append(
+            f"Noise floor: twin runs differ in energy by {study.noise_floor:.1%} ({twins})."
+        )
+    spreads = [
+        s.sd for v in study.variants if (s := v.figures[scored_by.total]) and s.sd is not None
+    ]
+    if spreads and scored_by.lower_is_better:
+        sd = stats.root_mean_square(spreads)
+        notes.append(f"The {scored_by.name} varies by {sd:.2g} (SD) from seed to seed.")
+    elif spreads:
+        points = 100 * stats.root_mean_square(spreads)
+        notes.append(f"Accuracy varies by {points:.2f} points (SD) from seed to seed.")
+    if study.measured_parts:
+        notes.append(
+            f"Changes in energy, and their verdicts, are of {study.judged}, which is measured. "
+            "The rest is estimated, and counts only in totals, CO2 and the energy to a target."
+        )
+    elif study.estimated:
+        notes.append(
+            "Energy is estimated, in part or whole. "
+            "An estimate is little more than time multiplied by a guess at power."
+        )
+    if (
+        len(arms) > 1
+        and arms[0].group != RECIPES
+        and all(variant.seeds < 2 for variant in study.variants)
+        and not any(arm.record and arm.record.searches for arm in arms)
+    ):
+        notes.append(_how_to_repeat(arms[0]))
+    if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
+        notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
+    baselines = [arm for arm, v in zip(arms, study.variants, strict=True) if v.is_baseline]
+    if keys := leading_keys(baselines, varying_keys(baselines)):
+        notes.append(f"Each {keys[0]} has its own baseline. --by {keys[0]} compares those too.")
+    counts = {
+        "Other work kept the machine busy during": [
+            (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
+        ],
+        "Energy is too high where another run was on the same counter at the same time": [
+            (arm, sum(run.record.overlapped for run in arm.runs)) for arm in arms
+        ],
+        "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
+    }
+    faults = (text for arm in arms for run in arm.runs for text in run.record.data_warnings)
+    notes += [
+        f"{scored_by.name.capitalize()} may mislead: {text}."
+        for text in list(dict.fromkeys(faults))[:MAX_WARNINGS]
+    ]
+    warnings = (text for arm in arms for run in arm.runs for text in run.record.energy.warnings)
+    for kind in list(dict.fromkeys(map(_without_details, warnings)))[:MAX_WARNINGS]:
+        counts[f"The meter warned ({kind}) in"] = [
+            (arm, sum(kind in map(_without_details, r.record.energy.warnings) for r in arm.runs))
+            for arm in arms
+        ]
+    for text, by_arm in counts.items():
+        if names := [f"{arm.name} ({units.counted(n, 'run')})" for arm, n in by_arm if n]:
+            notes.append(f"{text}: {', '.join(names)}.")
+    return notes
+
+
+def of_unfinished(runs: list[Run]) -> list[str]:
+    """For the report as a whole, since such runs are in no study."""
+    notes = [f"Runs left out: {counts}."] if (counts := count_unfinished(runs)) else []
+    failures = defaultdict(list)
+    for record in failed_commands(run.record for run in runs):
+        failures[record.variant_name].append(record)
+    for name, records in failures.items():
+        seeds = ", ".join(str(record.seed) for record in records)
+        noun = "seed" if len(records) == 1 else "seeds"
+        notes.append(f"Failed, so not ranked: {name} ({noun} {seeds}): {records[-1].error}")
+    return notes
+
+
+def of_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.Noise) -> list[str]:
+    notes = []
+    if any(arm.controls for arm in arms):
+        notes.append(
+            "Some changes are against a control: a further run of the baseline, in the variant's "
+            "own group. They can disagree with the plain means, which hold the groups' drift."
+        )
+    if any(arm.blocks for arm in arms):
+        if apart := sum(pair.energy is not None and not pair.in_turns for pair in compared):
+            notes.append(
+                f"In {apart} of {len(compared)} comparisons some runs did not take turns "
+                "together, so the machine's drift widens those intervals."
+            )
+        if noise.twins_apart.names and not noise.twins_in_turns.names:
+            notes.append("No twins took turns together, so that floor is not for runs that did.")
+    return notes

@@ -1,0 +1,57 @@
+"""What a study's runs are scored by: accuracy, or a perplexity or loss, where lower is better."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from e2am.analysis.arms import Arm
+from e2am.analysis.stats import Effect
+
+# A mean change for the worse beyond this is remarked on, even where the seeds cannot confirm it:
+# a point of accuracy, or this share of a loss.
+NOTABLE = 0.01
+
+
+@dataclass(frozen=True)
+class Quality:
+    name: str
+    # Its names among a record's totals, and in a run's curve.
+    total: str
+    column: str
+    lower_is_better: bool = False
+
+    @property
+    def factor(self) -> int:
+        """From its stored value to the one that people read."""
+        return 1 if self.lower_is_better else 100
+
+    def is_worse(self, change: Effect | None) -> bool:
+        if change is None or change.low is None or change.high is None:
+            return False
+        return change.low > 0 if self.lower_is_better else change.high < 0
+
+    def may_be_worse(self, change: Effect | None, reference_mean: float) -> bool:
+        if change is None:
+            return False
+        if self.lower_is_better:
+            return change.change > NOTABLE * abs(reference_mean)
+        return change.change < -NOTABLE
+
+
+ACCURACY = Quality("accuracy", "best_accuracy", "val_accuracy")
+BY_NAME = {
+    "accuracy": ACCURACY,
+    "perplexity": Quality("perplexity", "perplexity", "val_perplexity", lower_is_better=True),
+    "loss": Quality("loss", "loss", "val_loss", lower_is_better=True),
+}
+
+
+def of(arms: Sequence[Arm]) -> Quality:
+    """The one that most arms have. Among equals, the first above."""
+
+    def arms_with(quality: Quality) -> int:
+        return sum(
+            any(getattr(run.record.totals, quality.total) is not None for run in arm.runs)
+            for arm in arms
+        )
+
+    return max(BY_NAME.values(), key=arms_with)

@@ -1,0 +1,112 @@
+"""Say whether commands cost less than the first one. They run as they are, taking turns."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from dataclasses import fields
+from functools import partial
+from typing import TYPE_CHECKING
+
+from e2am.commands.flags import Parser
+from e2am.common.errors import JobsFailed, UserError, unknown
+
+if TYPE_CHECKING:
+    from e2am.energy import EnergySettings
+
+log = logging.getLogger(__name__)
+
+MAX_SEEDS = 1000
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = Parser("compare", __doc__)
+    add = parser.add_argument
+    add("commands", nargs="+", metavar='"COMMAND"', help="{seed} and each {NAME} are filled in")
+    add_repeatable = partial(add, action="append", default=[])
+    add_repeatable("--param", metavar="NAME=A,B", help="run with each value; several make a grid")
+    add("--seeds", type=int, default=3, metavar="N", help="run seeds 0 to N−1 (default: 3)")
+    add_repeatable("--name", help="give it once for each command, in their order")
+    add("--results-dir", default="results", metavar="DIR")
+    add("--no-turns", action="store_true", help="run the commands one after another")
+    add("--repeat", action="store_true", help="run again what is finished")
+    add("--model", metavar="NAME", help="for the tables")
+    add("--dataset", metavar="NAME", help="for the tables")
+    add_repeatable("--energy", metavar="KEY=VALUE", help="an energy setting, as country=FRA")
+    add_repeatable("--gpu", type=int, metavar="N", help="count this card of nvidia-smi's for all")
+    add("--json", action="store_true", help="print JSON in place of the tables")
+    args = parser.parse_intermixed_args(argv)
+    if not 1 <= args.seeds <= MAX_SEEDS:
+        raise UserError(f"--seeds should be from 1 to {MAX_SEEDS}, not {args.seeds}.")
+    return args
+
+
+def _energy(texts: list[str]) -> EnergySettings:
+    from e2am.common.settings import check
+    from e2am.energy import EnergySettings
+
+    given = dict(text.partition("=")[::2] for text in texts)
+    known = [field.name for field in fields(EnergySettings)]
+    for key in given.keys() - known:
+        raise unknown("energy setting", key, known)
+    return check(EnergySettings, given, "energy.")
+
+
+def _cards(numbers: list[int]) -> list[str]:
+    from e2am.energy.readers import nvml
+
+    cards = nvml.cards()
+    for number in numbers:
+        if not 0 <= number < len(cards):
+            raise UserError(
+                f"there is no --gpu {number}: NVIDIA's driver shows {len(cards)} cards."
+            )
+    return [cards[number].uuid for number in dict.fromkeys(numbers)]
+
+
+def _to_repeat(args: argparse.Namespace) -> list[str]:
+    """The arguments that decide what runs."""
+    words = [*args.commands, f"--seeds={args.seeds}", *(["--no-turns"] if args.no_turns else [])]
+    for flag in ("param", "name", "energy", "gpu"):
+        words += [f"--{flag}={value}" for value in vars(args)[flag]]
+    return words + [f"--{key}={vars(args)[key]}" for key in ("model", "dataset") if vars(args)[key]]
+
+
+def main(argv: list[str]) -> None:
+    args = _parse(argv)
+
+    from e2am.launch import command_lines, scheduler
+    from e2am.launch.command_plan import Wanted
+    from e2am.launch.comparing import Comparing
+    from e2am.results.commands import failed_commands
+    from e2am.results.record import UNSTATED
+    from e2am.results.store import Store
+
+    wanted = Wanted(
+        command_lines.variants(args.commands, args.name, args.param),
+        args.seeds,
+        turns=scheduler.AVAILABLE and not args.no_turns,
+        repeat=args.repeat,
+        model=args.model or UNSTATED,
+        dataset=args.dataset or UNSTATED,
+        energy=_energy(args.energy),
+        gpus=_cards(args.gpu),
+        arguments=_to_repeat(args),
+    )
+    store = Store(args.results_dir)
+    store.check_writable("--results-dir")
+    runs = Comparing(wanted, store).run()
+
+    from e2am.analysis import caveats, cohorts, formats, study
+
+    studies = study.analyse_all(cohorts.gather(runs), baseline=wanted.variants[0].name)
+    report = formats.Report(studies, notes=caveats.of_unfinished(runs))
+    if args.json:
+        print(formats.as_json(report))
+    else:
+        formats.print_report(report)
+    if failed := failed_commands(run.record for run in runs):
+        shared = any(record.turn_group for record in failed)
+        hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
+        raise JobsFailed(f"{len(failed)} of {args.seeds * len(wanted.variants)} runs failed.{hint}")
+    log.info("For plots and a page: e2am report %s", store.root)

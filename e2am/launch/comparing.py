@@ -1,0 +1,139 @@
+"""Runs the commands of a comparison, seed by seed, and stores each run."""
+
+import logging
+import random
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from e2am.common import units
+from e2am.common.errors import Interrupted
+from e2am.common.notes import Note
+from e2am.common.signals import StopRequest
+from e2am.energy.readers import nvml
+from e2am.launch import scheduler
+from e2am.launch.command_plan import Plan, PlannedCommand, Wanted
+from e2am.launch.dashboard import Dashboard
+from e2am.launch.worker import FORKS, Worker
+from e2am.results.record import Record, now
+from e2am.results.store import Run, Store
+from e2am.runs import command_run
+from e2am.runs.command_run import CommandJob
+from e2am.runs.slot import JobProgress
+
+log = logging.getLogger(__name__)
+
+
+class _Member:
+    """A command of the group that is running."""
+
+    def __init__(self, planned: PlannedCommand, job: CommandJob, store: Store) -> None:
+        self.planned, self.job, self._store = planned, job, store
+        self._note, self._seconds = Note(job.note), 0.0
+        self.worker: Worker | None = None
+        self.name = planned.record.variant_name + (" (control)" if planned.record.control else "")
+
+    def start(self, environment: dict[str, str]) -> Worker:
+        self.planned.record.started_at = now()
+        self._store.save(self.planned.record)
+        self.worker = Worker(
+            command_run.run, self.job, fork=FORKS, environment=environment, own_group=True
+        )
+        return self.worker
+
+    def seconds_left(self) -> float | None:
+        """A command tells no progress, but it will take about as long as with the last seed."""
+        self._seconds = (self._note.read() or {}).get("seconds", self._seconds)
+        expected = self.planned.expected_sec
+        return expected and max(expected - self._seconds, 0)
+
+    def progress(self) -> JobProgress:
+        left, expected = self.seconds_left(), self.planned.expected_sec
+        share = min(self._seconds / expected, 1) if expected else 0
+        return JobProgress(share, left, units.duration(self._seconds))
+
+
+class Comparing:
+    def __init__(self, wanted: Wanted, store: Store) -> None:
+        self._wanted, self._store, self._stop = wanted, store, StopRequest()
+        self._plan = Plan(wanted, store.records())
+
+    def run(self) -> list[Run]:
+        """Gives every run of these commands as they now are, the earlier ones too."""
+        wanted, store = self._wanted, self._store
+        stored = store.records()
+        jobs = [job for seed in range(wanted.seeds) for job in self._plan.group(seed, stored)]
+        total = wanted.seeds * len(wanted.variants)
+        if skipped := total - sum(not job.record.control for job in jobs):
+            log.info("%d of %d runs are finished. --repeat runs them again.", skipped, total)
+        with self._stop, Dashboard(len(jobs)) as self._dashboard:
+            for seed in range(wanted.seeds):
+                if not self._stop.number and (group := self._plan.group(seed, store.records())):
+                    self._run_seed(seed, group)
+        if self._stop.number:
+            advice = "the same command goes on from the runs that finished."
+            raise Interrupted(advice, self._stop.number)
+        return [Run(record, []) for record in store.records() if self._plan.includes(record)]
+
+    def _run_seed(self, seed: int, group: list[PlannedCommand]) -> None:
+        with ExitStack() as stack:
+            notes = tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True)
+            folder, members = Path(stack.enter_context(notes)), []
+            for number, planned in enumerate(group):
+                stack.enter_context(self._store.claim(planned.record, wait=False))
+                members.append(self._member(planned, folder / str(number)))
+            if group[0].record.turn_group:
+                log.info("Seed %d, taking turns: %s", seed, "; ".join(m.name for m in members))
+                cards = [card.uuid for card in nvml.cards()]
+                pace = scheduler.GPU_PACE if cards else scheduler.CPU_PACE
+                self._watch(list(members), scheduler.Scheduler(members, pace, cards).run())
+                return
+            # Each odd seed reverses the previous order, which cancels a steady drift.
+            random.Random(seed // 2).shuffle(members)
+            for member in reversed(members) if seed % 2 else members:
+                if not self._stop.number:
+                    log.info("Seed %d: %s", seed, member.name)
+                    self._watch([member], scheduler.alone(member))
+
+    def _member(self, planned: PlannedCommand, note: Path) -> _Member:
+        output, wanted = self._store.folder(planned.record) / "train.log", self._wanted
+        job = CommandJob(planned.line, planned.builder, wanted.energy, wanted.gpus, output, note)
+        return _Member(planned, job, self._store)
+
+    def _watch(self, running: list[_Member], steps: Iterator[_Member | None]) -> None:
+        has_result = False
+        for ended in steps:
+            if ended:
+                running.remove(ended)
+                record = self._conclude(ended)
+                has_result |= record.finished and not record.control
+            controls_only = all(member.planned.record.control for member in running)
+            if self._stop.number or (controls_only and not has_result):
+                for member in running:
+                    if member.worker:
+                        member.worker.terminate()
+            if self._dashboard.due:
+                self._dashboard.show([(member.name, member.progress()) for member in running])
+
+    def _conclude(self, member: _Member) -> Record:
+        assert member.worker
+        status, record = member.worker.poll(), member.worker.answer()
+        if not isinstance(record, Record):
+            error = f"the process that metered it ended with status {status}."
+            was_stopped = self._stop.number or member.planned.record.control
+            record = member.planned.builder.end("interrupted" if was_stopped else "failed", error)
+        self._dashboard.done += 1
+        if record.control and record.status == "interrupted":
+            shutil.rmtree(self._store.folder(record), ignore_errors=True)
+            return record
+        member.planned.settle_files(record)
+        self._store.add(record, [])
+        totals = record.totals
+        if record.status == "completed":
+            costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)
+            log.info("%s: done, %s in %s", member.name, *costs)
+        elif record.error:
+            log.info("%s: error: %s See %s", member.name, record.error, member.job.log)
+        return record

@@ -1,0 +1,79 @@
+"""A process and its descendants, suspended together though they lead groups of their own.
+
+torchrun, `timeout` and `setsid` all start such groups, which a signal to the first would miss.
+"""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+_MAX_STOPPING_SEC = 5.0
+_AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
+
+
+class Family:
+    """`earlier_pids` are the processes from before `leader` started, who leads a process group."""
+
+    def __init__(self, leader: int, earlier_pids: set[int]) -> None:
+        self._leader, self._seen_pids = leader, earlier_pids
+        # The oldest first.
+        self._members = [leader]
+        self.groups = [leader]
+
+    def suspend(self) -> None:
+        """Parents first, since a shell would take a child that stops for one that has ended."""
+        stopped: list[int] = []
+        while running := [group for group in self.groups if group not in stopped]:
+            for group in running:
+                _stop(group)
+            stopped += running
+            self._find_groups()
+
+    def resume(self) -> None:
+        for group in reversed(self.groups):
+            _signal_group(group, signal.SIGCONT)
+
+    def kill(self) -> None:
+        self._find_groups()
+        for group in self.groups:
+            _signal_group(group, signal.SIGKILL)
+
+    def _find_groups(self) -> None:
+        """Only processes that are new are looked at, since a busy node has thousands."""
+        earlier, self._seen_pids = self._seen_pids, set(psutil.pids())
+        self._members = [pid for pid in self._members if pid in self._seen_pids]
+        for pid in sorted(self._seen_pids - earlier - {self._leader}):
+            with suppress(psutil.Error):
+                if any(parent.pid in self._members for parent in psutil.Process(pid).parents()):
+                    self._members.append(pid)
+        groups = {self._leader: None}
+        for pid in self._members:
+            with suppress(OSError):
+                groups[os.getpgid(pid)] = None
+        self.groups = [group for group in groups if group != os.getpgrp()]
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of the dead.
+        os.killpg(group, number)
+
+
+def _stop(group: int) -> None:
+    """A process that waits for the disk stops only afterwards, and its turn lasts till then."""
+    _signal_group(group, signal.SIGSTOP)
+    deadline = time.perf_counter() + _MAX_STOPPING_SEC
+    with suppress(psutil.Error):
+        leader = psutil.Process(group)
+        while not _is_at_rest(leader) and time.perf_counter() < deadline:
+            time.sleep(0.0002)
+
+
+def _is_at_rest(process: psutil.Process) -> bool:
+    status = process.status()
+    if status == psutil.STATUS_DISK_SLEEP:
+        # So waits one that is starting a program, for its child, which has now been stopped.
+        return any(child.status() == psutil.STATUS_STOPPED for child in process.children())
+    return status in _AT_REST

@@ -1,0 +1,144 @@
+"""Runs from the emissions.csv files that CodeCarbon writes. They are analysed, and never stored."""
+
+import csv
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from e2am.common import text_files
+from e2am.common.errors import UserError
+from e2am.common.units import counted
+from e2am.energy import JOULES_PER_KWH
+from e2am.results import emissions
+from e2am.results.builder import RecordBuilder
+from e2am.results.record import IMPORTED, UNSTATED, Energy
+from e2am.results.store import Run
+
+MAX_BYTES, MAX_VARIANTS = 50 * 2**20, 200
+_NEEDED = ("project_name", "duration", "energy_consumed")
+
+
+@dataclass
+class _Row:
+    file: Path
+    line: int
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float | None:
+        """CodeCarbon groups no digits, so a comma is a spreadsheet's decimal mark."""
+        text = self.text(column)
+        try:
+            value = float(text.replace(",", ".") or math.nan)
+        except ValueError:
+            value = -1
+        if value < 0 or math.isinf(value):
+            raise UserError(f"{self.file}, line {self.line}: {column} is '{text}', not an amount.")
+        return None if math.isnan(value) else value
+
+
+def _read(file: Path) -> list[_Row]:
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise UserError(f"{file} is larger than {MAX_BYTES // 2**20} MiB.")
+        lines = text_files.delimited_rows(text_files.decode(file.read_bytes()))
+    except (OSError, csv.Error) as error:
+        raise UserError(f"cannot read {file} ({getattr(error, 'strerror', error)}).") from None
+    rows, headings = [], None
+    for line, cells in lines:
+        names = [cell.lower() for cell in cells]
+        if set(_NEEDED) <= set(names):  # Again and again, in files that were joined.
+            headings = names
+        elif headings and len(cells) <= max(map(headings.index, _NEEDED)):
+            raise UserError(f"{file}, line {line}: the row is cut short.")
+        elif headings:
+            rows.append(_Row(file, line, dict(zip(headings, cells, strict=False))))
+    if headings is None:
+        raise UserError(
+            f"{file} is neither a results folder nor a file of CodeCarbon's, which has the "
+            f"headings {', '.join(_NEEDED)}. For other tables there is `e2am audit`."
+        )
+    return rows
+
+
+def _last_readings(rows: list[_Row]) -> list[_Row]:
+    """A tracker's figures only add up, through `flush` and through being started again."""
+    last: dict[tuple, _Row] = {}
+    for row in rows:
+        tracker = row.text("run_id") or (row.file, row.line)
+        key = tracker, row.text("task_name"), row.text("task_name") and row.text("timestamp")
+        so_far = last.get(key, row).number("energy_consumed") or 0
+        if (row.number("energy_consumed") or 0) >= so_far:
+            last[key] = row
+    return list(last.values())
+
+
+def _naming(rows: list[_Row]) -> Callable[[_Row], str]:
+    """The first of these in which the rows differ."""
+    ways: list[Callable[[_Row], str]] = [
+        lambda row: row.text("task_name") or row.text("project_name"),
+        lambda row: str(row.file),
+        lambda row: row.text("experiment_id"),
+    ]
+    return next((way for way in ways if len(set(map(way, rows))) > 1), ways[0])
+
+
+def _as_run(row: _Row, variant: str, number: int, position: int) -> Run:
+    model, _, dataset = emissions.study_of(row.text("experiment_id")).partition(" on ")
+    builder = RecordBuilder(
+        variant,
+        number,
+        imported=True,
+        position=position,
+        model_name=model or UNSTATED,
+        dataset_name=dataset or UNSTATED,
+        method_group=IMPORTED,
+        versions={"codecarbon": version} if (version := row.text("codecarbon_version")) else {},
+        hardware={
+            "cpu": row.text("cpu_model") or "unstated hardware",
+            "gpu": row.text("gpu_model") or None,
+            "cpu_count": round(row.number("cpu_count") or 0),
+        },
+        energy=Energy(
+            source=f"{row.text('tracking_mode') or 'machine'}:codecarbon",
+            pue=row.number("pue") or 1.0,
+        ),
+    )
+    kwh = row.number("energy_consumed")
+    builder.set_totals(
+        total_energy_kwh=kwh,
+        total_energy_j=kwh and kwh * JOULES_PER_KWH,
+        total_time_sec=row.number("duration"),
+        total_co2_kg=row.number("emissions"),
+    )
+    return Run(builder.end("completed"), [])
+
+
+def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """A run for each tracker or task, and notes on the rows that are none."""
+    read = [row for file in dict.fromkeys(files) for row in _read(file)]
+    trackers = _last_readings(read)
+    rows = [row for row in trackers if row.number("energy_consumed")]
+    if not rows:
+        raise UserError(f"no row of {', '.join(map(str, files))} has any energy.")
+    naming = _naming(rows)
+    names = [naming(row) or UNSTATED for row in rows]
+    positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
+    if len(positions) > MAX_VARIANTS:
+        raise UserError(
+            f"the rows have {len(positions):,} different names, and at most {MAX_VARIANTS} can be "
+            "compared. Repeats of one variant should share a project_name."
+        )
+    notes = []
+    if earlier := len(read) - len(trackers):
+        notes.append(
+            f"Left out: {counted(earlier, 'row')} that a later row of the same run_id includes. "
+            "A tracker adds up until it is thrown away, so make a new one for each run."
+        )
+    if empty := len(trackers) - len(rows):
+        notes.append(f"Left out: {counted(empty, 'row')} without any energy.")
+    numbered = enumerate(zip(rows, names, strict=True))
+    return [_as_run(row, name, n, positions[name]) for n, (row, name) in numbered], notes

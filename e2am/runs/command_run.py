@@ -1,0 +1,155 @@
+"""One run of a shell command, metered from a process that does nothing else."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from e2am.common.notes import Note
+from e2am.common.signals import StopRequest
+from e2am.energy import EnergySettings, Usage
+from e2am.energy.process import Descendants
+from e2am.results.builder import RecordBuilder
+from e2am.results.record import Record
+from e2am.runs import own_figures
+from e2am.runs.command_output import Output
+from e2am.runs.own_gpus import OwnGpus
+from e2am.runs.own_meter import OwnMeter
+
+# Commands are mostly written for bash. None is Windows' own.
+SHELL = None if sys.platform == "win32" else shutil.which("bash") or "/bin/sh"
+# What a command leaves running is idle once it has taken under this share of a core for this long.
+IDLE_SHARE, IDLE_SEC = 0.1, 1.0
+# Between asking processes to end and killing them.
+GRACE_SEC = 3.0
+_POLL_SEC = 0.1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+@dataclass
+class CommandJob:
+    line: str
+    builder: RecordBuilder
+    energy: EnergySettings
+    # The UUIDs of cards that count whether or not its work is seen on them.
+    gpus: list[str]
+    log: Path
+    # Where it tells how many seconds it has had.
+    note: Path
+
+
+class _CommandMeter(OwnMeter):
+    _tree_kind = Descendants
+    _how_to_count_a_gpu = "name it with --gpu"
+
+    def descendants(self) -> list[psutil.Process]:
+        """Those that live."""
+        self.read()
+        found = []
+        for pid in self._tree.pids - {os.getpid()}:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+
+class _Running:
+    """The command's shell. Orphans of its family come to this process, which collects them."""
+
+    def __init__(self, line: str) -> None:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # In a session of its own it cannot wait on the terminal, and `kill 0` spares this process.
+        self.shell = subprocess.Popen(
+            line,
+            shell=True,
+            executable=SHELL,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.shell_ended, self.all_collected = threading.Event(), threading.Event()
+        threading.Thread(target=self._collect, daemon=True).start()
+
+    def _collect(self) -> None:
+        with suppress(ChildProcessError):
+            while hasattr(os, "wait"):
+                pid, status = os.wait()
+                if pid == self.shell.pid:
+                    self.shell.returncode = os.waitstatus_to_exitcode(status)
+                    self.shell_ended.set()
+        self.shell.wait()
+        self.shell_ended.set()
+        self.all_collected.set()
+
+
+def run(job: CommandJob) -> Record:
+    own_gpus, output, note = OwnGpus("auto"), Output(), Note(job.note)
+    own_gpus.count(job.gpus)
+    with StopRequest() as stop, _CommandMeter(job.energy, own_gpus) as meter:
+        began = meter.clock.now()
+        running = _Running(job.line)
+        assert running.shell.stdout and running.shell.stderr
+        with output.copying(running.shell.stdout, running.shell.stderr, job.log):
+            try:
+                while not running.shell_ended.wait(_POLL_SEC) and not stop.number:
+                    note.write({"seconds": meter.clock.now() - began})
+                usage = _after_background_work(meter, running, stop)
+            finally:
+                _end_descendants(meter)
+    builder, status = job.builder, running.shell.returncode
+    builder.record.hardware = own_gpus.describe()
+    builder.set_meter(meter)
+    builder.set_costs(meter, usage, {})
+    builder.set_totals(peak_ram_mb=meter.peak_ram_mb or None)  # It may end before it is seen.
+    if stop.number:
+        return builder.end("interrupted")
+    if status:
+        ending = f"status {status}" if status > 0 else f"signal {-status}"
+        said = f" ({output.last_error_line})" if output.last_error_line else ""
+        return builder.end("failed", f"it ended with {ending}{said}.")
+    figures, builder.record.data_warnings = output.figures()
+    totals, diverged = own_figures.as_totals(figures)
+    builder.set_totals(**totals)
+    return (
+        builder.end("diverged", "its loss is not finite.") if diverged else builder.end("completed")
+    )
+
+
+def _after_background_work(meter: _CommandMeter, running: _Running, stop: StopRequest) -> Usage:
+    """The usage up to the last work that anything did. A server that idles is not waited for."""
+    usage = meter.read()
+    while not running.shell.returncode and not stop.number and meter.descendants():
+        if running.all_collected.is_set():  # Outside Linux, orphans go elsewhere.
+            time.sleep(_POLL_SEC)
+        running.all_collected.wait(_POLL_SEC)
+        latest = meter.read()
+        since = latest - usage
+        if since.cpu_time_sec >= IDLE_SHARE * since.time_sec:
+            usage = latest
+        elif since.time_sec >= IDLE_SEC:
+            break
+    return usage
+
+
+def _end_descendants(meter: _CommandMeter) -> None:
+    deadline, asked = meter.clock.now() + GRACE_SEC, set()
+    while (left := meter.descendants()) and meter.clock.now() < deadline + GRACE_SEC:
+        for process in left:
+            with suppress(psutil.Error):
+                if meter.clock.now() > deadline:
+                    process.kill()
+                elif process.pid not in asked:
+                    asked.add(process.pid)
+                    process.terminate()
+        time.sleep(_POLL_SEC / 4)

@@ -1,0 +1,85 @@
+"""What someone's own code says of its run, checked before it goes into a record."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from e2am.common.errors import UserError
+from e2am.common.settings import Count, Positive, Whole, check
+
+
+def number(name: str, value: Any) -> float | None:
+    try:
+        return None if value is None else float(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise UserError(f"{name} should be a number, not {value!r}.") from None
+
+
+def share(name: str, value: Any) -> float | None:
+    figure = number(name, value)
+    if figure is not None and not 0 <= figure <= 1:
+        raise UserError(f"{name} should be from 0 to 1, not {figure:g}.")
+    return figure
+
+
+def _amount(name: str, value: Any) -> float | None:
+    figure = number(name, value)
+    if figure is not None and not 0 <= figure < 2**63:
+        raise UserError(f"{name} should be 0 or more, and finite, not {figure:g}.")
+    return figure
+
+
+def _count(name: str, value: Any) -> int | None:
+    figure = _amount(name, value)
+    return None if figure is None else round(figure)
+
+
+# By the names that users give them. All but the first are those of their columns.
+FIGURES: dict[str, Callable[[str, Any], float | None]] = {
+    "accuracy": share,
+    "loss": number,
+    "perplexity": number,
+    "final_accuracy": share,
+    "final_f1_score": share,
+    "num_parameters": _count,
+    "nonzero_parameters": _count,
+    "flops_or_macs": _count,
+    "model_size_mb": _amount,
+}
+
+
+def as_totals(figures: Mapping[str, Any]) -> tuple[dict[str, float | None], bool]:
+    """The record's totals, and whether the run diverged: its loss is no finite number."""
+    checked = {name: FIGURES[name](name, value) for name, value in figures.items()}
+    lost = [name for name, value in checked.items() if not math.isfinite(value or 0)]
+    totals = checked | dict.fromkeys(lost)
+    totals["best_accuracy"] = totals.pop("accuracy", None)
+    return totals, bool(lost)
+
+
+def check_names(**names: Any) -> None:
+    for key, name in names.items():
+        if not isinstance(name, str) or not name:
+            raise UserError(f"{key} should be a name, as text.")
+
+
+@dataclass
+class _Tabled:
+    """What lands in typed columns."""
+
+    seed: Whole
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    lr: Positive | None = None
+
+
+def checked_settings(settings: Mapping[str, Any] | None, seed: Any) -> tuple[dict[str, Any], int]:
+    try:
+        plain = json.loads(json.dumps(settings or {}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UserError(f"settings should hold plain numbers and text ({error}).") from None
+    tabled = asdict(check(_Tabled, {**plain, "seed": seed}))
+    whole_seed = tabled.pop("seed")
+    return plain | {key: value for key, value in tabled.items() if value is not None}, whole_seed
