@@ -25,6 +25,13 @@ with suppress(ImportError):  # The GPU tests run without it, on machines that ar
 # The tests run side by side, a core each.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# No library may report to its makers, or look for a server.
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -13,6 +13,7 @@ LAYERS = [
     "__main__",
     "cli train api",
     "commands",
+    "integrations",
     "launch",
     "edge publish audit",
     "runs",

@@ -11,12 +11,14 @@ from e2am.common.paths import expand
 from e2am.common.settings import flatten
 from e2am.common.text_table import Table, one_line, print_table
 from e2am.results.commands import repeating
-from e2am.results.record import Record
+from e2am.results.record import UNSTATED, Record
 from e2am.results.store import Store
 
 
 def _outline(record: Record, store: Store) -> dict[str, Any]:
     epochs = store.epochs(record)
+    # A callback's curve may have several points in an epoch.
+    done = epochs[-1].get("epochs_done") or len(epochs) if epochs else 0
     return {
         "run_id": record.run_id,
         "variant_name": record.variant_name,
@@ -26,7 +28,7 @@ def _outline(record: Record, store: Store) -> dict[str, Any]:
         "status": store.status_of(record),
         "control": record.control,
         "error": record.error,
-        "epochs_done": len(epochs),
+        "epochs_done": int(done),
         "epochs": record.config.get("train", {}).get("epochs"),
         "val_accuracy": epochs[-1].get("val_accuracy") if epochs else None,
         "best_accuracy": record.totals.best_accuracy,
@@ -89,9 +91,12 @@ def _details(record: Record, store: Store) -> dict[str, Any]:
 def _show_one(run: dict[str, Any]) -> None:
     cost = f"{units.joules(run['total_energy_j'])} in {units.duration(run['total_time_sec'])}"
     scores = f"{_percent(run['best_accuracy'])} on test data"
+    stated = [run[key] for key in ("model_name", "dataset_name") if run[key] != UNSTATED]
+    title = f"{run['variant_name']}, seed {run['seed']}"
+    progress = f" after {_progress(run)} epochs" if run["epochs"] or run["epochs_done"] else ""
     lines = [
-        f"{run['variant_name']}, seed {run['seed']}: {run['model_name']} on {run['dataset_name']}",
-        f"{run['status']} after {_progress(run)} epochs: {scores}, {cost}",
+        f"{title}: {' on '.join(stated)}" if stated else title,
+        f"{run['status']}{progress}: {scores}, {cost}",
         *filter(None, [run["error"]]),
         *(f"warning: {text}" for text in run["warnings"]),
         *("", "settings", *(f"  {key}: {value}" for key, value in run["settings"].items())),

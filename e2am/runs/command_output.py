@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from e2am.common.errors import UserError
 from e2am.runs import own_figures
 
 _MAX_LINE, _MAX_SHOWN = 2**20, 200
@@ -61,14 +60,4 @@ class Output:
 
     def figures(self) -> tuple[dict[str, float | None], list[str]]:
         """Those of the last line with an accuracy, or else a loss; and what was wrong with any."""
-        printed, figures, faults = self._with_accuracy or self._with_loss, {}, []
-        for name, check in own_figures.FIGURES.items():
-            value = printed.get(name)
-            if name == "accuracy" and isinstance(value, int | float) and 1 < value <= 100:
-                value /= 100
-                faults.append("the command printed an accuracy above 1, which is read as per cent")
-            try:
-                figures[name] = check(name, value)
-            except UserError as error:
-                faults.append(f"the command's {str(error).rstrip('.')[:_MAX_SHOWN]}")
-        return figures, faults
+        return own_figures.readable(self._with_accuracy or self._with_loss)

@@ -15,6 +15,7 @@ from e2am.energy import EnergySettings
 from e2am.models import ModelSettings, gather_factory
 from e2am.results.identity import UNSTORED_DEFAULTS
 from e2am.results.record import Objective
+from e2am.runs import loggers
 from e2am.training.hooks import Technique
 from e2am.training.optimizers import OptimizerSettings
 from e2am.training.state import TrainSettings
@@ -46,12 +47,17 @@ class Config(Settings):
     energy: EnergySettings
     techniques: dict[str, dict[str, Any]]
     variant: Variant | None = None
+    mlflow: bool = False
+    wandb: bool = False
     turns: StrictBool | Literal["auto"] = "auto"
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
 
     def enabled(self) -> list[str]:
         return [name for name, entry in self.techniques.items() if entry["enabled"]]
+
+    def live_loggers(self) -> list[str]:
+        return [name for name in loggers.TITLES if getattr(self, name)]
 
     def build_techniques(self) -> dict[str, Technique]:
         names = registry.in_order(self.enabled())
@@ -68,9 +74,9 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, so that it can be shared as it is."""
         values = json.loads(json.dumps(asdict(self)))
-        del values["results_dir"], values["repeat"], values["tensorboard"], values["turns"]
+        for key in ("results_dir", "repeat", "turns", "search", *loggers.TITLES):
+            del values[key]
         del values["data"]["root"]
-        del values["search"]
         if self.optimizer == OptimizerSettings():
             del values["optimizer"]
         for key, default in UNSTORED_DEFAULTS.items():

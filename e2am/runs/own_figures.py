@@ -9,6 +9,8 @@ from typing import Any
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Positive, Whole, check
 
+_MAX_SHOWN = 200
+
 
 def number(name: str, value: Any) -> float | None:
     try:
@@ -48,6 +50,21 @@ FIGURES: dict[str, Callable[[str, Any], float | None]] = {
     "flops_or_macs": _count,
     "model_size_mb": _amount,
 }
+
+
+def readable(reported: Mapping[str, Any]) -> tuple[dict[str, float | None], list[str]]:
+    """Of a run whose work is already done: each figure or None, and what was wrong with any."""
+    figures, faults = dict.fromkeys(FIGURES), []
+    for name, check_figure in FIGURES.items():
+        try:
+            value = number(name, reported.get(name))
+            if name == "accuracy" and value is not None and 1 < value <= 100:
+                value /= 100
+                faults.append("the run reported an accuracy above 1, which is read as per cent")
+            figures[name] = check_figure(name, value)
+        except UserError as error:
+            faults.append(f"the run's {str(error).rstrip('.')[:_MAX_SHOWN]}")
+    return figures, faults
 
 
 def as_totals(figures: Mapping[str, Any]) -> tuple[dict[str, float | None], bool]:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 
 import torch
 
@@ -17,6 +16,7 @@ from e2am.models.torch_adapter import batch_norms
 from e2am.results.identity import config_key, is_same_run
 from e2am.results.record import Record
 from e2am.results.store import Store
+from e2am.runs import loggers
 from e2am.runs.config import Config
 from e2am.runs.failures import out_of_memory
 from e2am.runs.job import Job, JobBuilder
@@ -26,8 +26,7 @@ log = logging.getLogger(__name__)
 
 def check_settings(job: Job) -> None:
     settings = job.config.train
-    if job.config.tensorboard and find_spec("tensorboard") is None:
-        raise UserError("tensorboard=true needs TensorBoard: pip install tensorboard")
+    loggers.check_installed(job.config.live_loggers())
     unread = any(method == UNAVAILABLE for _, method in job.meter.methods)
     if unread and (settings.max_energy_j or settings.max_co2_g):
         raise UserError(

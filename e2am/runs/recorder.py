@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from typing import Any, cast
+from typing import cast
 
 from e2am.common import console
 from e2am.common.errors import Diverged, Interrupted, first_line
@@ -17,6 +17,7 @@ from e2am.results.store import Store
 from e2am.runs import display
 from e2am.runs.failures import explained
 from e2am.runs.job import Job
+from e2am.runs.loggers import Loggers
 from e2am.runs.slot import Slot
 from e2am.training import budget, checkpoint
 from e2am.training import device as devices
@@ -41,7 +42,7 @@ class Recorder(Observer):
             self.builder.carry_on(interrupted)
         self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
         self.stop = StopRequest()
-        self.tensorboard: Any = None
+        self.loggers = Loggers()
         # Timers follow the run's own time, without pauses or other runs' turns.
         self.slot, self.now = slot, job.meter.clock.now
 
@@ -71,10 +72,8 @@ class Recorder(Observer):
         if not self.resumes:
             self.store.save(self.record)
         outputs.enter_context(console.log_to(self.folder / "train.log"))
-        if self.job.config.tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self.tensorboard = outputs.enter_context(SummaryWriter(str(self.folder)))
+        names = self.job.config.live_loggers()
+        outputs.enter_context(self.loggers.opened(names, self.record, self.folder))
 
     def _start(self) -> None:
         self.trainer = self.job.build_trainer()
@@ -152,12 +151,10 @@ class Recorder(Observer):
         row = self.progress.epochs[-1]
         self._save_epochs()
         self.display.epoch_done()
-        if self.tensorboard:
-            for name, value in row.items():
-                if name != "epoch" and value is not None:
-                    self.tensorboard.add_scalar(name, value, row["epoch"])
-            self.tensorboard.flush()
         self.ledger.charge("checkpoint")
+        if self.job.config.live_loggers():
+            self.loggers.log(row)
+            self.ledger.lap()  # A slow server is no cost of training.
         more_to_come = row["epoch"] < self.progress.last_epoch
         if more_to_come and self.training.settings.checkpoint_every_sec == 0:
             self._save_checkpoint()

@@ -6,7 +6,7 @@ goes over gloo, so that agreeing on something never waits for a GPU.
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from e2am.common import torchrun
+from e2am.energy.process import machine_id
 
 T = TypeVar("T")
 
@@ -101,3 +102,11 @@ def join() -> Ranks:
         int(os.environ.get("GROUP_WORLD_SIZE", torchrun.size() // local_size)),
         dist.new_group(backend="gloo"),
     )
+
+
+def of_another_framework() -> Ranks:
+    """The processes that its trainer has already joined."""
+    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+        return ALONE
+    ranks = Ranks(dist.get_rank(), dist.get_world_size(), group=dist.new_group(backend="gloo"))
+    return replace(ranks, nodes=len(set(ranks.gather(machine_id()))))

@@ -1,0 +1,1 @@
+"""Callbacks for other frameworks' trainers. Each module imports its own framework alone."""
