@@ -62,6 +62,13 @@ def test_training_knows_no_record_signal_or_terminal(graph, package):
     assert [module for module in reached if module.startswith((*barred, "rich"))] == []
 
 
+@pytest.mark.parametrize("extra", ["transformers", "peft", "lightning", "mlflow", "wandb"])
+def test_an_extra_is_imported_by_its_own_module_alone(graph, extra):
+    users = graph.find_downstream_modules(extra) if extra in graph.modules else set()
+    assert users <= {f"e2am.integrations.{extra}", f"e2am.runs.loggers.{extra}"}
+    assert users or extra == "peft"
+
+
 def test_only_the_builder_makes_records():
     makers = [path for path, text in SOURCES.items() if re.search(r"(?<!class)\WRecord\(", text)]
     assert makers == ["e2am/results/builder.py"]

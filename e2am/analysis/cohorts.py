@@ -63,6 +63,8 @@ def _watts_per_thread(record: Record) -> str | None:
         return None
     if record.energy.measured_parts:  # Verdicts then owe nothing to the estimate.
         return None
+    if record.command:  # One that only waits takes too little CPU time to tell the factor from.
+        return None
     return f"{round(totals.cpu_energy_j / totals.cpu_time_sec, 8):.3g}"
 
 

@@ -152,5 +152,5 @@ def _folder_name(variant: CommandVariant, files: list[str]) -> str:
     """Without the command's paths and arguments, which an export could no longer recognise."""
     scripts = [Path(path).stem for path in files if named_files.is_source(path)]
     is_named = not variant.label.startswith(variant.template)
-    values = [value for value in variant.params.values() if re.fullmatch(r"[\w.-]{1,12}", value)]
+    values = [value for value in variant.params.values() if re.fullmatch(r"[\w.-]{1,20}", value)]
     return "_".join([variant.label if is_named else "_".join(scripts) or "command", *values])

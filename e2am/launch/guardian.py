@@ -9,12 +9,20 @@ import signal
 import sys
 from contextlib import suppress
 
+import psutil
+
 if __name__ == "__main__":
     # A batch system signals every process, and the groups need their guard while they save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     groups: set[int] = set()
     for number in map(int, sys.stdin):
         groups = groups | {number} if number > 0 else groups - {-number}
+    # The scheduler learns of a new group only when the turn in which it began is over.
+    for leader in list(groups):
+        with suppress(psutil.Error):
+            for child in psutil.Process(leader).children(recursive=True):
+                with suppress(OSError):
+                    groups.add(os.getpgid(child.pid))
     for group in groups:
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)

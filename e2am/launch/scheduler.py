@@ -168,7 +168,7 @@ class Scheduler(Generic[M]):
 
 
 def _start_guardian() -> subprocess.Popen:
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
+    command = [sys.executable, str(Path(__file__).with_name("guardian.py"))]
     guardian = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
     assert guardian.stdin
     # A fork that held this end open would hide this process's death from the guardian.

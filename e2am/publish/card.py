@@ -71,7 +71,7 @@ def write(
         "## Reproduce",
         f"With {formats.markdown_text(', '.join(versions))}:",
         commands
-        or "These runs come from their author's own loop, so no e2am command repeats them.",
+        or "These runs come from their author's own code, so no e2am command repeats them.",
         "## Limits",
         _LIMITS,
         "## Columns of `runs`",

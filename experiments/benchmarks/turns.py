@@ -6,6 +6,7 @@ twins    Six runs of one configuration, of about a minute each, which make five 
 planted  Three seeds of a variant that spends 5% more CPU time, and the report's verdict on it.
 rise     What turns add to a run's total: three runs with the usual turns against three with long
          ones, all in one group, so that drift cancels here too.
+scripts  `e2am compare` on three scripts: one, another with its work, and one with 10% more.
 
 --busy adds a job that takes one core for 5 to 40 s at a time, with breaks as long.
 """
@@ -115,10 +116,29 @@ def rise(folder, overrides):
         print("against", *(f"{value:.1f}" for value in long))
 
 
+SCRIPT = """
+import hashlib
+block = bytes(2**16)
+for _ in range({blocks}):
+    hashlib.sha512(block).digest()
+"""
+
+
+def scripts(folder, overrides):
+    from e2am.commands import compare
+
+    os.chdir(folder)
+    for name, blocks in {"first": 200_000, "same": 200_000, "more": 220_000}.items():
+        Path(f"{name}.py").write_text(SCRIPT.format(blocks=blocks))
+    commands = [f"{sys.executable} {name}.py" for name in ("first", "same", "more")]
+    names = ["--name=first", "--name=same", "--name=more"]
+    compare.main([*commands, *names, *(["--no-turns"] if "turns=False" in overrides else [])])
+
+
 def main():
     from e2am.common import console
 
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (twins, planted, rise)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (twins, planted, rise, scripts)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--busy", action="store_true")

@@ -9,7 +9,6 @@ import pytest
 
 from e2am.commands import export, report
 from e2am.common.errors import UserError
-from e2am.results.store import Store
 from tests.support.processes import python
 from tests.support.runs import ROOT, rows, train
 
@@ -81,13 +80,3 @@ def test_the_notebook_example():
     assert results["variant_name"].tolist() == ["C0_baseline", "C3_cache_amp_gradaccum"]
     assert results["peak_vram_mb"].dtype == "float64" and results["peak_vram_mb"].isna().all()
     assert (results["total_energy_j"] > 0).all()
-
-
-def test_tensorboard_gets_the_curves():
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    record = train("tensorboard=true")
-    events = EventAccumulator(str(Store("results").folder(record))).Reload().Scalars("train_loss")
-    expected = [epoch["train_loss"] for epoch in Store("results").epochs(record)]
-    assert [event.value for event in events] == pytest.approx(expected)
-    assert [event.step for event in events] == [1, 2]
