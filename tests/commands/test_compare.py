@@ -123,7 +123,7 @@ def test_a_failed_command_is_shown_and_not_ranked():
     report = json.loads(result.stdout)
     assert "bad (seed 1): it ended with status 1 (no such layer)" in report["notes"][-1]
     bad = report["sets"][0]["variants"][1]
-    assert (bad["failed"], bad["vs_baseline"]) == (1, None)
+    assert (bad["failed"], bad["vs_baseline"]["verdict"]) == (1, "cannot tell")
 
 
 @pytest.mark.slow
