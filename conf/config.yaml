@@ -109,12 +109,19 @@ techniques:
     enabled: null
     depthwise_std: 0.3    # of a depthwise kernel's centre tap
     depthwise_width: 0.8  # in taps, of the bell that scales the others
+  grow:
+    enabled: null
+    start_depths: null    # the blocks that each stage starts with; null is a third, rounded up
+    first_fraction: 0.25  # of the run, when the first wave of the others joins,
+    last_fraction: 0.75   # and when the last does
+    waves: 3
   muon:
     enabled: null
     lr_scale: 1.0         # its learning rate, as a multiple of train.lr
     momentum: 0.9
     steps: 5              # Newton-Schulz iterations
     max_side: 512         # a matrix whose shorter side is longer stays with AdamW
+    refresh_every: null   # N iterates only every Nth update, and reuses its whitening in between
   alt_flip:
     enabled: null
   budget_lr:
@@ -143,6 +150,11 @@ techniques:
     alpha: 0.2            # 0 leaves CutMix alone
     cutmix_alpha: 1.0     # 0 leaves mixup alone; with both, each takes half of the batches
     probability: 1.0      # that a batch is mixed
+  resize:
+    enabled: null
+    start_scale: 0.5      # of the images' side
+    until_fraction: 0.6   # of the run, after which they have their full size
+    stages: 3
   ema:
     enabled: null
     decay: 0.999          # it rises to this over the first updates

@@ -1,6 +1,6 @@
 # @package _global_
 # What a recipe has to beat: plain AdamW, with its learning rate fully decayed for the same cost.
-defaults: [green, _self_]
+defaults: [green_v1, _self_]
 variant:
   name: decayed_baseline
   techniques: [cache, amp, budget_lr]

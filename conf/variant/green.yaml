@@ -1,21 +1,7 @@
 # @package _global_
 # The best recipe found; docs/recipes.md has its results. It is tuned for convnextv2_tiny and
 # fastnet on CIFAR-10. The settings for `pretrained` and `other` models are cautious, not tuned.
+defaults: [green_v1, _self_]
 variant:
   name: green
-  group: recipes
-  techniques: [cache, amp, whiten, identity_init, muon, alt_flip, budget_lr]
-data:
-  crop_padding: 2
-train:
-  epochs: "${by_model:{convnextv2_tiny: 7, fastnet: 10, pretrained: 5, other: 15}}"
-  batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, other: 128}}"
-  lr: "${by_model:{convnextv2_tiny: 6.0e-4, fastnet: 2.0e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
-  weight_decay: "${by_model:{fastnet: 0.1, other: 0.05}}"
-  label_smoothing: 0.1
-techniques:
-  whiten:
-    eps: "${by_model:{fastnet: 5.0e-4, other: 5.0e-3}}"
-  muon:
-    steps: 3
-    lr_scale: "${by_model:{convnextv2_tiny: 4, fastnet: 1, pretrained: 1, other: 2}}"
+  revision: 2

@@ -2,4 +2,4 @@
 defaults: [green, _self_]
 variant:
   name: green_no_alt_flip
-  techniques: [cache, amp, whiten, identity_init, muon, budget_lr]
+  without: [alt_flip]

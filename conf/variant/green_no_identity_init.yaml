@@ -2,4 +2,4 @@
 defaults: [green, _self_]
 variant:
   name: green_no_identity_init
-  techniques: [cache, amp, whiten, muon, alt_flip, budget_lr]
+  without: [identity_init]

@@ -2,4 +2,4 @@
 defaults: [green, _self_]
 variant:
   name: green_no_muon
-  techniques: [cache, amp, whiten, identity_init, alt_flip, budget_lr]
+  without: [muon]

@@ -66,7 +66,8 @@ def leading_keys(arms: list[Arm], keys: list[str]) -> list[str]:
     def count(*some: str) -> int:
         return len({tuple(str(arm.settings.get(key)) for key in some) for arm in arms})
 
-    leaders = [key for key in keys if key.endswith((".name", ".enabled", "_images", "hardware"))]
+    endings = (".name", ".enabled", "_images", "hardware", "revision")
+    leaders = [key for key in keys if key.endswith(endings)]
     kept: list[str] = []
     for key in sorted(keys, key=lambda key: (key not in leaders, not key.endswith("train_images"))):
         if not any(count(leader, key) == count(leader) for leader in kept if leader in leaders):

@@ -12,7 +12,7 @@ from e2am.analysis.arms import RECIPES, Arm, in_order, name_apart
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
 from e2am.results.commands import failed_commands
-from e2am.results.identity import UNSTORED_DEFAULTS, file_hashes
+from e2am.results.identity import UNSTORED_DEFAULTS, file_hashes, revision_of
 from e2am.results.record import Record
 from e2am.results.store import Run
 from e2am.results.table import hardware_name
@@ -126,6 +126,8 @@ def _settings(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
     if record.engine:
         kept = UNSTORED_DEFAULTS | kept
+    if group_of(record) == RECIPES or revision_of(record):
+        kept["revision"] = revision_of(record) or 1
     if record.command:
         kept = {"command": record.command.label, **record.command.params}
     return kept, frozenset(name for name, enabled in states.items() if enabled)

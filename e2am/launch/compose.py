@@ -57,6 +57,7 @@ class _Folders(SearchPathPlugin):
 def _is_on(name: str, if_on: Any, if_off: Any, *, _root_: DictConfig) -> Any:
     enabled = _root_.techniques[name].enabled
     listed = name in (OmegaConf.select(_root_, "variant.techniques") or [])
+    listed &= name not in (OmegaConf.select(_root_, "variant.without") or [])
     return if_on if (listed if enabled is None else enabled) else if_off
 
 

@@ -41,6 +41,16 @@ def count_macs(model: nn.Module, image_size: int, num_classes: int) -> int:
     return counter.get_total_flops() // 2
 
 
+def takes_size(model: nn.Module, image_size: int) -> bool:
+    device = next(model.parameters()).device
+    try:
+        with _evaluating(model), torch.no_grad():
+            model(torch.zeros(1, 3, image_size, image_size, device=device))
+    except Exception:  # Models refuse a size with errors of all kinds.
+        return False
+    return True
+
+
 def sizes(model: nn.Module) -> dict[str, float | None]:
     tensors = chain(model.parameters(), model.buffers())
     return {

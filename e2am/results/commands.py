@@ -4,7 +4,20 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
+from e2am.results.identity import revision_of
 from e2am.results.record import Record
+
+# These names now mean a later revision. With each, what makes `green_v1` the very same run.
+_FIRST_GREENS = {"green": ["variant.name=green"]} | {
+    f"green_no_{name}": [f"variant.name=green_no_{name}", f"variant.without=[{name}]"]
+    for name in ("alt_flip", "identity_init", "muon", "whiten")
+}
+
+
+def _is_of_the_first_green(record: Record) -> bool:
+    """A user's own variant of that name is in no group of recipes."""
+    group = (record.config.get("variant") or {}).get("group")
+    return group == "recipes" and revision_of(record) is None
 
 
 def failed_commands(records: Iterable[Record]) -> list[Record]:
@@ -25,6 +38,8 @@ def repeating(records: Iterable[Record]) -> list[str]:
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)
         words = tuple(text for key, text in typed.items() if not key.startswith("hydra"))
+        if variant in _FIRST_GREENS and _is_of_the_first_green(record):
+            variant, words = "green_v1", (*words, *_FIRST_GREENS[variant])
         if record.config.get("data", {}).get("name") == "folder":
             words += ("data.root=YOUR_COPY",)
         if "ranks" in record.hardware:  # torchrun takes no sweep.

@@ -17,11 +17,17 @@ def config_key(record: Record) -> str:
         "device": None,
         "engine": [record.engine, record.engine_revision],
         "variant": [record.method_group, record.variant_name],
+        "revision": revision_of(record),
         "techniques": {n: t for n, t in record.config["techniques"].items() if t["enabled"]},
     }
     libraries = [record.versions[name] for name in ("torch", "timm")]
     facts = [_without_nulls(config), record.data, record.hardware, record.energy.source, libraries]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def revision_of(record: Record) -> int | None:
+    """That of its variant, if it states one."""
+    return (record.config.get("variant") or {}).get("revision")
 
 
 def is_same_run(stored: Record, wanted: Record) -> bool:

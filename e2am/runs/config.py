@@ -9,7 +9,7 @@ from pydantic import StrictBool
 from e2am import techniques as registry
 from e2am.common import usercode
 from e2am.common.errors import UserError
-from e2am.common.settings import Settings, Whole, check
+from e2am.common.settings import Count, Settings, Whole, check
 from e2am.data import DataSettings
 from e2am.energy import EnergySettings
 from e2am.models import ModelSettings, gather_factory
@@ -31,6 +31,10 @@ class Variant(Settings):
     name: str
     group: str = "custom"
     techniques: list[str] | None = None
+    # Left out of `techniques`, for a variant that builds on another.
+    without: list[str] | None = None
+    # Runs of different revisions are never pooled, whatever their settings.
+    revision: Count | None = None
 
 
 @dataclass
@@ -89,10 +93,13 @@ class Config(Settings):
 def parse(values: dict[str, Any]) -> Config:
     """Check a resolved Hydra config, the settings of disabled techniques included."""
     config = check(Config, {**values, "model": gather_factory(values.get("model"))})
-    listed = (config.variant and config.variant.techniques) or []
-    for name in listed:
+    variant = config.variant or Variant("")
+    for name in [*(variant.techniques or []), *(variant.without or [])]:
         if name not in config.techniques:
             raise UserError(f"the variant lists '{name}', which has no entry under techniques.")
+    if variant.techniques and variant.without:
+        variant.techniques = [name for name in variant.techniques if name not in variant.without]
+    listed = variant.techniques or []
     for name, entry in config.techniques.items():
         enabled = entry.get("enabled")
         if not isinstance(enabled, bool | None):

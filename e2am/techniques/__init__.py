@@ -18,12 +18,14 @@ BUILT_IN = {
     "eag": "Eag",
     "whiten": "Whiten",
     "identity_init": "IdentityInit",
+    "grow": "Grow",
     "muon": "Muon",  # After whiten, which freezes a layer.
     "alt_flip": "AltFlip",
     "budget_lr": "BudgetLr",
     "unfreeze": "Unfreeze",
     "randaugment": "Randaugment",
     "mixup": "Mixup",
+    "resize": "Resize",
     "ema": "Ema",  # After l1, whose step it averages; before qat, which then rounds the average.
     "qat": "Qat",
     "compile": "Compile",  # Last, since it must know whether gradients are accumulated.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from e2am.common.settings import Count, Fraction, Positive
+from e2am.models.engine.products import linear
 from e2am.models.torch_adapter import foreach
 from e2am.techniques.amp import all_have_bfloat16
 from e2am.training.hooks import Technique
@@ -30,6 +31,24 @@ def orthogonalise(matrices: Tensor, steps: int) -> Tensor:
     return x
 
 
+def whitening(matrix: Tensor, steps: int) -> Tensor:
+    """The symmetric W for which W @ matrix is what `orthogonalise` gives, if its norm is 1.
+
+    The same iteration, but on the small Gram matrix. It needs float32. All of its products are
+    with a transpose, which `linear` has the fastest library for.
+    """
+    gram = linear(matrix, matrix, None)
+    whole = None
+    for steps_left in reversed(range(steps)):
+        factor = linear(gram, gram, None).mul_(_C).add_(gram, alpha=_B)
+        factor.diagonal().add_(_A)
+        whole = factor if whole is None else linear(factor, whole, None)
+        if steps_left:
+            gram = linear(linear(factor, gram, None), factor, None)
+    assert whole is not None
+    return whole
+
+
 class MuonOptimizer(torch.optim.Optimizer):
     """Torch's own takes no kernels, and works in bfloat16 even where that is emulated."""
 
@@ -45,6 +64,10 @@ class MuonOptimizer(torch.optim.Optimizer):
                 continue
             self._turn_gradients_into_nesterovs(weights, group["momentum"])
             foreach("mul_", weights, 1 - group["lr"] * group["weight_decay"])
+            if group.get("refresh_every"):
+                for weight in weights:
+                    self._update_with_kept_whitening(weight, group)
+                continue
             # A matrix and its transpose are orthogonalised together.
             by_sides: dict[tuple, dict] = defaultdict(lambda: defaultdict(list))
             for weight in weights:
@@ -73,6 +96,24 @@ class MuonOptimizer(torch.optim.Optimizer):
             view.copy_(update)  # Back in the weights' own layout and type.
             foreach("sub_", weights, stack.unbind(), alpha=rate)
 
+    def _update_with_kept_whitening(self, weight: Any, group: dict[str, Any]) -> None:
+        state, matrix = self.state[weight], weight.grad.flatten(1)
+        is_tall = matrix.shape[0] > matrix.shape[1]
+        refreshes = state.setdefault("updates", 0) % group["refresh_every"] == 0
+        state["updates"] += 1
+        if refreshes:
+            matrix = matrix / matrix.norm().clamp(min=1e-20)
+            wide = matrix.T.contiguous() if is_tall else matrix
+            state["whitening"] = whitening(wide, group["steps"])
+        kept = state["whitening"]
+        update = linear(matrix, kept, None) if is_tall else linear(kept, matrix.T, None)
+        if refreshes:
+            state["norm"] = update.norm()
+        else:  # A gradient in a direction that was weak before must not make the step larger.
+            update *= state["norm"] / update.norm().clamp(min=1e-20)
+        rate = group["lr"] * _ADAM_RMS * math.sqrt(max(matrix.shape))
+        weight.sub_(update.view(weight.shape), alpha=rate)
+
 
 @dataclass
 class Muon(Technique):
@@ -80,6 +121,7 @@ class Muon(Technique):
     momentum: Fraction
     steps: Count
     max_side: Count
+    refresh_every: Count | None = None
 
     def start(self, training: Training) -> None:
         layers = [m for m in training.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
@@ -100,6 +142,7 @@ class Muon(Technique):
             weight_decay=training.settings.weight_decay,
             momentum=self.momentum,
             steps=self.steps,
+            refresh_every=self.refresh_every,
         )
         training.add_optimizer(optimizer)
 

@@ -3,6 +3,7 @@
 import csv
 import importlib
 import json
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -59,12 +60,21 @@ def assert_like_the_releases(record, released, root):
         torch.testing.assert_close(weights(record), weights(released, root), atol=1e-3, rtol=0)
 
 
+def with_the_first_green(line):
+    """As docs/recipes.md tells users to."""
+    line = re.sub(
+        r"=green_no_(\w+)", r"=green_v1 variant.name=green_no_\1 variant.without=[\1]", line
+    )
+    return re.sub(r"\+variant=green$", "+variant=green_v1 variant.name=green", line)
+
+
 def test_todays_defaults_give_the_released_keys(monkeypatch):
     """A changed key would make every user's finished sweep run again."""
     digits = open_dataset(parse(compose.requests([["data=digits"]])[0].config).data)
     monkeypatch.setattr(job, "open_dataset", lambda _: digits)
     released = json.loads(Path("keys.json").read_text())
-    requests = compose.requests([["device=cpu", *line.split()] for line in released])
+    lines = [with_the_first_green(line) for line in released]
+    requests = compose.requests([["device=cpu", *line.split()] for line in lines])
     builder = job.JobBuilder(reuse_models=True)
     keys = [builder.build(parse(request.config)).record.config_key for request in requests]
     assert dict(zip(released, keys, strict=True)) == released

@@ -109,7 +109,9 @@ def rows(root="results"):
 NEEDS = {
     "alt_flip": ["data.flip=true"],
     "compile": ["techniques.compile.backend=eager"],
+    "grow": ["+model.args.depths=[2,3,1,1]", "techniques.grow.first_fraction=0.3"],
     # Three updates an epoch, so that one cut comes before the folding and one after it.
     "qat": ["model.name=simplenet", "techniques.qat.start_epoch=2", "data.train_limit=48"],
+    "resize": ["data.image_size=40"],
     "unfreeze": PRETRAINED,
 }
