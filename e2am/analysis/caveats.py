@@ -26,6 +26,8 @@ def _without_details(warning: str) -> str:
 def _how_to_repeat(arm: Arm) -> str:
     if arm.is_imported:
         return "One run gives no verdict. Run each variant three times or more."
+    if arm.record and not arm.record.engine and not arm.is_command:
+        return "One seed gives no verdict, however often it runs. Run each variant with three."
     cure = "--seeds 3" if arm.is_command else "seed=0,1,2"
     return f"One seed gives no verdict. Add {cure} to the command."
 
@@ -65,7 +67,17 @@ def of(study: Study, arms: list[Arm]) -> list[str]:
     ):
         notes.append(_how_to_repeat(arms[0]))
     if len(arms) > 1 and not any(variant.is_baseline for variant in study.variants):
-        notes.append("There is no baseline to compare with. Run one, or name one with --baseline.")
+        flag = "`e2am report --baseline`" if arms[0].is_command else "--baseline"
+        notes.append(f"There is no baseline to compare with. Run one, or name one with {flag}.")
+    if len(arms) == 1 and arms[0].is_imported:
+        notes.append("Rows are told apart by their project_name. Give each variant its own.")
+    if any((run.record.seed or 0) < 0 for arm in arms for run in arm.runs):
+        notes.append("Runs without a seed count as a seed each, and are paired in their order.")
+    unscored = [v.name for v in study.variants if v.runs and not v.figures[scored_by.total]]
+    if unscored and any(variant.figures[scored_by.total] for variant in study.variants):
+        notes.append(
+            f"These gave no {scored_by.name}, so only their cost is judged: {', '.join(unscored)}."
+        )
     baselines = [arm for arm, v in zip(arms, study.variants, strict=True) if v.is_baseline]
     if keys := leading_keys(baselines, varying_keys(baselines)):
         notes.append(f"Each {keys[0]} has its own baseline. --by {keys[0]} compares those too.")

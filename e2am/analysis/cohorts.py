@@ -96,7 +96,7 @@ def _conditions(record: Record) -> Conditions:
         "carbon intensity": _stated({"g_per_kwh": energy.carbon_intensity_g_per_kwh}),
     }
     if record.command:
-        shared["first command"] = {"line": record.command.baseline}
+        shared["first command"] = {"line": record.command.baseline, "turns": record.command.turns}
     return shared
 
 
@@ -198,6 +198,8 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         arm = arms.setdefault(
             key, Arm(group, variant, variant, settings, techniques, record=record)
         )
+        if record.seed is None:  # Unseeded runs are independent, and any pairing of them is fair.
+            run = Run(record.model_copy(update={"seed": -1 - len(arm.runs)}), run.epochs)
         if record.status == "completed":
             (arm.controls if record.control else arm.runs).append(run)
         else:

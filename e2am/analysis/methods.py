@@ -7,7 +7,7 @@ from typing import Any
 from e2am.analysis.arms import RECIPES, Arm, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
-from e2am.results.record import Command, Record
+from e2am.results.record import UNSTATED, Command, Record
 from e2am.results.table import hardware_name
 
 _METERS = {
@@ -85,10 +85,18 @@ def _own_loop(records: list[Record], quality: str) -> str:
     models, data = _each(records, lambda r: r.model_name), _each(records, lambda r: r.dataset_name)
     keys = dict.fromkeys(key for record in records for key in record.config.get("train", {}))
     stated = ", ".join(f"{key} {_setting(records, 'train', key)}" for key in keys)
-    return (
-        f"The authors' own code trained {models} on {data}{f' ({stated})' if stated else ''}. "
-        f"Energy and time cover the block that they metered, and {quality} is as they gave it."
-    )
+    text = f"The authors' own code trained {'a model' if models == UNSTATED else models}"
+    text += "" if data == UNSTATED else f" on {data}"
+    text += f" ({stated})." if stated else "."
+
+    def window(record: Record) -> str:
+        if {"transformers", "lightning"} & record.versions.keys():
+            return "the trainer's fit, with its validation and checkpoints"
+        return "the block that they metered"
+
+    text += f" Energy and time cover {_each(records, window)}. Any {quality} is as they gave it"
+    doubts = dict.fromkeys(doubt for record in records for doubt in record.data_warnings)
+    return f"{'; '.join([text, *doubts])}."
 
 
 def _schedule(record: Record) -> str:

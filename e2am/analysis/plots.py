@@ -16,6 +16,7 @@ from e2am.analysis import tables
 from e2am.analysis.arms import CUMULATIVE
 from e2am.analysis.comparison import Verdict
 from e2am.analysis.findings import Study, Variant
+from e2am.analysis.wording import OWN_CODE
 from e2am.common import files
 from e2am.common.text_table import one_line
 
@@ -182,7 +183,8 @@ def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
         axes.step(costs, heights, where="post", color="black", linestyle="--", linewidth=0.8)
     axes.margins(0.08)
     _energy_axis(axes, study, [cost for cost, _ in points])
-    axes.set_ylabel(f"Test {_score_label(study)}")
+    split = "Reported" if study.conditions["engine"] == OWN_CODE else "Test"
+    axes.set_ylabel(f"{split} {_score_label(study)}")
     labels = [f"{number}  {_label(variant)}" for number, variant in enumerate(drawn, 1)]
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=0)
     return len(points) > 1
@@ -195,7 +197,10 @@ _PLOTS: dict[str, tuple[Callable[[Figure, Study, list[Variant]], bool], str]] = 
         "Any grey band is the noise floor.",
     ),
     "waterfall": (_waterfall, "What each cumulative step changes. Colours are verdicts."),
-    "curves": (_curves, "{quality} against energy spent, as means over runs. Dotted: the target."),
+    "curves": (
+        _curves,
+        "{quality} against energy spent, as means over runs. Any dotted line is the target.",
+    ),
     "pareto": (_pareto, "Means ± SD. The dashed line is the Pareto front of the means."),
 }
 

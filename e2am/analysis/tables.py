@@ -244,6 +244,11 @@ def as_published(studies: list[Study]) -> Table:
     variants = (variant for study in studies for variant in study.variants if variant.as_published)
     rows = [[cell(variant.as_published[name]) for name in PUBLISHED] for variant in variants]
     texts = tuple(name for name, kind in PUBLISHED.items() if kind is str)
+    repeats = "seeds" if all(study.paired for study in studies) else "runs"
     return Table(
-        "Means over seeds, in the published form", list(PUBLISHED), rows, texts, name="ablation"
+        f"Means over {repeats}, in the published form",
+        list(PUBLISHED),
+        rows,
+        texts,
+        name="ablation",
     )

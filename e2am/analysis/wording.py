@@ -5,6 +5,9 @@ from typing import Any
 from e2am.analysis.cohorts import Conditions
 from e2am.results.table import hardware_name
 
+# In place of an engine, for what e2am did not train itself.
+OWN_CODE = "own loop"
+
 
 def _listed(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in sorted(values.items()))
@@ -22,14 +25,14 @@ def describe(topic: str, values: dict[str, Any] | None) -> str:
         case "hardware":
             return f"{hardware_name(values)} ({_listed(values)})"
         case "engine":
-            return " ".join(map(str, values.values())) or "own loop"
+            return " ".join(map(str, values.values())) or OWN_CODE
         case "energy source":
             guess = f" at {values['watts']} W a CPU thread" if "watts" in values else ""
             return f"{values['source']}{guess}, PUE {values['pue']:g}"
         case "carbon intensity" if values:
             return f"{values['g_per_kwh']:g} g/kWh"
         case "first command" if values:
-            return values["line"]
+            return values["line"] if values["turns"] else f"{values['line']}, without turns"
     return _listed(values) or "not stated"
 
 
@@ -53,7 +56,8 @@ def contrast(here: Conditions, there: Conditions) -> str:
 def keys_to_compare(here: Conditions, there: Conditions) -> list[str]:
     """For `--by`, if the sets differ only in the model and the budget."""
     differing = {topic for topic in here | there if here.get(topic) != there.get(topic)}
-    keys = {"model": "model", "budget": "epochs"}
+    budgets = [*(here["budget"] or {}), *(there["budget"] or {})]
+    keys = {"model": "model", "budget": "epochs" if "epochs" in budgets else "budget"}
     if differing - {*keys, "engine"} or None in (*here.values(), *there.values()):
         return []
     same_name = (here["model"] or {}).get("name") == (there["model"] or {}).get("name")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import shlex
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING
@@ -109,4 +110,7 @@ def main(argv: list[str]) -> None:
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
         raise JobsFailed(f"{len(failed)} of {args.seeds * len(wanted.variants)} runs failed.{hint}")
-    log.info("For plots and a page: e2am report %s", store.root)
+    first = wanted.variants[0].name
+    reordered = any(r.position == 0 and r.variant_name != first for r, _ in runs)
+    words = [str(store.root), *([f"--baseline={first}"] if reordered else [])]
+    log.info("For plots and a page: e2am report %s", shlex.join(words))

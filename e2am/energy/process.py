@@ -4,7 +4,6 @@ A sample costs about the same with loader workers as without, or the variants th
 pay more for being metered.
 """
 
-import os
 import platform
 import re
 import sys
@@ -17,6 +16,9 @@ from typing import Any
 import psutil
 
 from e2am.energy.codecarbon_adapter import cpu_name
+
+if sys.platform != "win32":
+    import resource
 
 # Linux ignores its limit on file locks, and every descendant inherits it, even one that detaches.
 # So it can mark this process's family.
@@ -41,6 +43,14 @@ def machine_id() -> str:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:
         return f"{platform.node()} {uuid.getnode()}"
+
+
+def _collected_cpu_sec() -> float:
+    """Of the children that have ended. `os.times` would round it to ticks of 10 ms."""
+    if sys.platform == "win32":
+        return 0.0
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 class _Child:
@@ -101,7 +111,7 @@ class ProcessTree:
     def sample(self) -> None:
         self._find_new_children()
         # Read first: a child that is collected meanwhile is then missed once, not counted twice.
-        collected = os.times()
+        collected = _collected_cpu_sec()
         family = self.pids
         for pid, child in list(self._children.items()):
             try:
@@ -115,7 +125,7 @@ class ProcessTree:
                 # Windows adds no child's time to its parent's.
                 if child.parent not in family or sys.platform == "win32":
                     self._uncollected_cpu_sec += child.cpu_time_sec
-        cpu_time = self._own_cpu_sec() + collected.children_user + collected.children_system
+        cpu_time = self._own_cpu_sec() + collected
         cpu_time += self._uncollected_cpu_sec + sum(c.cpu_time_sec for c in self._children.values())
         self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
         self._sample_memory()
@@ -169,8 +179,6 @@ def _largest_child_mb() -> float:
     """The exact peak of the largest that has ended. Each starts out with this process's peak."""
     if sys.platform != "linux":
         return 0.0
-    import resource
-
     own, child = (
         resource.getrusage(who).ru_maxrss
         for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)

@@ -1,11 +1,11 @@
-"""What the callbacks share: their arguments, and how a trainer's metrics are read."""
+"""What the callbacks share: their arguments, and the fit that is running."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from e2am.common import torchrun
+from e2am.integrations import metrics
 from e2am.integrations.fit import Facts, MeteredFit
 from e2am.results.record import UNSTATED
 from e2am.results.store import Store
@@ -24,6 +24,7 @@ class BaseCallback:
         settings: dict[str, Any] | None = None,
         results_dir: str | Path = "results",
         accuracy_metric: str | None = None,
+        loss_metric: str | None = None,
         scope: Literal["all", "gpu", "host"] = "all",
         country: str | None = None,
         region: str | None = None,
@@ -40,13 +41,7 @@ class BaseCallback:
             carbon_intensity_g_per_kwh=carbon_intensity_g_per_kwh,
             pue=pue,
         )
-        # By figure, how the name of its metric ends.
-        self._metric_names = {
-            "accuracy": re.escape(accuracy_metric) if accuracy_metric else "accuracy|acc",
-            "loss": "loss",
-            "perplexity": "perplexity|ppl",
-            "final_f1_score": "f1|f1_?score",
-        }
+        self._metric_names = {"accuracy": accuracy_metric, "loss": loss_metric}
         self._store = Store(results_dir)
         if torchrun.rank() == 0:
             self._store.check_writable()
@@ -57,12 +52,13 @@ class BaseCallback:
         """The row of the last fit, once it has ended."""
         return self._fit.row() if self._fit and not self._fit.running else None
 
-    def _begin(self, facts: Facts) -> MeteredFit:
+    def _begin(self, facts: Facts, model: object) -> MeteredFit:
         """What the user stated replaces what the trainer says."""
         facts.model = self._model or facts.model
         facts.seed = facts.seed if self._seed is None else int(self._seed)
         facts.settings |= self._settings
         self._fit = MeteredFit(self._variant, self._dataset, facts, self._energy, self._store)
+        self._model_id = id(model)
         return self._fit
 
     @property
@@ -73,11 +69,9 @@ class BaseCallback:
         if self._running:
             self._running.switch(phase)
 
-    def _figures(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
-        """Where several metrics could be one figure, that with the shortest name is taken."""
-        figures = {}
-        for figure, endings in self._metric_names.items():
-            pattern = rf"(^|[_/.-])({endings})(_epoch)?(/dataloader_idx_0)?$"
-            if names := [name for name in metrics if re.search(pattern, name, re.IGNORECASE)]:
-                figures[figure] = metrics[min(names, key=len)]
-        return figures
+    def _score_afterwards(self, model: object, logged: Mapping[str, Any], is_test: bool) -> None:
+        if self._fit and not self._fit.running and id(model) == self._model_id:
+            self._fit.score(self._scores(logged), is_test)
+
+    def _scores(self, logged: Mapping[str, Any]) -> metrics.Scores:
+        return metrics.read(logged, self._metric_names)

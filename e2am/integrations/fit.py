@@ -18,6 +18,7 @@ from e2am.energy import EnergySettings, Meter, Usage
 from e2am.energy.joint import JointMeter
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
+from e2am.integrations.metrics import Scores
 from e2am.models import stats
 from e2am.results import table
 from e2am.results.builder import RecordBuilder, epoch_costs
@@ -31,7 +32,8 @@ from e2am.training import distributed
 
 log = logging.getLogger(__name__)
 
-NOT_TESTED = "it is of validation data, since no test followed the training"
+NOT_TESTED = "it comes from validation, and not from a test after the training"
+SEVERAL_SETS = "of several validation sets, the first was taken; see accuracy_metric"
 # Each thread's last fit. Hugging Face's Trainer tells no callback of an error that ends one.
 _latest = threading.local()
 
@@ -74,8 +76,8 @@ class MeteredFit:
         self._curve: list[Epoch] = []
         self._trained_before = Usage()
         # By step, what each validation gave.
-        self._validations: dict[int, dict[str, Any]] = {}
-        self._tested = self._lost_its_loss = False
+        self._validations: dict[int, Scores] = {}
+        self._tested = self._diverged = self._warned_of_saving = False
         self.resumed_from_step = 0
         self._open = ExitStack()
         if self._ranks.leads:
@@ -122,10 +124,13 @@ class MeteredFit:
         if self._curve and self._curve[-1]["step"] == step:
             self._curve[-1] |= {key: float(n) for key, n in numbers.items() if n is not None}
 
-    def add_validation(self, step: int, epochs_done: float, figures: dict[str, Any]) -> None:
-        self._validations[step] = figures
-        scores, _ = own_figures.readable(figures)
-        columns = {f"val_{name}": scores[name] for name in ("accuracy", "loss", "perplexity")}
+    def add_validation(self, step: int, epochs_done: float, scores: Scores) -> None:
+        """Of several at one step, as on several sets, the first that has a figure gives it."""
+        first = self._validations.get(step, Scores())
+        doubts = [SEVERAL_SETS] if first.figures.keys() & scores.figures.keys() else scores.doubts
+        self._validations[step] = Scores(scores.figures | first.figures, doubts)
+        figures, _ = own_figures.readable(self._validations[step].figures)
+        columns = {f"val_{name}": figures[name] for name in ("accuracy", "loss", "perplexity")}
         self.add_point(step, epochs_done, **columns)
 
     def finish(
@@ -138,17 +143,20 @@ class MeteredFit:
         self.running = False
         if self._gpus:
             peak, self.record.hardware = self._gpus.peak_vram_mb, self._gpus.describe()
-        with suppress(RuntimeError):  # Weights that are offloaded or quantised cannot be counted.
-            self._builder.set_totals(**stats.sizes(model) if model is not None else {})
+        losses = [row["train_loss"] for row in self._curve if row["train_loss"] is not None]
+        self._diverged = bool(losses) and not math.isfinite(losses[-1])
+        if model is not None:
+            with suppress(RuntimeError):  # Offloaded or quantised weights cannot be read.
+                self._builder.set_totals(**stats.sizes(model))
+                # Hugging Face's Trainer leaves a loss that is not finite out of its logs.
+                self._diverged |= any(weights.isnan().any() for weights in model.parameters())
         accuracies = (row["val_accuracy"] for row in self._curve)
         self._builder.set_totals(
             peak_vram_mb=peak,
             epochs_run=math.ceil(round(epochs_done, 6)),
             best_val_accuracy=highest(accuracies),
         )
-        losses = [row["train_loss"] for row in self._curve if row["train_loss"] is not None]
-        self._lost_its_loss = bool(losses) and not math.isfinite(losses[-1])
-        last = list(self._validations.values())[-1] if self._validations else {}
+        last = list(self._validations.values())[-1] if self._validations else Scores()
         with self._open:
             self.score(self._validations.get(kept_step or -1, last), is_test=False)
         if self._ranks.leads:
@@ -158,23 +166,23 @@ class MeteredFit:
             if self.record.error:
                 log.warning("this run adds no row: %s", self.record.error)
 
-    def score(self, figures: dict[str, Any], is_test: bool) -> None:
+    def score(self, scores: Scores, is_test: bool) -> None:
         """After the fit. A test's figures replace a validation's, and not the other way round."""
-        if self.record.status == "failed" or (self._tested and not is_test):
-            return
-        if self.record.status != "running" and not (figures and self.record.finished):
+        figures, replaces = scores.figures, is_test or not self._tested
+        if self.record.status != "running" and not (figures and replaces and self.record.finished):
             return
         self._tested = is_test
         readable, faults = own_figures.readable(figures)
         totals, diverged = own_figures.as_totals({name: readable[name] for name in figures})
         cleared = dict.fromkeys(["loss", "perplexity", "final_f1_score"])
         self._builder.set_totals(**cleared | totals)
-        chose_by_it = figures and self._validations and not is_test
-        self.record.data_warnings = [*faults, NOT_TESTED] if chose_by_it else faults
+        self.record.data_warnings = faults + scores.doubts
+        if figures and not is_test:
+            self.record.data_warnings.append(NOT_TESTED)
         if self.resumed_from_step:
             cause = f"it resumed at step {self.resumed_from_step}, so its cost is only a part."
             self._builder.end("interrupted", cause)
-        elif diverged or self._lost_its_loss:
+        elif diverged or self._diverged:
             self._builder.end("diverged", "its loss is not finite.")
         else:
             self._builder.end("completed")
@@ -184,7 +192,7 @@ class MeteredFit:
         """Sends nothing to other ranks, so it works after one has died."""
         if self.running:
             self.running = False
-            with self._open, suppress(OSError):  # The error that ended it is the one to show.
+            with self._open:
                 self._meter.__exit__(error)
                 self._builder.end(status, error)
                 self._save()
@@ -198,8 +206,13 @@ class MeteredFit:
             self._builder.set_costs(self._meter, self._ledger.total, self._ledger.phases)
         if not self._ranks.leads:
             return
-        if self._curve:
-            self._store.save_epochs(self.record, self._curve)
-        self._store.save(self.record)
-        if self.record.finished:
-            self._store.rebuild_table(self.record)
+        try:
+            self._store.save(self.record)
+            if self._curve:
+                self._store.save_epochs(self.record, self._curve)
+            if self.record.finished:
+                self._store.rebuild_table(self.record)
+        except OSError as error:  # The user's training matters more than its record.
+            if not self._warned_of_saving or not self.running:
+                log.warning("cannot store the run in %s (%s).", self._store.root, error.strerror)
+            self._warned_of_saving = True

@@ -1,6 +1,7 @@
 """Stores each `fit()` of a Lightning Trainer as a run."""
 
 import os
+import re
 from typing import Any
 
 import lightning
@@ -14,6 +15,7 @@ from e2am.integrations.fit import Facts
 __all__ = ["EnergyCallback"]
 
 _PRECISIONS = {"64": "float64", "32": "float32", "16": "float16", "bf16": "bfloat16"}
+_VALIDATION = r"(?i)(^|[^a-z])val(id|idation)?([^a-z]|$)"
 _SHARDED = (strategies.FSDPStrategy, strategies.DeepSpeedStrategy, strategies.ModelParallelStrategy)
 
 
@@ -53,7 +55,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
             {"lightning": lightning.__version__},
         )
         self._batches, self._epochs_done = 0, 0.0
-        self._begin(facts)
+        self._begin(facts, pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:
@@ -78,20 +80,18 @@ class EnergyCallback(BaseCallback, lightning.Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         metrics = trainer.callback_metrics
-        named = {name: value for name, value in metrics.items() if "val" in name.lower()}
+        named = {name: value for name, value in metrics.items() if re.search(_VALIDATION, name)}
         new = {
             name: value
             for name, value in metrics.items()
             if "train" not in name.lower() and value is not self._metrics_before.get(name)
         }
-        figures = self._figures(new) | self._figures(named)
         if not self._running:
-            if self._fit:
-                self._fit.score(figures, is_test=False)
+            self._score_afterwards(pl_module, named | new, is_test=False)
             return
         if not trainer.sanity_checking:
             done = _epochs_done(trainer, self._batches)
-            self._running.add_validation(trainer.global_step, done, figures)
+            self._running.add_validation(trainer.global_step, done, self._scores(named | new))
             self._running.add_to_point(trainer.global_step, **self._training_numbers(trainer))
         self._switch("train")
 
@@ -113,7 +113,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
     def _training_numbers(self, trainer: Trainer) -> dict[str, Any]:
         """The training loss that the module logs, or else the last batch's."""
         logged = {k: v for k, v in trainer.callback_metrics.items() if "train" in k.lower()}
-        loss = self._figures(logged).get("loss")
+        loss = self._scores(logged).figures.get("loss")
         if loss is None and self._last_loss is not None:
             loss = self._last_loss * trainer.accumulate_grad_batches
         groups = trainer.optimizers[0].param_groups if trainer.optimizers else [{}]
@@ -130,8 +130,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
             self._running.finish(whole, self._epochs_done)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._fit and not self._running:
-            self._fit.score(self._figures(trainer.callback_metrics), is_test=True)
+        self._score_afterwards(pl_module, trainer.callback_metrics, is_test=True)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

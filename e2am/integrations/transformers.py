@@ -48,7 +48,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
             {"transformers": transformers.__version__},
         )
         self._last_log: dict[str, Any] = {}
-        self._begin(facts).resumed_from_step = state.global_step
+        self._begin(facts, kwargs["model"]).resumed_from_step = state.global_step
         if args.eval_on_start:
             self._switch("validate")
 
@@ -91,11 +91,12 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
         metrics = kwargs["metrics"]
         validation = {name: value for name, value in metrics.items() if name.startswith("eval_")}
         if not self._running:
-            self._score(metrics, validation)
+            test = {name: value for name, value in metrics.items() if name.startswith("test_")}
+            self._score_afterwards(kwargs["model"], test or validation, is_test=bool(test))
             return
         if validation:
-            step, figures = state.global_step, self._figures(validation)
-            self._running.add_validation(step, state.epoch or 0, figures)
+            step = state.global_step
+            self._running.add_validation(step, state.epoch or 0, self._scores(validation))
             self._running.add_to_point(step, **self._take_log())
         # The Trainer decides only after this whether a new best is saved.
         may_save = control.should_save or args.save_strategy == "best"
@@ -103,12 +104,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
 
     def on_predict(self, *_: Any, metrics: dict[str, Any], **kwargs: Any) -> None:  # type: ignore[override]
         if not self._running:
-            self._score(metrics, {})
-
-    def _score(self, metrics: dict[str, Any], validation: dict[str, Any]) -> None:
-        test = {name: value for name, value in metrics.items() if name.startswith("test_")}
-        if self._fit:
-            self._fit.score(self._figures(test or validation), is_test=bool(test))
+            self._score_afterwards(kwargs["model"], metrics, is_test=True)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

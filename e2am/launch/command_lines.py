@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 import re
 import shlex
 import subprocess
@@ -107,6 +108,8 @@ def _check_syntax(line: str) -> None:
         raise UserError("a command is empty.")
     if re.fullmatch(r"\w+=[^\s;&|]*", line):
         raise UserError(f"{line} is no command. Put --param or --energy before each of its kind.")
+    if SHELL and os.path.isfile(line) and not os.access(line, os.X_OK):  # noqa: PTH113
+        raise UserError(f'{line} is no command. Put each whole one in quotes: "python {line}".')
     if SHELL:
         check = subprocess.run([SHELL, "-n", "-c", line], capture_output=True, errors="replace")
         if check.returncode:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 import uuid
 from dataclasses import asdict, dataclass, field
@@ -14,6 +15,8 @@ from e2am.launch import named_files
 from e2am.launch.command_lines import CommandVariant
 from e2am.results.builder import RecordBuilder, new_run_id
 from e2am.results.record import COMMANDS, UNSTATED, Command, Record
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -46,10 +49,12 @@ class PlannedCommand:
         return self.builder.record
 
     def settle_files(self, record: Record) -> None:
-        """After its run. A file that has changed meanwhile is its output, unless it is a script."""
+        """After its run. A file that has changed meanwhile is its output, unless it is an input."""
         assert record.command
         changed = [path for path, was in self.stamps.items() if named_files.stamp(path) != was]
-        outputs = [path for path in changed if not named_files.is_source(path)]
+        outputs = [path for path in changed if not named_files.is_input(path)]
+        for path in outputs:
+            log.info("%s changed during the run, so it is taken for an output.", path)
         record.command.files = [file for file in record.command.files if file[0] not in outputs]
         for path, fingerprint in record.command.files:
             if named_files.fingerprint(path) != fingerprint:
@@ -65,7 +70,7 @@ class Plan:
         self._wanted = wanted
         self._setting = [
             *(wanted.variants[0].template, wanted.model, wanted.dataset),
-            *(asdict(wanted.energy), len(wanted.gpus)),
+            *(asdict(wanted.energy), len(wanted.gpus), wanted.turns),
             *(describe_machine(), sorted({card.name for card in nvml.cards()})),
         ]
         self._files = {
@@ -132,6 +137,7 @@ class Plan:
             files=[(path, fingerprint) for path, (_, fingerprint) in files.items()],
             version=self._versions[variant.name],
             arguments=wanted.arguments,
+            turns=wanted.turns,
         )
         builder = RecordBuilder(
             variant.name,

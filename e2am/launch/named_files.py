@@ -14,6 +14,7 @@ from e2am.common.paths import expand
 MAX_HASHED_BYTES = 256 * 2**20
 # A command does not write these, so a change in one is an edit.
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".ts", ".lua", ".m", ".pl", ".ipynb")
+_SETTINGS_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg")
 
 Stamp = tuple[int, int]
 
@@ -70,6 +71,10 @@ def fingerprint(path: str) -> str:
 def _hash(path: Path, now: Stamp) -> str:
     is_read = now[0] <= MAX_HASHED_BYTES and path.is_file() and os.access(path, os.R_OK)
     return hashlib.sha256(path.read_bytes() if is_read else str(now).encode()).hexdigest()[:16]
+
+
+def is_input(path: str) -> bool:
+    return path.lower().endswith(_SOURCE_SUFFIXES + _SETTINGS_SUFFIXES)
 
 
 def is_source(path: str) -> bool:

@@ -8,6 +8,7 @@ import yaml
 
 from e2am.analysis import formats
 from e2am.analysis.findings import Study
+from e2am.analysis.wording import OWN_CODE
 from e2am.common.text_table import one_line
 from e2am.results.commands import repeating
 from e2am.results.record import Record
@@ -21,6 +22,10 @@ _CONFIGS = {
     "summary": "A row for each variant: means, SDs, changes (as shares) with intervals, verdicts",
     "epochs": "A row for each epoch of each run; `energy_j` is its training steps alone",
 }
+_OWN_CODE = (
+    "The meanings below are for e2am's own trainer. In a run of the author's own code, the "
+    "quality, seed and batch size are as that code reported them: see the row's `warnings`."
+)
 _METHOD = """\
 Each row of `runs` is one run, with its own seed, and its `energy_source` names the source of each \
 part of its energy. Runs with one `turn_group` took short turns on one machine."""
@@ -76,6 +81,7 @@ def write(
         _LIMITS,
         "## Columns of `runs`",
         "The first 16 are named as in the dataset `Shanmuk4622/E2AM_ConvNeXtV2_CIFAR10`.",
+        *([_OWN_CODE] if any(study.conditions["engine"] == OWN_CODE for study in studies) else []),
         "| Column | Meaning |\n|---|---|\n"
         + "\n".join(f"| `{name}` | {meaning} |" for name, (_, meaning) in COLUMNS.items()),
         KEPT_MARK,

@@ -120,7 +120,9 @@ def _as_run(row: _Row, variant: str, number: int, position: int) -> Run:
 def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
     """A run for each tracker or task, and notes on the rows that are none."""
     read = [row for file in dict.fromkeys(files) for row in _read(file)]
-    trackers = _last_readings(read)
+    # A spreadsheet's totals, which no tracker wrote.
+    named = [row for row in read if row.text("project_name") or row.text("run_id")] or read
+    trackers = _last_readings(named)
     rows = [row for row in trackers if row.number("energy_consumed")]
     if not rows:
         raise UserError(f"no row of {', '.join(map(str, files))} has any energy.")
@@ -133,7 +135,14 @@ def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
             "compared. Repeats of one variant should share a project_name."
         )
     notes = []
-    if earlier := len(read) - len(trackers):
+    if unnamed := len(read) - len(named):
+        notes.append(f"Left out: {counted(unnamed, 'row')} with no project_name or run_id.")
+    if len({(name, row.file) for name, row in zip(names, rows, strict=True)}) > len(positions):
+        notes.append(
+            "Rows of one name in different files count as repeats. To compare the files, keep one "
+            "name in each."
+        )
+    if earlier := len(named) - len(trackers):
         notes.append(
             f"Left out: {counted(earlier, 'row')} that a later row of the same run_id includes. "
             "A tracker adds up until it is thrown away, so make a new one for each run."

@@ -150,6 +150,8 @@ class Command(_Part):
     version: str = ""
     # Those of `e2am compare` itself.
     arguments: list[str] = []
+    # False under --no-turns. A command that waits costs less in turns, so the two are kept apart.
+    turns: bool = True
 
 
 def now() -> str:

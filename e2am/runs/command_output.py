@@ -47,7 +47,7 @@ class Output:
                     log.write(data)
                 if is_stderr and data.strip():
                     self.last_error_line = data.decode(errors="replace").strip()[:_MAX_SHOWN]
-                if data.rstrip().endswith(b"}"):
+                if not is_stderr and data.rstrip().endswith(b"}"):
                     self._look_for_result(data)
 
     def _look_for_result(self, line: bytes) -> None:

@@ -30,7 +30,16 @@ SHELL = None if sys.platform == "win32" else shutil.which("bash") or "/bin/sh"
 IDLE_SHARE, IDLE_SEC = 0.1, 1.0
 # Between asking processes to end and killing them.
 GRACE_SEC = 3.0
+# A shorter command's cost is mostly that of starting a process.
+MIN_SEC = 1.0
 _POLL_SEC = 0.1
+# So that `train | tee log` fails when `train` does. Unlike pipefail, it changes nothing that runs.
+# 141 is a writer whose reader has had enough, as in `yes | train`.
+_WORST_OF_PIPELINE = """
+
+set -- $? "${PIPESTATUS[@]}"
+for status; do [ $status = 0 ] || [ $status = 141 -a $1 = 0 ] || exit $status; done
+"""
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -70,7 +79,7 @@ class _Running:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         # In a session of its own it cannot wait on the terminal, and `kill 0` spares this process.
         self.shell = subprocess.Popen(
-            line,
+            line + _WORST_OF_PIPELINE if SHELL and SHELL.endswith("bash") else line,
             shell=True,
             executable=SHELL,
             stdin=subprocess.DEVNULL,
@@ -112,6 +121,8 @@ def run(job: CommandJob) -> Record:
     builder.set_meter(meter)
     builder.set_costs(meter, usage, {})
     builder.set_totals(peak_ram_mb=meter.peak_ram_mb or None)  # It may end before it is seen.
+    if usage.time_sec < MIN_SEC:
+        builder.record.energy.warnings.append(f"under {MIN_SEC:g} s is too short to compare well")
     if stop.number:
         return builder.end("interrupted")
     if status:

@@ -58,9 +58,9 @@ def readable(reported: Mapping[str, Any]) -> tuple[dict[str, float | None], list
     for name, check_figure in FIGURES.items():
         try:
             value = number(name, reported.get(name))
-            if name == "accuracy" and value is not None and 1 < value <= 100:
+            if check_figure is share and value is not None and 1 < value <= 100:
                 value /= 100
-                faults.append("the run reported an accuracy above 1, which is read as per cent")
+                faults.append(f"the run's {name} was above 1, and is read as per cent")
             figures[name] = check_figure(name, value)
         except UserError as error:
             faults.append(f"the run's {str(error).rstrip('.')[:_MAX_SHOWN]}")

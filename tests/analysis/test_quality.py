@@ -11,7 +11,7 @@ from tests.support.runs import rows
 NAMES = {"model": "m", "dataset": "d"}
 
 
-def analysed(quality, by_variant):
+def analysed(quality, by_variant, seeded=True):
     """`by_variant` gives each one's joules and quality. Seeds move both a little."""
     for variant in by_variant:
         for seed in range(3):
@@ -24,6 +24,7 @@ def analysed(quality, by_variant):
         wobble = 1 + 0.001 * record.seed * len(record.variant_name)
         record.totals.total_energy_j = by_variant[record.variant_name][0] * wobble
         record.totals.cpu_energy_j = None
+        record.seed = record.seed if seeded else None
     (found,) = study.analyse_all(cohorts.gather(runs))
     return found
 
@@ -36,6 +37,11 @@ def test_lower_is_better(quality, capsys):
     assert verdicts == {"lower": "saves", "higher": "saves but is less accurate"}
     formats.print_report(formats.Report([found], notes=[]))
     assert f"with a higher {quality}" in " ".join(capsys.readouterr().out.split())
+
+
+def test_unseeded_runs_are_repeats_of_their_own():
+    found = analysed("loss", {"baseline": (100, 3), "other": (60, 3)}, seeded=False)
+    assert found.variants[1].vs_baseline.seeds == 3 and "without a seed" in " ".join(found.notes)
 
 
 def test_the_published_columns_can_be_filled():

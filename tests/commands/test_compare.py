@@ -117,7 +117,7 @@ def test_no_process_outlives_it(number):
 
 
 def test_a_failed_command_is_shown_and_not_ranked():
-    fails = "echo 'no such layer' >&2; exit {seed}"
+    fails = "yes | (echo 'no such layer' >&2; exit {seed}) | tee log"
     result = e2am("compare", f"{RUN} 0.1", fails, *names("good", "bad"), "--seeds=2", "--json")
     assert result.returncode == 1 and "1 of 4 runs failed" in result.stderr
     report = json.loads(result.stdout)

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import e2am
+from e2am.integrations import metrics
 from e2am.results.store import Store
 from tests.support import frameworks
 from tests.support.frameworks import STEP_SEC, VALIDATION_SEC
@@ -80,7 +83,7 @@ def test_hugging_face_agrees_with_a_meter(hf_callback, monkeypatch):
     }.items():
         assert [point[column] for point in curve] == [log[key] for log in history if key in log]
     assert record.totals.best_accuracy == curve[-1]["val_accuracy"]
-    assert "validation data" in record.data_warnings[0]
+    assert "from validation" in record.data_warnings[0]
 
     tested = trainer.predict(frameworks.examples(7, 2)).metrics
     trainer.evaluate()
@@ -132,6 +135,37 @@ def test_hugging_face_after_an_error_and_a_resume(hf_callback):
     assert (rows(), hf_callback.row) == ([], None)
 
 
+def test_hugging_face_hides_no_divergence_and_a_lost_folder_ends_no_fit(hf_callback, caplog):
+    trainer = frameworks.hugging_face(hf_callback, eval_strategy="no", num_train_epochs=1)
+    trainer.model.classifier.weight.data.fill_(float("nan"))
+    trainer.train()
+    assert (stored()[0].status, rows()) == ("diverged", [])
+
+    def block_the_folder(*_):
+        shutil.rmtree("results", ignore_errors=True)
+        Path("results").touch()
+
+    trainer.model.register_forward_pre_hook(block_the_folder)
+    assert trainer.train().global_step == 4 and "cannot store the run" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "named", "expected", "doubts"),
+    [
+        (["val_top5_acc", "val_acc_top1"], {}, {"accuracy": 1}, 0),
+        (["val_acc5", "val_acc@1", "val_f1_macro"], {}, {"accuracy": 1, "final_f1_score": 2}, 0),
+        (["val_kl_loss", "val_total_loss"], {}, {"loss": 1}, 0),
+        (["loss/val", "val_MulticlassAccuracy", "lossless"], {}, {"loss": 0, "accuracy": 1}, 0),
+        (["val_a_loss", "val_b_loss"], {}, {"loss": 0}, 1),
+        (["val_a_loss", "val_b_loss"], {"loss": "b_loss"}, {"loss": 1}, 0),
+        (["val_acc"], {"accuracy": "typo"}, {}, 1),
+    ],
+)
+def test_metrics_are_found_by_their_names(names, named, expected, doubts):
+    scores = metrics.read({name: n for n, name in enumerate(names)}, {"loss": None} | named)
+    assert (scores.figures, len(scores.doubts)) == (expected, doubts)
+
+
 def test_lightning_agrees_with_a_meter(lightning_callback, monkeypatch):
     warm, arguments = frameworks.lightning_fit(type(lightning_callback)(results_dir="warm"))
     warm.fit(*arguments)
@@ -146,6 +180,7 @@ def test_lightning_agrees_with_a_meter(lightning_callback, monkeypatch):
     assert (record.model_name, record.totals.loss) == ("Net", logged["val/loss"])
 
     (tested,) = trainer.test(arguments[0], frameworks.loader(7, 2), verbose=False)
+    trainer.test(type(arguments[0])(), frameworks.loader(9, 3), verbose=False)
     after, _ = stored()
     assert (after.totals.best_accuracy, after.totals.loss, after.data_warnings) == (
         tested["test/acc"],

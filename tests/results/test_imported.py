@@ -79,6 +79,11 @@ def test_a_spreadsheets_copy_reads_alike():
         assert read == [("café", 0.5), ("café", 0.25), ("b", 1.5)]
 
 
+def test_a_row_of_totals_is_no_run():
+    runs, (note,) = imported.load([write({"a": [1, 2], "": [3]})])
+    assert len(runs) == 2 and "1 row with no project_name" in note
+
+
 def test_files_name_the_variants_where_projects_do_not():
     files = [write({"codecarbon": [1, 2]}, name) for name in ("a.csv", "b.csv")]
     assert [r.variant_name for r, _ in imported.load(files)[0]] == ["a.csv"] * 2 + ["b.csv"] * 2

@@ -27,7 +27,7 @@ def figures(stdout, stderr=b""):
     ids=["last", "loss", "no JSON", "deep"],
 )
 def test_the_result_is_the_last_line_of_json_that_has_one(printed, expected):
-    assert figures(printed, b"a bar with no end") == (expected, [])
+    assert figures(printed, b'{"accuracy": 0}\na bar with no end') == (expected, [])
 
 
 def test_a_doubtful_figure_is_remarked_on():
