@@ -1,6 +1,7 @@
 """The committed results are records as a release wrote them. Every later one must read them."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -36,6 +37,16 @@ def test_committed_records_open_whole_and_give_their_table(folder):
         assert expected.items() <= found.items()
         assert len(store.epochs(record)) == record.totals.epochs_run
         assert config_key(record) == record.config_key
+
+
+def test_the_banking77_page_has_the_figures_of_its_records(capsys):
+    report.main([str(ROOT / "results/banking77"), "--json", "--out", "rebuilt"])
+    (study,) = json.loads(capsys.readouterr().out)["sets"]
+    page = (ROOT / "docs/banking77.md").read_text("utf-8").replace("−", "-")
+    assert [variant["seeds"] for variant in study["variants"]] == [3] * 4
+    for compared in (variant["vs_baseline"] for variant in study["variants"][1:]):
+        change, low, high = (100 * compared["energy"][key] for key in ("change", "low", "high"))
+        assert f"{change:+.1f}% [{low:+.1f}, {high:+.1f}] | {compared['verdict']} |" in page
 
 
 def test_the_committed_report_is_what_the_records_give():
