@@ -3,12 +3,14 @@
 import re
 
 import pytest
+import yaml
 
+import e2am
 from e2am.launch import compose
 from e2am.results.table import COLUMNS
 from tests.support.runs import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "results/reference/README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "results/reference/README.md", *ROOT.glob("docs/*.md")]
 
 
 def prose(path):
@@ -38,3 +40,7 @@ def test_every_page_column_and_study_is_listed():
     # The manual's own example may have been tried in this clone.
     ours = set(compose.options("experiment")) - {"my_study"}
     assert [name for name in ours if f"`{name}`" not in studies] == []
+
+
+def test_the_citation_is_of_this_version():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text("utf-8"))["version"] == e2am.__version__

@@ -20,6 +20,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         wheel.extractall(tmp_path / "site")
         packed = set(wheel.namelist())
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("e2am/**/*.py")} <= packed
+    assert "e2am/py.typed" in packed
     env = {"PYTHONPATH": str(tmp_path / "site")}
     where = python("-c", "from e2am.launch import compose; print(compose.CONF_DIR)", env=env)
     assert where.stdout.startswith(str(tmp_path / "site"))
