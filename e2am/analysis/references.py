@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from e2am.analysis.arms import RECIPES, Arm, varying_keys
+from e2am.common.overrides import key_of
 from e2am.common.paths import HOME
 from e2am.common.settings import flatten
 
@@ -29,7 +30,7 @@ def _when_given(arm: Arm) -> tuple[float, str]:
 def first_given(arms: list[Arm]) -> Arm:
     """The one with the default settings, or else with the first value that was given."""
     overrides = (text for arm in arms if arm.record for text in arm.record.overrides)
-    typed = {text.partition("=")[0].lstrip("+") for text in overrides}
+    typed = {key_of(text) for text in overrides}
     keys = [k for k in varying_keys(arms) if not typed or typed & {k, k.removesuffix(".name")}]
     defaults = _defaults() if all(arm.record and arm.record.engine for arm in arms) else {}
 

@@ -7,6 +7,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from e2am.common.errors import UserError
+from e2am.common.overrides import key_of
 
 PATH_KEYS = ("results_dir", "data.root")
 # Hydra's flags that take the next word as their value.
@@ -63,4 +64,4 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
 def shareable(overrides: list[str]) -> list[str]:
     """Those that reproduce a run anywhere: no paths, and nothing about how it was launched."""
     local = (*PATH_KEYS, "repeat")
-    return [text for text in overrides if text.partition("=")[0].lstrip("+") not in local]
+    return [text for text in overrides if key_of(text) not in local]

@@ -1,7 +1,6 @@
 """Runs the commands of a comparison, seed by seed, and stores each run."""
 
 import logging
-import random
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -90,9 +89,8 @@ class Comparing:
                 pace = scheduler.GPU_PACE if cards else scheduler.CPU_PACE
                 self._watch(list(members), scheduler.Scheduler(members, pace, cards).run())
                 return
-            # Each odd seed reverses the previous order, which cancels a steady drift.
-            random.Random(seed // 2).shuffle(members)
-            for member in reversed(members) if seed % 2 else members:
+            scheduler.shuffle_for_seed(members, seed)
+            for member in members:
                 if not self._stop.number:
                     log.info("Seed %d: %s", seed, member.name)
                     self._watch([member], scheduler.alone(member))

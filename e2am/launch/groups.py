@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from e2am.analysis import cohorts, references
 from e2am.common.units import counted
 from e2am.launch.compose import Request
+from e2am.launch.scheduler import shuffle_for_seed
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -59,9 +59,7 @@ def fair_order(jobs: Iterable[Planned]) -> list[Planned]:
     for job in jobs:
         by_seed[str(job.request.config.get("seed"))].append(job)
     for number, same_seed in enumerate(by_seed.values()):
-        random.Random(number // 2).shuffle(same_seed)
-        if number % 2:  # Each odd seed reverses the previous order, which cancels a steady drift.
-            same_seed.reverse()
+        shuffle_for_seed(same_seed, number)
     return [job for same_seed in by_seed.values() for job in same_seed]
 
 

@@ -183,3 +183,10 @@ def alone(member: M) -> Iterator[M | None]:
         time.sleep(_POLL_SEC / 2)
         yield None
     yield member
+
+
+def shuffle_for_seed(jobs: list, seed_number: int) -> None:
+    """Without turns: each odd seed reverses the previous one's order, to cancel a steady drift."""
+    random.Random(seed_number // 2).shuffle(jobs)
+    if seed_number % 2:
+        jobs.reverse()

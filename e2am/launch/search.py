@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from e2am.common.errors import UserError
+from e2am.common.overrides import key_of
 from e2am.launch import arguments, compose, tasks
 from e2am.results.record import Search
 from e2am.results.store import Store
@@ -58,6 +59,6 @@ def prepare(space: list[Override]) -> tuple[Search, list[compose.Request]]:
 
 def with_defaults(overrides: list[str]) -> list[str]:
     """A seeded sampler asks for the same trials again, so the same command resumes a search."""
-    keys = {text.partition("=")[0].lstrip("+") for text in overrides}
+    keys = {key_of(text) for text in overrides}
     seeded = "hydra.sweeper.sampler.seed" in keys or "hydra/sweeper/sampler=grid" in overrides
     return overrides if seeded else [*overrides, "++hydra.sweeper.sampler.seed=0"]

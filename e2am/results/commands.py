@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
+from e2am.common.overrides import key_of
 from e2am.results.identity import revision_of
 from e2am.results.record import Record
 
@@ -34,7 +35,7 @@ def repeating(records: Iterable[Record]) -> list[str]:
     seeds: dict[tuple, set] = defaultdict(set)
     singles = dict.fromkeys(compared)
     for record in (record for record in records if record.engine):
-        typed = {text.partition("=")[0].lstrip("+"): text for text in record.overrides}
+        typed = {key_of(text): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)
         words = tuple(text for key, text in typed.items() if not key.startswith("hydra"))
