@@ -18,6 +18,7 @@ from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import Job, JobBuilder
 from e2am.training import budget, checkpoint
+from e2am.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,10 @@ log = logging.getLogger(__name__)
 PROBE_SEC = 3.0
 # The probe's epoch has about this many images, so that starting an epoch is a small part of it.
 PROBE_IMAGES = {"cpu": 768, "cuda": 8192, "mps": 4096}
+# Steps are timed as at these shares of the run. Late, a user's technique has all its work to do.
+LATE, THROUGHOUT = [0.99], [(part + 0.5) / 8 for part in range(8)]
+# With these, a step's cost changes throughout.
+CHANGE_THEIR_WORK = {"grow", "resize", "unfreeze"}
 
 
 def of_jobs(configs: list[Config], import_sec: float) -> list[dict[str, Any]]:
@@ -71,6 +76,31 @@ def _sample(dataset: Dataset, train: int, val: int) -> Dataset:
     )
 
 
+def _time_steps(trainer: Trainer, ledger: Ledger, seconds: float) -> tuple[Usage, Usage, Usage]:
+    """The cost of warming up, and then that of training on one image, and of evaluating one."""
+    training, batch_size = trainer.training, trainer.training.settings.batch_size
+    data = training.batches.dataset
+    size = min(batch_size * training.batches_per_update, len(data.train))
+    trainer.model.train()
+    trainer.train_step(training.batches.training(0, batch_size), size)
+    trainer.evaluate(data.val[:batch_size])
+    warm_up, trained, evaluated, rounds = ledger.lap(), Usage(), Usage(), 0
+    while not rounds or trained.time_sec + evaluated.time_sec < seconds:
+        trainer.model.train()
+        batches = training.batches.training(0, batch_size)
+        for done in range(0, len(data.train), size):
+            trainer.train_step(batches, min(size, len(data.train) - done))
+        trained += ledger.lap()
+        trainer.evaluate(data.val)
+        evaluated += ledger.lap()
+        rounds += 1
+    return (
+        warm_up,
+        trained * (1 / rounds / len(data.train)),
+        evaluated * (1 / rounds / len(data.val)),
+    )
+
+
 def _probe(job: Job) -> tuple[Usage, float]:
     """The metered window to the last epoch or the budget, and the seconds of checks before it."""
     whole, settings = job.dataset, job.config.train
@@ -88,29 +118,18 @@ def _probe(job: Job) -> tuple[Usage, float]:
         training, start = trainer.training, ledger.lap()
         if not isinstance(training.batches.feed, DecodingFeed):
             start += decoding_the_rest
-        # As late in a run, when a technique that eases into its work has it all to do.
-        training.use_budget(0.99)
-        size = min(settings.batch_size * training.batches_per_update, len(part.train))
-        trainer.model.train()
-        trainer.train_step(training.batches.training(0, settings.batch_size), size)
-        trainer.evaluate(part.val[: settings.batch_size])
-        warm_up = ledger.lap()
-        rounds = 0
-        while not rounds or ledger.total.time_sec < PROBE_SEC:
-            trainer.model.train()
-            batches = training.batches.training(0, settings.batch_size)
-            for done in range(0, len(part.train), size):
-                trainer.train_step(batches, min(size, len(part.train) - done))
-            ledger.charge("train")
-            trainer.evaluate(part.val)
-            ledger.charge("validate")
-            rounds += 1
+        moments = THROUGHOUT if CHANGE_THEIR_WORK & job.techniques.keys() else LATE
+        per_image = per_evaluated = Usage()
+        for moment in moments:
+            training.use_budget(moment)
+            warm_up, trained, evaluated = _time_steps(trainer, ledger, PROBE_SEC / len(moments))
+            start += warm_up
+            per_image += trained * (1 / len(moments))
+            per_evaluated += evaluated * (1 / len(moments))
         trainer.keep_as_best()
         with tempfile.TemporaryDirectory() as folder:
             checkpoint.write_best(Path(folder), training)
         saving = ledger.lap()
-    per_image = ledger.phases["train"] * (1 / rounds / len(part.train))
-    per_evaluated = ledger.phases["validate"] * (1 / rounds / len(part.val))
     total = per_image * (settings.epochs * len(whole.train))
     # The test set is scored once or twice, as the last epoch is the best or not.
     total += per_evaluated * (settings.epochs * len(whole.val) + 1.5 * len(whole.test))
@@ -118,7 +137,7 @@ def _probe(job: Job) -> tuple[Usage, float]:
     checkpoints = total.time_sec // every if every else settings.epochs - 1
     # A checkpoint holds four copies of the weights: the last, the best, and Adam's two.
     total += saving * (settings.keep_weights + 4 * checkpoints)
-    total += start + warm_up
+    total += start
     shares = budget.shares(settings, total.time_sec, total.energy_j, job.meter.co2_kg(total))
     over = max([1.0, *filter(None, shares.values())])
     return total * (1 / over), decoding_the_rest.time_sec

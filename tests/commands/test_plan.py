@@ -20,3 +20,20 @@ def test_plan_scales_with_the_work_and_leaves_out_what_is_done(capsys, monkeypat
     assert found["total"]["co2_kg"] == pytest.approx(found["total"]["energy_j"] / 3.6e6 * 0.475)
     assert left[0]["time_sec"] > 10 * left[1]["time_sec"]
     assert len(Store("results").records()) == 1
+
+
+def test_plan_times_every_stage_of_a_run_whose_steps_change(monkeypatch):
+    from e2am.runs import forecast
+    from e2am.techniques.resize import Resize
+
+    sizes, adjust = set(), Resize.adjust_batch
+
+    def noting(*arguments):
+        images, labels = adjust(*arguments)
+        sizes.add(images.shape[-1])
+        return images, labels
+
+    monkeypatch.setattr(forecast, "PROBE_SEC", 0.1)
+    monkeypatch.setattr(Resize, "adjust_batch", noting)
+    plan.main(small("model.name=fastnet", "techniques.resize.enabled=true", "data.train_limit=16"))
+    assert sizes == {16, 21, 27, 32}
