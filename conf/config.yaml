@@ -122,6 +122,9 @@ techniques:
     steps: 5              # Newton-Schulz iterations
     max_side: 512         # a matrix whose shorter side is longer stays with AdamW
     refresh_every: null   # N iterates only every Nth update, and reuses its whitening in between
+  bias_lr:
+    enabled: null
+    scale: 4.0            # the learning rate of BatchNorm's biases, as a multiple of train.lr
   alt_flip:
     enabled: null
   budget_lr:

@@ -17,6 +17,7 @@ MeanStd = tuple[Sequence[float], Sequence[float]]
 # The models that timm does not have.
 BUILT_IN = {
     "fastnet": "e2am.models.fastnet.FastNet",
+    "fastnet_wide": "e2am.models.fastnet.wide",
     "simplenet": "e2am.models.max78000.networks.SimpleNet",
     "nas": "e2am.models.max78000.networks.Nas",
     "nas_large": "e2am.models.max78000.networks.NasLarge",

@@ -35,3 +35,7 @@ class FastNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Scaled down, so that the head can share the convolutions' high learning rate.
         return self.head(self.features(images).amax((2, 3)) / 8)
+
+
+def wide(num_classes: int, widths: Sequence[int] = (64, 192, 256)) -> FastNet:
+    return FastNet(num_classes, widths)

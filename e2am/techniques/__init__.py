@@ -20,6 +20,7 @@ BUILT_IN = {
     "identity_init": "IdentityInit",
     "grow": "Grow",
     "muon": "Muon",  # After whiten, which freezes a layer.
+    "bias_lr": "BiasLr",
     "alt_flip": "AltFlip",
     "budget_lr": "BudgetLr",
     "unfreeze": "Unfreeze",

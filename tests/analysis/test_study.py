@@ -43,6 +43,13 @@ def variants(runs, **options):
     return {variant.name: variant for variant in found.variants}
 
 
+def test_revisions_of_a_recipe_are_never_pooled_even_with_the_same_settings():
+    runs = [run("green", seed, method_group="recipes") for seed in range(5)]
+    for record, _ in runs[2:]:
+        record.config["variant"] = {"name": "green", "revision": 2}
+    assert list(variants(runs)) == ["green (revision=1)", "green (revision=2)"]
+
+
 def arm(name, joules, accuracies=(0.8, 0.8, 0.8), **fields):
     pairs = enumerate(zip(joules, accuracies, strict=False))
     return [run(name, seed, j, a, **fields) for seed, (j, a) in pairs]

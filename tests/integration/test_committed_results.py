@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,9 +11,12 @@ import pytest
 
 from e2am.audit import audit
 from e2am.commands import export, report
+from e2am.launch import compose
 from e2am.results import table
+from e2am.results.commands import repeating
 from e2am.results.identity import config_key
 from e2am.results.store import Store
+from e2am.runs.config import parse
 from tests.support.runs import ROOT
 
 NAMES = ("ablation", "early_exit", "green", "frontier", "quantization")
@@ -47,6 +51,17 @@ def test_the_banking77_page_has_the_figures_of_its_records(capsys):
     for compared in (variant["vs_baseline"] for variant in study["variants"][1:]):
         change, low, high = (100 * compared["energy"][key] for key in ("change", "low", "high"))
         assert f"{change:+.1f}% [{low:+.1f}, {high:+.1f}] | {compared['verdict']} |" in page
+
+
+def test_runs_of_the_first_green_are_repeated_by_it():
+    lines = repeating(Store(ROOT / "results/frontier").records())
+    jobs = [job for line in lines for job in compose.expand(shlex.split(line)[2:])[0]]
+    configs = [parse(request.config) for request in compose.requests(jobs)]
+    repeated = {(config.label()[1], config.seed): config for config in configs}
+    for record in Store(ROOT / "results/frontier").records():
+        config = repeated[record.variant_name, record.seed]
+        assert set(config.enabled()) == set(record.techniques)
+        assert config.train.lr == record.config["train"]["lr"] and not config.variant.revision
 
 
 def test_the_committed_report_is_what_the_records_give():

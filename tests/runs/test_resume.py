@@ -62,13 +62,15 @@ def curve(record, root):
         pytest.param([*on("compile"), *NEEDS["compile"]], marks=pytest.mark.slow),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
+        [*on("muon", "grow"), *NEEDS["grow"], "techniques.muon.refresh_every=3"],
         ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
         ["optimizer=lion", *on("adaptive_lr"), "techniques.adaptive_lr.schedule=one_cycle"],
     ],
     ids=" ".join,
 )
 def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
-    overrides = [*overrides, *(RANDOM[1:] if "model.name=simplenet" in overrides else RANDOM)]
+    is_ours = {"model.name=simplenet", "model.name=fastnet"} & set(overrides)
+    overrides = [*overrides, *(RANDOM[1:] if is_ours else RANDOM)]
     whole = train(*overrides, "results_dir=whole")
     cut(monkeypatch, 2, overrides)
     cut(monkeypatch, 3, overrides, signal.SIGINT)

@@ -36,7 +36,7 @@ SMALL = [
 def outside(variable, name):
     path = Path(os.environ.get(variable, ROOT.parent / "shared" / name))
     if not path.exists():
-        pytest.skip(f"set {variable}; docs/architecture.md says to what")
+        pytest.skip(f"set {variable}; CONTRIBUTING.md says to what")
     return path
 
 
@@ -108,6 +108,7 @@ def rows(root="results"):
 
 NEEDS = {
     "alt_flip": ["data.flip=true"],
+    "bias_lr": ["model.name=fastnet"],
     "compile": ["techniques.compile.backend=eager"],
     "grow": ["+model.args.depths=[2,3,1,1]", "techniques.grow.first_fraction=0.3"],
     # Three updates an epoch, so that one cut comes before the folding and one after it.

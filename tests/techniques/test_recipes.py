@@ -66,6 +66,29 @@ def test_muon_moves_weights_together_as_it_would_each_alone():
     torch.testing.assert_close(together, alone)
 
 
+@pytest.mark.parametrize("shape", [(12, 40), (40, 12), (8, 4, 3, 3), (40, 2, 2, 2)])
+def test_a_kept_whitening_stands_in_for_the_iteration_until_it_is_refreshed(shape):
+    torch.manual_seed(0)
+    settings = {"lr": 1.0, "weight_decay": 0.0, "momentum": 0.0, "steps": 3}
+    first, second = torch.randn(shape), torch.randn(shape)
+
+    def updates(**more):
+        weight = torch.nn.Parameter(torch.zeros(shape))
+        optimizer = muon.MuonOptimizer([weight], torch.float32, **settings, **more)
+        for gradient in (first, 100 * first, second, second):
+            weight.data.zero_()
+            weight.grad = gradient.clone()
+            optimizer.step()
+            yield weight.detach().clone()
+
+    exact, kept = list(updates()), list(updates(refresh_every=3))
+    for number in (0, 1, 3):
+        torch.testing.assert_close(kept[number], exact[number], atol=1e-3, rtol=0)
+    assert not torch.allclose(kept[2], exact[2], atol=1e-2)
+    assert kept[2].norm() == pytest.approx(kept[0].norm(), rel=1e-4)
+    assert (kept[2] * second).sum() < 0  # It still goes downhill.
+
+
 def test_every_parameter_has_one_optimiser(monkeypatch):
     monkeypatch.setattr(muon, "all_have_bfloat16", lambda _: False)
     state = training(*on("muon"), "techniques.muon.max_side=48")
@@ -105,6 +128,21 @@ def test_identity_start():
         training(*on("identity_init")).model.stages[3].blocks[0].conv_dw.weight.detach().std((0, 1))
     )
     assert taps[3, 3] == pytest.approx(0.3, rel=0.3) and taps[0, 0] < 1e-4
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_only_batch_norms_biases_move_faster(optimizer):
+    def first_update(*overrides):
+        trainer = build_trainer("model.name=fastnet", f"optimizer={optimizer}", *overrides)
+        before = copy.deepcopy(dict(trainer.model.named_parameters()))
+        next(trainer.train_epoch())
+        return {name: p - before[name] for name, p in trainer.model.named_parameters()}
+
+    plain, faster = first_update(), first_update(*on("bias_lr"), "techniques.bias_lr.scale=5")
+    expected = {name: 5 * step if name.endswith("bias") else step for name, step in plain.items()}
+    assert all(step.any() for step in plain.values())
+    torch.testing.assert_close(faster, expected, rtol=1e-5, atol=0)
+    assert not train(*on("bias_lr")).techniques["bias_lr"].acted
 
 
 def test_two_epochs_show_each_image_both_ways():
@@ -166,14 +204,23 @@ def test_green_takes_the_models_own_settings_and_the_users_first():
     assert settings().label() == ("recipes", "green")
 
 
+@pytest.mark.parametrize("model", ["resnet50", "convnextv2_tiny model.pretrained=true"])
+def test_green_is_unchanged_for_the_models_that_it_is_not_tuned_for(model):
+    jobs = [[f"+variant={name}", *f"model={model}".split()] for name in ("green", "green_v1")]
+    new, old = (parse(request.config) for request in compose.requests(jobs))
+    assert (new.train, new.data) == (old.train, old.data)
+    assert new.build_techniques() == old.build_techniques()
+
+
 def test_the_frontier_leaves_out_one_technique_at_a_time():
     jobs, _ = compose.expand(["+experiment=frontier", "seed=0", "model=fastnet"])
     found = {c.label(): set(c.enabled()) for c in (parse(r.config) for r in compose.requests(jobs))}
     green = found.pop(("recipes", "green"))
+    assert found.pop(("recipes", "green_v1")) < green
     assert found.pop(("recipes", "decayed_baseline")) == {"cache", "amp", "budget_lr"}
-    assert found == {
-        ("recipes", f"green_no_{n}"): green - {n} for n in green - {"cache", "amp", "budget_lr"}
-    }
+    left_out = {"whiten", "identity_init", "muon", "alt_flip"}
+    assert left_out < green
+    assert found == {("recipes", f"green_no_{name}"): green - {name} for name in left_out}
 
 
 def test_green_fastnet_learns():
