@@ -1,5 +1,5 @@
 # @package _global_
-# The green recipe, four ablations of it, and a baseline with the same budget.
+# The green recipe, its first revision, four ablations of it, and a baseline with the same budget.
 # Add model=fastnet, or model=convnextv2_tiny,fastnet for both.
 hydra:
   sweeper:
