@@ -85,7 +85,7 @@ def test_a_kept_whitening_stands_in_for_the_iteration_until_it_is_refreshed(shap
     for number in (0, 1, 3):
         torch.testing.assert_close(kept[number], exact[number], atol=1e-3, rtol=0)
     assert not torch.allclose(kept[2], exact[2], atol=1e-2)
-    assert kept[2].norm() == pytest.approx(kept[0].norm(), rel=1e-4)
+    torch.testing.assert_close(kept[2].norm(), kept[0].norm(), rtol=1e-4, atol=0)
     assert (kept[2] * second).sum() < 0  # It still goes downhill.
 
 
