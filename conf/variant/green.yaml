@@ -1,6 +1,6 @@
 # @package _global_
-# The best recipe found; docs/recipes.md explains it. It is tuned for convnextv2_tiny and the
-# fastnets on CIFAR-10. The settings for `pretrained` and `other` models are cautious, not tuned.
+# The best recipe found; docs/recipes.md explains it. It is tuned for convnextv2_tiny and fastnet
+# on CIFAR-10. The settings for fastnet_wide, `pretrained` and `other` models are not tuned.
 variant:
   name: green
   group: recipes
