@@ -51,7 +51,10 @@ def shrink_evenly(weights: list[Tensor], step: float) -> None:
 
 
 def _lots(weights: list[Tensor]) -> list[list[int]]:
-    """The weights' indices, in runs of about equal size."""
+    """The weights' indices, in runs of about equal size. A GPU takes a run in one kernel."""
+    if all(weight.is_cpu for weight in weights):
+        # One at a time, its intermediates stay in the processor's cache.
+        return [[index] for index in range(len(weights))]
     ends = list(accumulate(weight.numel() for weight in weights))
     by_lot = groupby(range(len(weights)), key=lambda index: LOTS * (ends[index] - 1) // ends[-1])
     return [list(indices) for _, indices in by_lot]
