@@ -16,6 +16,7 @@ from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.job import Job
 from e2am.runs.slot import JobProgress, Slot
+from e2am.training.budget import share_done
 from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ class Lines:
     def __init__(self, training: Training, clock: Callable[[], float]) -> None:
         self._training, self._clock = training, clock
         self._began_at = self._line_at = clock()
-        self._began_from = self._share_done()
+        self._began_from = share_done(self._training)
 
     def __enter__(self) -> "Lines":
         return self
@@ -84,12 +85,8 @@ class Lines:
         scores = f"loss {row['train_loss']:.3f}  val {row['val_accuracy']:.1%}"
         self._say(self._line(str(row["epoch"]), scores, row["cumulative_energy_j"]))
 
-    def _share_done(self) -> float:
-        progress = self._training.progress
-        return max(self._training.epochs_done / progress.last_epoch, progress.budget_used)
-
     def _seconds_left(self) -> float:
-        done = self._share_done()
+        done = share_done(self._training)
         return (self._clock() - self._began_at) * (1 - done) / max(done - self._began_from, 1e-9)
 
     def _say(self, text: str) -> None:
@@ -105,7 +102,11 @@ class Lines:
         return f"epoch {epoch}/{last}  {scores}  {units.joules(joules)}{self._time_left()}"
 
     def _time_left(self) -> str:
-        return f"  {units.duration(self._seconds_left())} left" if self._share_done() < 1 else ""
+        return (
+            f"  {units.duration(self._seconds_left())} left"
+            if share_done(self._training) < 1
+            else ""
+        )
 
 
 class Bar(Lines):
@@ -131,7 +132,7 @@ class Bar(Lines):
         text = self._step_line(loss, accuracy, joules)
         with console.unless_closed(sys.stderr):
             self._bar.update(
-                self._task, completed=self._share_done(), description=text, refresh=True
+                self._task, completed=share_done(self._training), description=text, refresh=True
             )
 
 
@@ -143,7 +144,9 @@ class Noted(Lines):
         self._note, self._with_lines, self._text = Note(slot.note), slot.epoch_lines, ""
 
     def after_update(self) -> None:
-        self._note.write(asdict(JobProgress(self._share_done(), self._seconds_left(), self._text)))
+        self._note.write(
+            asdict(JobProgress(share_done(self._training), self._seconds_left(), self._text))
+        )
 
     def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
         self._text = self._step_line(loss, accuracy, joules)

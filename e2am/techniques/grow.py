@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Fraction, Whole
+from e2am.training.budget import share_done
 from e2am.training.hooks import Technique
 from e2am.training.state import Training, TrainSettings
 
@@ -89,8 +90,7 @@ class Grow(Technique):
     def before_step(self, training: Training) -> None:
         progress, joined = training.progress, self.state["joined_after"]
         # Two updates ahead, since in its first only a block's last layer has a gradient.
-        epochs = training.epochs_done + 2 / training.epoch_updates
-        done = max(epochs / progress.last_epoch, progress.budget_used)
+        done = share_done(training, updates_ahead=2)
         target = training.settings.target_accuracy
         if target and progress.epochs and progress.epochs[-1]["val_accuracy"] >= target:
             done = 1.0  # The run may end only once it is the whole model that reaches it.

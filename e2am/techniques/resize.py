@@ -10,6 +10,7 @@ from torch import Tensor
 
 from e2am.common.settings import Count, Positive
 from e2am.models import stats
+from e2am.training.budget import share_done
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
@@ -20,6 +21,7 @@ class Resize(Technique):
     until_fraction: Annotated[Positive, Field(le=1)]
     # Under `compile`, each size is a graph, and torch gives up after eight.
     stages: Annotated[Count, Field(le=7)]
+    crop_scale: Annotated[Positive, Field(le=1)] | None = None
 
     def start(self, training: Training) -> None:
         self._full = full = training.batches.dataset.image_size
@@ -31,9 +33,7 @@ class Resize(Technique):
         self.state["updates_by_size"] = {}
 
     def before_step(self, training: Training) -> None:
-        progress = training.progress
-        done = max(training.epochs_done / progress.last_epoch, progress.budget_used)
-        stage = int(self.stages * done / self.until_fraction)
+        stage = int(self.stages * share_done(training) / self.until_fraction)
         self._size = self._sizes[stage] if stage < self.stages else self._full
 
     def adjust_batch(
@@ -41,7 +41,12 @@ class Resize(Technique):
     ) -> tuple[Tensor, Tensor]:
         if self._size == self._full:
             return images, labels
-        small = F.interpolate(images, self._size, mode="bilinear")
+        # What is cut from the borders need not be scaled away, so objects keep more of their size.
+        side = max(self._size, round(self._full * (self.crop_scale or 1)))
+        border = (self._full - side) // 2
+        small = images[:, :, border : border + side, border : border + side]
+        if side > self._size:
+            small = F.interpolate(small, self._size, mode="bilinear")
         layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
         return small.contiguous(memory_format=layout), labels
 

@@ -24,6 +24,12 @@ def shares(
     return {name: spent and spent / limit for name, (spent, limit) in budgets.items() if limit}
 
 
+def share_done(training: Training, updates_ahead: int = 0) -> float:
+    """Of the run: by its epochs, or by its budget if that will end first."""
+    epochs = training.epochs_done + updates_ahead / training.epoch_updates
+    return max(epochs / training.progress.last_epoch, training.progress.budget_used)
+
+
 def is_set(settings: TrainSettings) -> bool:
     return bool(settings.max_energy_j or settings.max_co2_g or settings.max_minutes)
 
