@@ -7,6 +7,7 @@ from typing import Any
 from e2am.analysis.arms import RECIPES, Arm, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
+from e2am.results.identity import techniques_on
 from e2am.results.record import UNSTATED, Command, Record
 from e2am.results.table import hardware_name
 
@@ -100,7 +101,7 @@ def _own_loop(records: list[Record], quality: str) -> str:
 
 
 def _schedule(record: Record) -> str:
-    on = {name: own for name, own in record.config["techniques"].items() if own.get("enabled")}
+    on = techniques_on(record)
     if "adaptive_lr" in on:
         return _SCHEDULES[on["adaptive_lr"]["schedule"]]
     return "a linear warm-up and a linear decay to zero" if "budget_lr" in on else "a constant rate"
@@ -137,10 +138,10 @@ def _muon(records: list[Record]) -> str:
 def _techniques(records: list[Record]) -> str:
     """Each with the settings that had an effect."""
     described = []
-    entries = [item for r in records for item in r.config["techniques"].items()]
-    for name in dict.fromkeys(name for name, entry in entries if entry.get("enabled")):
+    entries = [item for r in records for item in techniques_on(r).items()]
+    for name in dict.fromkeys(name for name, _ in entries):
         values: dict[str, dict[str, None]] = {}
-        for entry in (entry for other, entry in entries if other == name and entry.get("enabled")):
+        for entry in (entry for other, entry in entries if other == name):
             unused = tuple(f"{kind}_" for kind in _SCHEDULES if kind != entry.get("schedule"))
             for key, value in entry.items():
                 hidden = key in ("enabled", "source_hash") or value in (None, {})

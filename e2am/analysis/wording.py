@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from e2am.analysis.cohorts import Conditions
+from e2am.analysis.conditions import Conditions
 from e2am.results.table import hardware_name
 
 # In place of an engine, for what e2am did not train itself.

@@ -1,4 +1,4 @@
-"""Finds the faults in anyone's table: `formats` give a `grid`, whose `rows` the `rules` examine."""
+"""Finds the faults in anyone's table: `formats` give a `grid`, `rows` a `sheet` for the `rules`."""
 
 from dataclasses import dataclass, field
 from typing import Any

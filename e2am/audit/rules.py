@@ -11,7 +11,7 @@ from statistics import fmean, median
 from e2am.analysis import stats
 from e2am.audit import names
 from e2am.audit.columns import meanings, normalise
-from e2am.audit.rows import Row, Sheet, Variant
+from e2am.audit.sheet import Row, Sheet, Variant
 
 Found = Iterator[tuple[list[Variant], str]]
 

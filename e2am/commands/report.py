@@ -48,7 +48,7 @@ def _write(report: Report, folder: Path, pdf: bool) -> None:
 
 
 def _check_keys(keys: tuple[str, ...], runs: list[Run]) -> None:
-    from e2am.analysis.cohorts import topics_of
+    from e2am.analysis.conditions import topics_of
     from e2am.common.settings import flatten
     from e2am.results.identity import UNSTORED_DEFAULTS
 

@@ -38,7 +38,9 @@ def _outline(record: Record, store: Store) -> dict[str, Any]:
 
 
 def _progress(run: dict[str, Any]) -> str:
-    return f"{run['epochs_done']}/{run['epochs']}" if run["epochs"] else str(run["epochs_done"])
+    if run["epochs"]:
+        return f"{run['epochs_done']}/{run['epochs']}"
+    return str(run["epochs_done"] or units.MISSING)  # A command tells no epochs.
 
 
 def _percent(share: float | None) -> str:

@@ -15,6 +15,7 @@ import tenacity
 
 from e2am.common import files
 from e2am.common.errors import UserError, first_line, unknown
+from e2am.common.hub_errors import status_of
 from e2am.data import naming, parquet
 from e2am.data.scratch import cache_folder
 from e2am.data.source import DataSettings, Source
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 CONTACT_TIMEOUT_SEC = 10.0
 # Where the Hub keeps its own parquet copy of a data set that was uploaded in another form.
 CONVERTED = "refs/convert/parquet"
+_PASSING_STATUSES = (429, *range(500, 600))
 # By name, since the client's releases use different HTTP libraries.
 _NO_NETWORK = ("ConnectError", "ConnectTimeout", "ProxyError", "OfflineModeIsEnabled")
 
@@ -115,16 +117,9 @@ def _of_subset(repo: str, paths: list[Path], subset: str | None) -> list[Path]:
     return by_subset[subset]
 
 
-def _status(error: BaseException) -> int:
-    for cause in (error, error.__cause__):
-        if status := getattr(getattr(cause, "response", None), "status_code", None):
-            return status
-    return 0
-
-
 def _patiently(request: Callable[[], Any]) -> Any:
     """Not every request of every release of the client is tried again by the client itself."""
-    passing = tenacity.retry_if_exception(lambda e: _status(e) == 429 or _status(e) >= 500)
+    passing = tenacity.retry_if_exception(lambda error: status_of(error) in _PASSING_STATUSES)
     waits = {"stop": tenacity.stop_after_attempt(4), "wait": tenacity.wait_exponential()}
     return tenacity.Retrying(retry=passing, reraise=True, **waits)(request)  # type: ignore[arg-type]
 
@@ -135,7 +130,7 @@ def _reaching(repo: str) -> Iterator[None]:
         _check_network()
         yield
     except Exception as error:
-        if _status(error) in (401, 403, 404):
+        if status_of(error) in (401, 403, 404):
             raise UserError(
                 f"the Hub has no data set {repo} with that revision that you may read. If it is "
                 "private or gated, accept its terms and run `hf auth login`."

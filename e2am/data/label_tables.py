@@ -3,20 +3,20 @@
 import csv
 import json
 import logging
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from e2am.common import text_files
 from e2am.common.errors import UserError, first_line
 from e2am.common.units import counted
 from e2am.data import naming
+from e2am.data.image_index import FILE_SUFFIX, ImageIndex
+from e2am.data.naming import plain_text
 from e2am.data.source import DataSettings
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ _ID_COLUMNS = ("id", "id_code")
 # With any other word in its name, a table may hold a model's predictions or a list of mistakes.
 _LABEL_WORDS = {"metadata", "label", "labels", "annotation", "annotations"}
 _NEUTRAL_WORDS = {"image", "images", "img", "data", "dataset", "set", "split", "list", "all", "v"}
-_FILE_SUFFIX = r"\.[A-Za-z]\w{1,3}$"
 # What pandas and spreadsheets write where a value is missing, and what may also be a class.
 _MISSING = r"NaN|nan|<NA>|#N/A|#[A-Z/0]+[!?]"
 _MAYBE_MISSING = {"na", "n/a", "null", "none", "nan", "?", "-"}
@@ -62,12 +61,12 @@ class NoLabels(UserError):
 
 def read(root: Path, images: list[str], has_class_folders: bool, settings: DataSettings) -> Splits:
     """Empty if there is no table to read. `images` are all that lie under `root`."""
-    index, absent = _Index(root, images), []
+    index, absent = ImageIndex(root, images), []
     tables = _choose(root, index, has_class_folders, settings.label_column)
     stated: list[tuple[str, _Entry]] = []
     for table in tables:
         for entry in _entries(table, naming.split_of(table.path.relative_to(root))):
-            if image := index.find(entry, table.path.parent, entry.split):
+            if image := index.find(entry.file, entry.place, table.path.parent, entry.split):
                 stated.append((image, entry))
             else:
                 absent.append(entry)
@@ -92,7 +91,7 @@ def read(root: Path, images: list[str], has_class_folders: bool, settings: DataS
 
 
 def _choose(
-    root: Path, index: "_Index", has_class_folders: bool, label_column: str | None
+    root: Path, index: ImageIndex, has_class_folders: bool, label_column: str | None
 ) -> list[_Table]:
     """Those named as tables of labels. Others count only where nothing else gives the classes."""
     patterns = (f"{'*/' * depth}[!.]*" for depth in range(3))
@@ -120,7 +119,7 @@ def _is_named_for_labels(path: Path) -> bool:
 
 
 def _open_all(
-    paths: list[Path], index: "_Index", label_column: str | None
+    paths: list[Path], index: ImageIndex, label_column: str | None
 ) -> tuple[list[_Table], list[str]]:
     """The tables, and why the rest are none. A test split often has no labels, so it comes last."""
     tables, complaints = [], []
@@ -132,15 +131,15 @@ def _open_all(
     return tables, complaints
 
 
-def _open(path: Path, index: "_Index", label_column: str | None) -> _Table:
+def _open(path: Path, index: ImageIndex, label_column: str | None) -> _Table:
     rows = _rows(path)
     if not rows:
         raise NoLabels(f"{path} has no rows.")
     columns = list(dict.fromkeys(column for _, row in rows for column in row if column))
     label = label_column or naming.column_named(columns)
-    values = {c: {_text(row.get(c)) for _, row in rows} for c in columns if c != label}
+    values = {c: {plain_text(row.get(c)) for _, row in rows} for c in columns if c != label}
     file = _file_column(path, values, index)
-    if re.search(_FILE_SUFFIX, file) and index.count([file]):
+    if re.search(FILE_SUFFIX, file) and index.count([file]):
         raise NoLabels(f"{path} needs a first line of headings, such as file_name,label.")
     if label is None or label not in columns:
         others = ", ".join(column for column in columns if column != file)
@@ -149,14 +148,14 @@ def _open(path: Path, index: "_Index", label_column: str | None) -> _Table:
     return _Table(path, file, label, columns, rows)
 
 
-def _file_column(path: Path, values: dict[str, set[str]], index: "_Index") -> str:
+def _file_column(path: Path, values: dict[str, set[str]], index: ImageIndex) -> str:
     """The one whose values name the images. Row numbers may match names such as 7.png by chance."""
     counts = {column: index.count(names) for column, names in values.items()}
     most = max(counts.values(), default=0)
     if not most:
         raise NoLabels(f"{path} has no column that names the images; it has {', '.join(values)}.")
     columns = [column for column, count in counts.items() if count > most / 2]
-    with_suffix = [c for c in columns if any(re.search(_FILE_SUFFIX, name) for name in values[c])]
+    with_suffix = [c for c in columns if any(re.search(FILE_SUFFIX, name) for name in values[c])]
     columns = with_suffix or columns
     if usual := naming.column_named(columns, _FILE_COLUMNS):
         return usual
@@ -223,10 +222,10 @@ def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
             column,
         )
     for line, row in table.rows:
-        place, name = f"{table.path}, line {line},", _text(row.get(table.file_column))
+        place, name = f"{table.path}, line {line},", plain_text(row.get(table.file_column))
         if not name or name == table.file_column:  # Files that were joined repeat their headings.
             continue
-        stated = _text(row.get(split)) if split else ""
+        stated = plain_text(row.get(split)) if split else ""
         if stated and not naming.split_named(stated):
             raise UserError(f"{place} has the split '{stated}', which is not train, val or test.")
         label = _label(row.get(table.label_column), place)
@@ -234,7 +233,7 @@ def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
 
 
 def _label(value: Any, place: str) -> str:
-    label = _text(value)
+    label = plain_text(value)
     if isinstance(value, list | dict) or re.fullmatch(r"\[.*[, ].*]", label):
         raise UserError(f"{place} has several labels, and e2am trains on one class an image.")
     if re.fullmatch(r"[-+]?(\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?|\de-\d+)", label, re.IGNORECASE):
@@ -243,12 +242,6 @@ def _label(value: Any, place: str) -> str:
             "If it is a class, put a letter in its name."
         )
     return "" if re.fullmatch(_MISSING, label) else label
-
-
-def _text(value: Any) -> str:
-    """Pandas writes whole numbers as 3.0 once one is missing."""
-    text = "" if value is None or value != value else unicodedata.normalize("NFC", str(value))
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
 
 
 def _rows(table: Path) -> list[tuple[int, dict[Any, Any]]]:
@@ -267,49 +260,3 @@ def _rows(table: Path) -> list[tuple[int, dict[Any, Any]]]:
     if body and len(top[start]) > 1:  # A line with one cell is a remark, unless it names a file.
         body = [(line, cells) for line, cells in body if any(cells[1:]) or "." in cells[0]]
     return [(line, dict(zip(top[start], cells, strict=False))) for line, cells in body]
-
-
-class _Index:
-    """Finds an image by its path, or by a name that no other has, with or without its suffix."""
-
-    def __init__(self, root: Path, images: list[str]) -> None:
-        self._root, self._images = root, images
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for image in self._images:
-            name = _text(os.path.basename(image))  # noqa: PTH119
-            by_name[name].append(image)
-            by_name[name.rpartition(".")[0]].append(image)
-        return by_name
-
-    def count(self, names: Iterable[str]) -> int:
-        """How many look like an image's, whatever their folder and suffix."""
-        bare = (name.replace("\\", "/").rpartition("/")[2] for name in names)
-        known = self._by_name
-        return sum(name in known or re.sub(_FILE_SUFFIX, "", name) in known for name in bare)
-
-    def find(self, entry: _Entry, folder: Path, split: str | None) -> str | None:
-        typed = PurePosixPath(entry.file.replace("\\", "/"))
-        matches = self._by_name.get(typed.name, [])
-        if typed.parent.name:  # Or a missing cat/1.jpg would be taken for dog/1.jpg.
-            folders = (typed.parent.name, folder.name)
-            matches = [m for m in matches if _text(Path(m).parent.name) in map(_text, folders)]
-        if len(matches) > 1:
-            matches = self._narrow(matches, typed.parent, folder, split)
-        if len(matches) > 1:
-            raise UserError(f"{entry.place} could mean {matches[0]} or {matches[1]}.")
-        return matches[0] if matches else None
-
-    def _narrow(
-        self, matches: list[str], typed: PurePosixPath, folder: Path, split: str | None
-    ) -> list[str]:
-        parents = {image: Path(_text(image)).parent for image in matches}
-        for base in (folder, self._root):
-            if exact := [image for image in matches if parents[image] == Path(_text(base / typed))]:
-                return exact
-        inside = {image: Path(image).parent.relative_to(self._root) for image in matches}
-        # A path from another machine still ends in the image's own folders.
-        alike = [m for m in matches if inside[m].parts and typed.match(str(inside[m]))]
-        return alike or [m for m in matches if naming.split_of(inside[m]) == split] or matches

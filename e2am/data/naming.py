@@ -1,6 +1,7 @@
 """What people call their splits, columns and classes."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
@@ -15,6 +16,12 @@ _LABEL_COLUMNS = (
     *("cls", "class_name", "label_name", "category", "class_id", "label_id"),
 )
 SPLIT_COLUMNS = ("split", "set", "subset", "data_set")
+
+
+def plain_text(value: object) -> str:
+    """A cell or a name, as it is compared. Pandas writes 3 as 3.0 once a value is missing."""
+    text = "" if value is None or value != value else unicodedata.normalize("NFC", str(value))
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
 
 
 def words(name: str) -> list[str]:

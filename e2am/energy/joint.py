@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from e2am.energy.meter import EnergySettings, Meter
+from e2am.energy.meter import Meter
 from e2am.energy.process import machine_id
+from e2am.energy.settings import EnergySettings
 from e2am.energy.usage import Usage
 
 

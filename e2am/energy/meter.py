@@ -1,22 +1,21 @@
 """The meter: every component's energy on one clock."""
 
 import logging
-import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from e2am.energy import parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, OwnClock, machine_counters
-from e2am.energy.codecarbon_adapter import intensity_g_per_kwh
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
 from e2am.energy.readers import UNAVAILABLE, Reader, cpu, gpu, ram
+from e2am.energy.settings import SCOPES, EnergySettings
 from e2am.energy.usage import JOULES_PER_KWH, Usage, highest
 
 log = logging.getLogger(__name__)
@@ -28,29 +27,6 @@ HOST_INTERVAL_SEC = 0.5
 # A GPU's counter ticks every 100 ms and its power lags, so shorter windows vary widely.
 MIN_GPU_WINDOW_SEC = 2.0
 _NO_GPU = "energy.scope=gpu, but no GPU is in use"
-_SCOPES = {"all": ("gpu", "cpu", "ram"), "gpu": ("gpu",), "host": ("cpu", "ram")}
-
-
-@dataclass
-class EnergySettings:
-    scope: Literal["all", "gpu", "host"] = "all"
-    country: str | None = None
-    region: str | None = None
-    carbon_intensity_g_per_kwh: float | None = None
-    pue: float = 1.0
-
-    def __post_init__(self) -> None:
-        if self.scope not in _SCOPES:
-            raise ValueError(f"scope should be one of {', '.join(_SCOPES)}")
-        if not 1 <= self.pue < math.inf:
-            raise ValueError(f"pue should be 1 or more, not {self.pue}")
-        if not 0 <= self.intensity() < math.inf:
-            raise ValueError("carbon_intensity_g_per_kwh should be 0 or more")
-
-    def intensity(self) -> float:
-        if self.carbon_intensity_g_per_kwh is not None:
-            return self.carbon_intensity_g_per_kwh
-        return intensity_g_per_kwh(self.country, self.region)
 
 
 AnyMeter = TypeVar("AnyMeter", bound="Meter")
@@ -258,7 +234,7 @@ class Meter:
         return [self._readers[part] for part in self._gpus_in_use() if part in self._readers]
 
     def _counted(self) -> list[Part]:
-        scope = _SCOPES[self.settings.scope]
+        scope = SCOPES[self.settings.scope]
         return [part for part in (*self._gpus_in_use(), *self._host) if part.name in scope]
 
     def _check_process(self) -> None:

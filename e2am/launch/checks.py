@@ -43,9 +43,8 @@ class Checker:
     ) -> tuple[list[Planned], list[Planned], Memory]:
         """The jobs; further ones that only their groups need; and the memory for groups."""
         logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
-        logging.getLogger("e2am.results").setLevel(
-            logging.WARNING
-        )  # Even if no job is left to run.
+        # A damaged record is named even if no job is left to run.
+        logging.getLogger("e2am.results").setLevel(logging.WARNING)
         ram_bytes = limits.available_bytes()
         jobs = [self._check(name, request) for name, request in named]
         baselines = self._stored_baselines(jobs)

@@ -3,7 +3,6 @@
 import logging
 import re
 import tempfile
-from collections.abc import Iterator
 from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
 from e2am.common.errors import UserError
+from e2am.common.hub_errors import causes, response_of, status_of
 from e2am.publish import dataset
 from e2am.publish.hub_adapter import with_timeouts
 from e2am.results.store import Run
@@ -23,25 +23,9 @@ log = logging.getLogger(__name__)
 ATTEMPTS, FIRST_WAIT_SEC, MAX_RETRY_AFTER_SEC = 6, 1.0, 300.0
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _response(error: BaseException) -> Any:
-    """The Hub's answer behind an error, which the client often wraps in another."""
-    responses = (getattr(cause, "response", None) for cause in _causes(error))
-    return next((response for response in responses if response is not None), None)
-
-
-def _status(error: BaseException) -> int | None:
-    return getattr(_response(error), "status_code", None)
-
-
 def _wait(attempt: Any) -> float:
     """Twice as long each time, or as long as the Hub asks."""
-    headers = getattr(_response(attempt.outcome.exception()), "headers", {})
+    headers = getattr(response_of(attempt.outcome.exception()), "headers", {})
     limit = re.search(r"r=0;\s*t=(\d+)", headers.get("RateLimit", ""))
     seconds = limit[1] if limit else headers.get("Retry-After", "")
     asked = min(float(seconds), MAX_RETRY_AFTER_SEC) if seconds.isdigit() else 0.0
@@ -49,7 +33,7 @@ def _wait(attempt: Any) -> float:
 
 
 def _announce_wait(attempt: Any) -> None:
-    cause = _status(attempt.outcome.exception()) or "no answer"
+    cause = status_of(attempt.outcome.exception()) or "no answer"
     log.info("The Hub did not take it (%s). Trying again in %.0f s.", cause, attempt.upcoming_sleep)
 
 
@@ -57,12 +41,12 @@ def _is_passing(error: BaseException) -> bool:
     if isinstance(error, OfflineModeIsEnabled | UserError):
         return False
     # A proxy's HTML error page surfaces as a JSONDecodeError. 409 and 412 are another's commit.
-    if (status := _status(error)) is not None:
+    if (status := status_of(error)) is not None:
         return status in (408, 409, 412, 429) or status >= 500
     return any(
         isinstance(cause, JSONDecodeError | ConnectionError | TimeoutError)
         or any(kind.__name__ == "TransportError" for kind in type(cause).__mro__)
-        for cause in _causes(error)
+        for cause in causes(error)
     )
 
 
@@ -72,8 +56,8 @@ def _explained(error: Exception, repo_id: str) -> UserError:
         401: "the Hub does not accept your login (401). Run `hf auth login`, or set HF_TOKEN",
         403: f"your token may not write there (403). It needs write access to {owner}",
     }
-    said = next(filter(None, (getattr(c, "server_message", None) for c in _causes(error))), None)
-    reason = reasons.get(_status(error))
+    said = next(filter(None, (getattr(c, "server_message", None) for c in causes(error))), None)
+    reason = reasons.get(status_of(error))
     if reason is None:
         reason = " ".join(str(error).split())[:500].rstrip(".")
     elif said:
@@ -112,7 +96,7 @@ class Upload:
         except Exception as error:
             # The client reports a refused file or card as a ValueError or a RuntimeError.
             refused = isinstance(error, ValueError | RuntimeError | OSError)
-            if _status(error) is None and not _is_passing(error) and not refused:
+            if status_of(error) is None and not _is_passing(error) and not refused:
                 raise
             raise _explained(error, self.repo_id) from None
 
@@ -121,7 +105,7 @@ class Upload:
         try:
             return self._api.dataset_info(self.repo_id)
         except Exception as error:
-            if _status(error) != 404:
+            if status_of(error) != 404:
                 raise
         if self.dry_run:
             return None

@@ -18,11 +18,17 @@ def config_key(record: Record) -> str:
         "engine": [record.engine, record.engine_revision],
         "variant": [record.method_group, record.variant_name],
         "revision": revision_of(record),
-        "techniques": {n: t for n, t in record.config["techniques"].items() if t["enabled"]},
+        "techniques": techniques_on(record),
     }
     libraries = [record.versions[name] for name in ("torch", "timm")]
     facts = [_without_nulls(config), record.data, record.hardware, record.energy.source, libraries]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def techniques_on(record: Record) -> dict[str, dict[str, Any]]:
+    """The settings of each technique that was switched on."""
+    entries = record.config.get("techniques") or {}
+    return {name: entry for name, entry in entries.items() if entry.get("enabled")}
 
 
 def revision_of(record: Record) -> int | None:
@@ -43,10 +49,10 @@ def is_same_run(stored: Record, wanted: Record) -> bool:
 
 def file_hashes(record: Record) -> dict[str, str | None]:
     """For the parts that have a `_target_`, by the keys of `Record.code`."""
-    model, techniques = record.config.get("model") or {}, record.config.get("techniques") or {}
+    model = record.config.get("model") or {}
     hashes = {"model": model.get("source_hash")} if model.get("factory") else {}
-    for name, entry in techniques.items():
-        if entry.get("enabled") and "_target_" in entry:
+    for name, entry in techniques_on(record).items():
+        if "_target_" in entry:
             hashes[f"techniques.{name}"] = entry.get("source_hash")
     return hashes
 

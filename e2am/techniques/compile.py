@@ -1,4 +1,4 @@
-"""torch.compile for the training steps, with CUDA graphs on a GPU."""
+"""torch.compile for the model's forward and backward passes, with CUDA graphs on a GPU."""
 
 import os
 import shutil

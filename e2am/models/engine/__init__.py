@@ -13,7 +13,7 @@ from e2am.models.engine.products import FastLinear, PatchConv
 
 # Raise this when a change alters the engine's cost, so that old and new runs are never pooled.
 REVISION = 1
-# The largest input at which `auto` takes the fast engine; see docs/recipes.md.
+# The largest input at which `auto` takes the fast engine; see docs/findings.md.
 AUTO_MAX_IMAGE_SIZE = 64
 
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from e2am.common.errors import UserError, first_line
 from e2am.common.settings import flatten
+from e2am.results.identity import techniques_on
 from e2am.results.record import Record
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,7 @@ def numbers_of(values: Mapping[str, Any]) -> dict[str, float]:
 
 def settings_of(record: Record) -> dict[str, Any]:
     """Without the settings of techniques that are off."""
-    techniques = {name: own for name, own in record.config["techniques"].items() if own["enabled"]}
-    settings = flatten(record.config | {"techniques": techniques})
+    settings = flatten(record.config | {"techniques": techniques_on(record)})
     settings |= {"variant_name": record.variant_name, "control": record.control}
     return {key: value for key, value in settings.items() if value not in (None, {})}
 
