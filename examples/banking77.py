@@ -1,4 +1,4 @@
-"""Fine-tunes MiniLM on Banking77 with Hugging Face's Trainer. docs/banking77.md compares its ways.
+"""Fine-tunes MiniLM on Banking77 with Hugging Face's Trainer. docs/findings.md compares its ways.
 
 It is an ordinary script, which knows nothing of e2am. Its last line is its result, as JSON.
 """

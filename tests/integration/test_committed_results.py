@@ -43,10 +43,10 @@ def test_committed_records_open_whole_and_give_their_table(folder):
         assert config_key(record) == record.config_key
 
 
-def test_the_banking77_page_has_the_figures_of_its_records(capsys):
+def test_the_manual_has_the_figures_of_the_banking77_records(capsys):
     report.main([str(ROOT / "results/banking77"), "--json", "--out", "rebuilt"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]
-    page = (ROOT / "docs/banking77.md").read_text("utf-8").replace("−", "-")
+    page = (ROOT / "docs/findings.md").read_text("utf-8").replace("−", "-")
     assert [variant["seeds"] for variant in study["variants"]] == [3] * 4
     for compared in (variant["vs_baseline"] for variant in study["variants"][1:]):
         change, low, high = (100 * compared["energy"][key] for key in ("change", "low", "high"))

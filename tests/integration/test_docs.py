@@ -37,8 +37,8 @@ def test_every_page_column_and_study_is_listed():
     )
     assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in readme] == []
     assert [name for name in COLUMNS if f"`{name}`" not in results] == []
-    # The manual's own example may have been tried in this clone.
-    ours = set(compose.options("experiment")) - {"my_study"}
+    # The manual's own examples may have been tried in this clone.
+    ours = set(compose.options("experiment")) - {"my_study", "first"}
     assert [name for name in ours if f"`{name}`" not in studies] == []
 
 
