@@ -158,7 +158,6 @@ techniques:
     start_scale: 0.5      # of the images' side
     until_fraction: 0.6   # of the run, after which they have their full size
     stages: 3
-    crop_scale: null      # cut the borders, down to this share of the side, before any scaling
   ema:
     enabled: null
     decay: 0.999          # it rises to this over the first updates

@@ -8,18 +8,16 @@ variant:
   techniques: >-
     ${by_model:{
     convnextv2_tiny: [cache, amp, whiten, identity_init, grow, muon, alt_flip, budget_lr],
-    fastnet: [cache, amp, whiten, identity_init, muon, bias_lr, alt_flip, budget_lr, resize],
-    fastnet_wide: [cache, amp, whiten, identity_init, muon, bias_lr, alt_flip, budget_lr, resize],
     pretrained: [cache, amp, whiten, identity_init, muon, alt_flip, budget_lr],
     other: [cache, amp, whiten, identity_init, muon, alt_flip, budget_lr]}}
   without: []
 data:
   crop_padding: "${by_model:{convnextv2_tiny: 1, pretrained: 2, other: 2}}"
 train:
-  epochs: "${by_model:{convnextv2_tiny: 5, fastnet: 10, fastnet_wide: 20, pretrained: 5, other: 15}}"
+  epochs: "${by_model:{convnextv2_tiny: 5, fastnet: 10, fastnet_wide: 11, pretrained: 5, other: 15}}"
   batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, fastnet_wide: 256, other: 128}}"
   lr: "${by_model:{convnextv2_tiny: 1.2e-3, fastnet: 2.0e-2, fastnet_wide: 1.5e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
-  weight_decay: "${by_model:{fastnet: 0.2, fastnet_wide: 0.2, other: 0.05}}"
+  weight_decay: "${by_model:{fastnet: 0.1, fastnet_wide: 0.1, other: 0.05}}"
   label_smoothing: 0.1
 techniques:
   whiten:
@@ -32,10 +30,4 @@ techniques:
   muon:
     steps: 3
     lr_scale: "${by_model:{convnextv2_tiny: 4, fastnet: 1, fastnet_wide: 1, pretrained: 1, other: 2}}"
-    momentum: "${by_model:{fastnet: 0.7, fastnet_wide: 0.7, other: 0.9}}"
     refresh_every: "${by_model:{convnextv2_tiny: 4, pretrained: null, other: null}}"
-  resize:
-    start_scale: 0.5625
-    until_fraction: 0.75
-    stages: 2
-    crop_scale: 0.78

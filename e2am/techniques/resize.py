@@ -21,7 +21,6 @@ class Resize(Technique):
     until_fraction: Annotated[Positive, Field(le=1)]
     # Under `compile`, each size is a graph, and torch gives up after eight.
     stages: Annotated[Count, Field(le=7)]
-    crop_scale: Annotated[Positive, Field(le=1)] | None = None
 
     def start(self, training: Training) -> None:
         self._full = full = training.batches.dataset.image_size
@@ -41,12 +40,7 @@ class Resize(Technique):
     ) -> tuple[Tensor, Tensor]:
         if self._size == self._full:
             return images, labels
-        # What is cut from the borders need not be scaled away, so objects keep more of their size.
-        side = max(self._size, round(self._full * (self.crop_scale or 1)))
-        border = (self._full - side) // 2
-        small = images[:, :, border : border + side, border : border + side]
-        if side > self._size:
-            small = F.interpolate(small, self._size, mode="bilinear")
+        small = F.interpolate(images, self._size, mode="bilinear")
         layout = torch.contiguous_format if images.is_contiguous() else torch.channels_last
         return small.contiguous(memory_format=layout), labels
 

@@ -94,6 +94,7 @@ def test_intervals_cover_the_truth_95_percent_of_the_time():
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
 
 
+@pytest.mark.slow
 def test_studies_without_an_effect_seldom_show_a_saving():
     random = np.random.default_rng(1)
 

@@ -104,7 +104,10 @@ class CountingCalls(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("mode", ["proximal", "penalty"])
-def test_l1_adds_at_most_40_operator_calls_to_a_step(mode):
+def test_l1_adds_at_most_40_operator_calls_to_a_gpus_step(mode, monkeypatch):
+    # Each call is a kernel launch there. A CPU is faster with one weight at a time.
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+
     def calls(*overrides):
         steps = build_trainer("model.name=convnextv2_atto", *overrides).train_epoch()
         with CountingCalls() as counting:

@@ -7,7 +7,6 @@ import torch
 from e2am import UserError
 from e2am.results.store import Store
 from e2am.techniques import grow
-from e2am.techniques.resize import Resize
 from tests.support.runs import PRETRAINED, build_trainer, on, save_pretrained, train, weights
 
 MODELS = {
@@ -99,21 +98,3 @@ def test_only_sizes_that_the_model_takes_are_used():
     assert not train(*on("resize")).techniques["resize"].acted
     record = train(*on("resize"), "data.image_size=48")
     assert record.techniques["resize"].updates_by_size == {"32": 5, "40": 3, "48": 4}
-
-
-def test_borders_are_cut_before_anything_is_scaled():
-    resize = Resize(start_scale=0.375, until_fraction=1, stages=2, crop_scale=0.75)
-    trainer = build_trainer("model.name=fastnet")
-    training, images, labels = trainer.training, torch.rand(2, 3, 32, 32), torch.tensor([0, 1])
-    resize.start(training)
-
-    def adjusted(budget_used):
-        training.progress.budget_used = budget_used
-        resize.before_step(training)
-        return resize.adjust_batch(training, images, labels)[0]
-
-    # Halving the central 24 pixels averages each 2×2 block.
-    halved = images[:, :, 4:28, 4:28].reshape(2, 3, 12, 2, 12, 2).mean((3, 5))
-    torch.testing.assert_close(adjusted(0), halved)
-    resize.crop_scale = 0.5
-    assert torch.equal(adjusted(0.6), images[:, :, 5:27, 5:27])

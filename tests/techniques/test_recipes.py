@@ -204,8 +204,8 @@ def test_green_takes_the_models_own_settings_and_the_users_first():
     assert settings().label() == ("recipes", "green")
 
 
-@pytest.mark.parametrize("model", ["resnet50", "convnextv2_tiny model.pretrained=true"])
-def test_green_is_unchanged_for_the_models_that_it_is_not_tuned_for(model):
+@pytest.mark.parametrize("model", ["fastnet", "resnet50", "convnextv2_tiny model.pretrained=true"])
+def test_green_is_its_first_revision_for_other_models(model):
     jobs = [[f"+variant={name}", *f"model={model}".split()] for name in ("green", "green_v1")]
     new, old = (parse(request.config) for request in compose.requests(jobs))
     assert (new.train, new.data) == (old.train, old.data)
@@ -213,7 +213,7 @@ def test_green_is_unchanged_for_the_models_that_it_is_not_tuned_for(model):
 
 
 def test_the_frontier_leaves_out_one_technique_at_a_time():
-    jobs, _ = compose.expand(["+experiment=frontier", "seed=0", "model=fastnet"])
+    jobs, _ = compose.expand(["+experiment=frontier", "seed=0"])
     found = {c.label(): set(c.enabled()) for c in (parse(r.config) for r in compose.requests(jobs))}
     green = found.pop(("recipes", "green"))
     assert found.pop(("recipes", "green_v1")) < green
