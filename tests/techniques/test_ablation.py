@@ -114,6 +114,7 @@ def test_l1_adds_at_most_40_operator_calls_to_a_gpus_step(mode, monkeypatch):
             next(steps)
         return counting.calls
 
+    calls()  # A process's first step also fills the engine's caches.
     assert 0 < calls(*on("l1"), f"techniques.l1.mode={mode}") - calls() <= 40
 
 
