@@ -1,6 +1,7 @@
 """All that e2am uses of torch beyond its public interface: private names, and errors' wording."""
 
 import pickle
+import os
 import platform
 import re
 from typing import Any
@@ -37,6 +38,9 @@ def cpu_has_bfloat16() -> bool:
         on_arm = platform.machine().lower() in ("aarch64", "arm64")
         in_hardware = on_arm or torch.cpu._is_avx512_bf16_supported()
     # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.
+    # Under these two limits oneDNN still says that it supports the type, and emulates it.
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() in ("AVX512_CORE", "AVX512_CORE_VNNI"):
+        return False
     onednn = torch.backends.mkldnn.is_available()
     return in_hardware and onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 

@@ -33,6 +33,18 @@ def test_onednn():
     torch.testing.assert_close(torch_adapter.onednn_linear(x, weight, bias), x @ weight.T + bias)
 
 
+@pytest.mark.parametrize(
+    ("limit", "fast"),
+    [("AVX512_CORE", False), ("avx512_core_vnni", False), ("AVX512_CORE_BF16", True), ("", True)],
+)
+def test_bfloat16_is_not_fast_where_onednn_is_limited_to_emulating_it(monkeypatch, limit, fast):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True, raising=False)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert torch_adapter.cpu_has_bfloat16() == fast
+
+
 def test_a_refused_allocation_is_recognised():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**60, dtype=torch.uint8)
