@@ -8,18 +8,17 @@ variant:
   techniques: >-
     ${by_model:{
     convnextv2_tiny: [cache, amp, whiten, identity_init, grow, muon, alt_flip, budget_lr],
-    fastnet_wide: [cache, amp, whiten, identity_init, muon, bias_lr, alt_flip, budget_lr],
     pretrained: [cache, amp, whiten, identity_init, muon, alt_flip, budget_lr],
     other: [cache, amp, whiten, identity_init, muon, alt_flip, budget_lr]}}
   without: []
 data:
-  crop_padding: "${by_model:{convnextv2_tiny: 1, fastnet_wide: 4, pretrained: 2, other: 2}}"
+  crop_padding: "${by_model:{convnextv2_tiny: 1, pretrained: 2, other: 2}}"
 train:
-  epochs: "${by_model:{convnextv2_tiny: 5, fastnet: 10, fastnet_wide: 24, pretrained: 5, other: 15}}"
+  epochs: "${by_model:{convnextv2_tiny: 5, fastnet: 10, fastnet_wide: 12, pretrained: 5, other: 15}}"
   batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, fastnet_wide: 256, other: 128}}"
   lr: "${by_model:{convnextv2_tiny: 1.2e-3, fastnet: 2.0e-2, fastnet_wide: 1.5e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
   weight_decay: "${by_model:{fastnet: 0.1, fastnet_wide: 0.1, other: 0.05}}"
-  label_smoothing: "${by_model:{fastnet_wide: 0.2, other: 0.1}}"
+  label_smoothing: 0.1
 techniques:
   whiten:
     eps: "${by_model:{fastnet: 5.0e-4, fastnet_wide: 5.0e-4, other: 5.0e-3}}"

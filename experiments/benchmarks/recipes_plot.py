@@ -68,14 +68,14 @@ def main(results_dir, out):
         stock_epochs, petaflops, accuracy = zip(*runs, strict=True)
         by_time.plot(stock_epochs, accuracy, marker, alpha=0.7)
         by_flops.plot(petaflops, accuracy, marker, alpha=0.7, label=name)
-    published = "airbench (published; test-time augmentation)"
+    published = "airbench, as published"
     by_flops.plot(*zip(*AIRBENCH.values(), strict=True), "x", color="black", label=published)
     by_time.set(xlabel="Cost in stock epochs", ylabel="Test accuracy, %", xlim=(0, None))
     by_flops.set(xlabel="Training PFLOPs", xscale="log")
     by_flops.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     by_flops.xaxis.set_major_formatter("{x:g}")
     by_flops.xaxis.set_minor_formatter(NullFormatter())
-    by_flops.legend(loc="lower right", frameon=False, fontsize=7.5)
+    by_flops.legend(loc="lower right", fontsize=7)
     for axes in (by_time, by_flops):
         axes.grid(alpha=0.25)
     figure.savefig(out, metadata={"Date": None})
