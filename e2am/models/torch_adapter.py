@@ -1,7 +1,7 @@
 """All that e2am uses of torch beyond its public interface: private names, and errors' wording."""
 
-import pickle
 import os
+import pickle
 import platform
 import re
 from typing import Any
