@@ -1,5 +1,6 @@
 """Residual blocks join as training goes on. Until then each is the identity, and is skipped."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,10 +12,16 @@ from torch import Tensor, nn
 
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Fraction, Whole
-from e2am.training.budget import share_done
+from e2am.training.budget import share_done, used_after
 from e2am.training.hooks import Technique
 from e2am.training.state import Training, TrainSettings
 
+log = logging.getLogger(__name__)
+
+# In a block's first update, only its last layer has a gradient.
+UPDATES_TO_TRAIN = 2
+# Budgets leave room for an update of the whole model to cost this many times an earlier one.
+WHOLE_MODEL_COST = 5
 # Of each stage's blocks, rounded up, unless `start_depths` says otherwise.
 START_SHARE = 1 / 3
 _BLOCKS = (convnext.ConvNeXtBlock, resnet.BasicBlock, resnet.Bottleneck)
@@ -89,8 +96,10 @@ class Grow(Technique):
 
     def before_step(self, training: Training) -> None:
         progress, joined = training.progress, self.state["joined_after"]
-        # Two updates ahead, since in its first only a block's last layer has a gradient.
-        done = share_done(training, updates_ahead=2)
+        done = max(
+            share_done(training, updates_ahead=UPDATES_TO_TRAIN),
+            used_after(training, UPDATES_TO_TRAIN * WHOLE_MODEL_COST),
+        )
         target = training.settings.target_accuracy
         if target and progress.epochs and progress.epochs[-1]["val_accuracy"] >= target:
             done = 1.0  # The run may end only once it is the whole model that reaches it.
@@ -116,8 +125,16 @@ class Grow(Technique):
         self._skip_those_waiting()  # A resumed run may validate before it takes a step.
 
     def end_epoch(self, training: Training) -> None:
-        if len(self.state["joined_after"]) < len(self._late):
+        progress, joined = training.progress, self.state["joined_after"]
+        if len(joined) < len(self._late):
             training.add_columns(provisional=1)
+        trained = sum(progress.updates - before >= UPDATES_TO_TRAIN for before in joined.values())
+        if progress.stopped_by and trained < len(self._late):
+            log.warning(
+                "%s ended the run before %d of the blocks that grow adds had trained.",
+                progress.stopped_by,
+                len(self._late) - trained,
+            )
 
     def evidence(self, training: Training) -> dict[str, Any]:
         joined = self.state["joined_after"]

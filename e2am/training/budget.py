@@ -30,6 +30,12 @@ def share_done(training: Training, updates_ahead: int = 0) -> float:
     return max(epochs / training.progress.last_epoch, training.progress.budget_used)
 
 
+def used_after(training: Training, updates: int) -> float:
+    """The share of the budget that will be used after so many more updates, at the pace so far."""
+    progress = training.progress
+    return progress.budget_used * (1 + updates / max(progress.updates - WARM_UP_UPDATES, 1))
+
+
 def is_set(settings: TrainSettings) -> bool:
     return bool(settings.max_energy_j or settings.max_co2_g or settings.max_minutes)
 

@@ -7,6 +7,7 @@ import torch
 from e2am import UserError
 from e2am.results.store import Store
 from e2am.techniques import grow
+from e2am.training import budget
 from tests.support.runs import PRETRAINED, build_trainer, on, save_pretrained, train, weights
 
 MODELS = {
@@ -73,6 +74,25 @@ def test_a_target_that_is_reached_early_brings_all_blocks_in():
     record = train(*DEEP, "train.epochs=50", "train.target_accuracy=0.01")
     assert (record.totals.epochs_run, record.totals.stopped_by) == (2, "target_accuracy")
     assert set(record.techniques["grow"].joined_after_updates.values()) == {6}
+
+
+@pytest.mark.parametrize("allowed", [20, 30, 40])
+def test_a_short_budget_leaves_the_late_blocks_time_to_train(allowed):
+    late = ["techniques.grow.first_fraction=0.92", "techniques.grow.last_fraction=0.92"]
+    small = ["train.batch_size=2", "data.val_limit=10", "data.test_limit=10"]
+    trainer = build_trainer(*DEEP, *late, *small, "train.epochs=100")
+    training, spent = trainer.training, 0
+    joined = training.techniques["grow"].state["joined_after"]
+    for _ in trainer.train_epoch():
+        spent += 3 if joined else 1
+        budget.watch(training, {"max_energy_j": spent / allowed})
+    assert training.progress.stopped_by == "max_energy_j" and len(joined) == 3
+    assert training.progress.updates - max(joined.values()) >= 2
+
+
+def test_a_budget_too_short_to_grow_in_is_warned_of(caplog):
+    train(*DEEP, "train.epochs=100", "train.max_minutes=1e-9")
+    assert "max_minutes ended the run before 3 of the blocks that grow adds" in caplog.text
 
 
 def test_where_growing_does_not_apply():
