@@ -112,6 +112,8 @@ def _show_one(run: dict[str, Any]) -> None:
         lines += ["", "to repeat it" if again else "to go on", f"  {run['command']}{again}"]
         if "YOUR_COPY" in run["command"]:
             lines.append("  YOUR_COPY stands for the data's folder, which records do not keep.")
+        elif run["settings"].get("data.name") == "cifar10":
+            lines.append("  Add data.root= if you gave it, since records do not keep paths.")
     print(*map(one_line, lines), sep="\n")
 
 

@@ -85,9 +85,11 @@ class Lines:
         scores = f"loss {row['train_loss']:.3f}  val {row['val_accuracy']:.1%}"
         self._say(self._line(str(row["epoch"]), scores, row["cumulative_energy_j"]))
 
-    def _seconds_left(self) -> float:
+    def _seconds_left(self) -> float | None:
         done = share_done(self._training)
-        return (self._clock() - self._began_at) * (1 - done) / max(done - self._began_from, 1e-9)
+        if done <= self._began_from:
+            return None  # A resumed run may validate before it takes a step.
+        return (self._clock() - self._began_at) * (1 - done) / (done - self._began_from)
 
     def _say(self, text: str) -> None:
         self._line_at = self._clock()
@@ -102,11 +104,10 @@ class Lines:
         return f"epoch {epoch}/{last}  {scores}  {units.joules(joules)}{self._time_left()}"
 
     def _time_left(self) -> str:
-        return (
-            f"  {units.duration(self._seconds_left())} left"
-            if share_done(self._training) < 1
-            else ""
-        )
+        left = self._seconds_left()
+        if left is None or share_done(self._training) >= 1:
+            return ""
+        return f"  {units.duration(left)} left"
 
 
 class Bar(Lines):

@@ -82,12 +82,22 @@ def test_every_technique_trains_and_resumes_exactly(monkeypatch, overrides):
     assert (len(resumed.interruptions), len(Store("results").records())) == (2, 1)
 
 
+def test_a_run_cut_at_an_epochs_end_forecasts_nothing_until_it_has_stepped(monkeypatch, caplog):
+    cut(monkeypatch, 6, [])
+    caplog.clear()
+    caplog.set_level("INFO", "e2am")
+    train()
+    (line,) = (text for text in caplog.messages if text.startswith("epoch 1/2"))
+    assert "val" in line and "left" not in line
+
+
 @pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs SIGHUP")
 def test_a_closed_terminal_saves_unless_nohup_is_in_use(monkeypatch):
-    cut(monkeypatch, 2, [], signal.SIGHUP)
-    assert len(list(Path("results").rglob(checkpoint.RESUME_FILE))) == 1
-    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     try:
+        cut(monkeypatch, 2, [], signal.SIGHUP)
+        assert len(list(Path("results").rglob(checkpoint.RESUME_FILE))) == 1
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         with StopRequest() as stop:
             signal.raise_signal(signal.SIGHUP)
     finally:
