@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 
@@ -25,6 +26,9 @@ with suppress(ImportError):  # The GPU tests run without it, on machines that ar
 # The tests run side by side, a core each.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Under nohup, the tests would inherit deafness to the hang-ups that some of them send.
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # No library may report to its makers, or look for a server.
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",

@@ -93,11 +93,10 @@ def test_a_run_cut_at_an_epochs_end_forecasts_nothing_until_it_has_stepped(monke
 
 @pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs SIGHUP")
 def test_a_closed_terminal_saves_unless_nohup_is_in_use(monkeypatch):
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    cut(monkeypatch, 2, [], signal.SIGHUP)
+    assert len(list(Path("results").rglob(checkpoint.RESUME_FILE))) == 1
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        cut(monkeypatch, 2, [], signal.SIGHUP)
-        assert len(list(Path("results").rglob(checkpoint.RESUME_FILE))) == 1
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         with StopRequest() as stop:
             signal.raise_signal(signal.SIGHUP)
     finally:
