@@ -42,6 +42,7 @@ data:
   val_limit: null         # with a train_limit: a fifth of it, and at least 100
   test_limit: null
   crop_padding: 4
+  crop_border: black      # or reflect, which mirrors the image's edge
   flip: true
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
@@ -122,6 +123,7 @@ techniques:
     steps: 5              # Newton-Schulz iterations
     max_side: 512         # a matrix whose shorter side is longer stays with AdamW
     refresh_every: null   # N iterates only every Nth update, and reuses its whitening in between
+    relative_step: null   # for a matrix before a BatchNorm: the step, as a share of its fixed norm
   bias_lr:
     enabled: null
     scale: 4.0            # the learning rate of BatchNorm's biases, as a multiple of train.lr

@@ -194,7 +194,9 @@ def _data(records: list[Record]) -> str:
         f"{_setting(records, 'data', 'image_size')} pixels square. "
     )
     if (border := _setting(records, "data", "crop_padding")) not in ("", "0"):
-        text += f"Training images were cropped at random from a border of {border} pixels. "
+        kinds = _each(records, lambda r: r.config.get("data", {}).get("crop_border", "black"))
+        kind = "" if kinds == "black" else f" ({kinds})"
+        text += f"Training images were cropped at random from a border of {border} pixels{kind}. "
     if any(record.config.get("data", {}).get("flip") for record in records):
         text += "Training images were flipped horizontally half of the time. "
     return text + (

@@ -9,17 +9,20 @@ from torch import Tensor
 
 from e2am.data.dataset import Dataset
 from e2am.data.feeds import DecodingFeed, Feed
-from e2am.data.source import DataSettings
+from e2am.data.source import Border, DataSettings
 
 Batch = tuple[Tensor, Tensor]
 # The label that cross-entropy ignores.
 FILLER = -100
 
 
-def crop_and_flip(pixels: Tensor, offsets: Tensor, flips: Tensor, padding: int) -> Tensor:
-    """Each image shifted within a black border by its (row, column) offset, and maybe mirrored."""
+def crop_and_flip(
+    pixels: Tensor, offsets: Tensor, flips: Tensor, padding: int, border: Border = "black"
+) -> Tensor:
+    """Each image shifted within a border by its (row, column) offset, and maybe mirrored."""
     batch, size = pixels.shape[:2]
-    padded = F.pad(pixels, (0, 0, padding, padding, padding, padding))
+    mode = "reflect" if border == "reflect" else "constant"
+    padded = F.pad(pixels, (0, 0, padding, padding, padding, padding), mode)
     steps = torch.arange(size, device=pixels.device)
     rows = offsets[:, :1] + steps
     columns = offsets[:, 1:] + torch.where(flips[:, None], size - 1 - steps, steps)
@@ -78,11 +81,12 @@ class Batches:
         places, size = torch.cat(shares), len(shares[0])
         # One copy an epoch, since a copy from unpinned memory makes the host wait.
         columns = [t[places].to(self.device).split(size) for t in (labels, offsets, flips)]
-        padding = self.settings.crop_padding
+        padding, border = self.settings.crop_padding, self.settings.crop_border
         for pixels, label, offset, flip in zip(
             self.feed(order[places], size), *columns, strict=True
         ):
-            yield self._normalise(self.augment(crop_and_flip(pixels, offset, flip, padding))), label
+            cropped = crop_and_flip(pixels, offset, flip, padding, border)
+            yield self._normalise(self.augment(cropped)), label
 
     def plain(self, span: range, batch_size: int) -> Iterator[Batch]:
         """The images of one split, in order, without augmentation."""

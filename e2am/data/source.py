@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, Literal, Protocol
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,7 @@ from e2am.common.paths import expand
 from e2am.common.settings import Count, Positive, Settings, Whole
 
 UNLABELLED = -1
+Border = Literal["black", "reflect"]
 
 
 @dataclass
@@ -37,6 +38,7 @@ class DataSettings(Settings):
     repo: str | None = None
     subset: str | None = None
     revision: str | None = None
+    crop_border: Border = "black"
 
     def __post_init__(self) -> None:
         if self.crop_padding >= self.image_size:

@@ -9,6 +9,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from e2am.models.torch_adapter import batch_norms
+
 # Twice the 12 values of a 2×2 RGB patch: room for its whitening filters and their negatives.
 STEM_WIDTH = 24
 
@@ -38,4 +40,8 @@ class FastNet(nn.Module):
 
 
 def wide(num_classes: int, widths: Sequence[int] = (64, 192, 256)) -> FastNet:
-    return FastNet(num_classes, widths)
+    model = FastNet(num_classes, widths)
+    # As in airbench. The next convolution can learn whatever scale a norm would have.
+    for norm in batch_norms(model):
+        norm.weight.requires_grad_(False)
+    return model

@@ -7,7 +7,12 @@ from typing import Any
 from e2am.results.record import Record
 
 # Stored only when they differ from these, so that runs from before they existed keep their keys.
-UNSTORED_DEFAULTS = {"train.tf32": False, "train.deterministic": True, "optimizer.name": "adamw"}
+UNSTORED_DEFAULTS = {
+    "data.crop_border": "black",
+    "train.tf32": False,
+    "train.deterministic": True,
+    "optimizer.name": "adamw",
+}
 
 
 def config_key(record: Record) -> str:

@@ -85,7 +85,7 @@ class Config(Settings):
             del values["optimizer"]
         for key, default in UNSTORED_DEFAULTS.items():
             section, _, name = key.partition(".")
-            if section == "train" and values[section][name] == default:
+            if section != "optimizer" and values[section][name] == default:
                 del values[section][name]
         return values
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from e2am.common.settings import Count, Fraction, Positive
 from e2am.models.engine.products import linear
-from e2am.models.torch_adapter import foreach
+from e2am.models.torch_adapter import batch_norms, foreach
 from e2am.techniques.amp import all_have_bfloat16
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
@@ -49,6 +50,18 @@ def whitening(matrix: Tensor, steps: int) -> Tensor:
     return whole
 
 
+def _sides(weight: Tensor) -> tuple[int, int]:
+    """Of the weight as a matrix, the shorter one first."""
+    rows, columns = len(weight), weight.numel() // len(weight)
+    return min(rows, columns), max(rows, columns)
+
+
+def _rate(group: dict[str, Any], long_side: int) -> float:
+    if group.get("fixed_norm"):
+        return group["lr"]
+    return group["lr"] * _ADAM_RMS * math.sqrt(long_side)
+
+
 class MuonOptimizer(torch.optim.Optimizer):
     """Torch's own takes no kernels, and works in bfloat16 even where that is emulated."""
 
@@ -63,7 +76,12 @@ class MuonOptimizer(torch.optim.Optimizer):
             if not weights:
                 continue
             self._turn_gradients_into_nesterovs(weights, group["momentum"])
-            foreach("mul_", weights, 1 - group["lr"] * group["weight_decay"])
+            if group.get("fixed_norm"):
+                for weight in weights:
+                    # The norm of an orthogonal matrix, and so about that of an update.
+                    weight.mul_(math.sqrt(_sides(weight)[0]) / weight.norm().clamp(min=1e-20))
+            else:
+                foreach("mul_", weights, 1 - group["lr"] * group["weight_decay"])
             if group.get("refresh_every"):
                 for weight in weights:
                     self._update_with_kept_whitening(weight, group)
@@ -71,11 +89,9 @@ class MuonOptimizer(torch.optim.Optimizer):
             # A matrix and its transpose are orthogonalised together.
             by_sides: dict[tuple, dict] = defaultdict(lambda: defaultdict(list))
             for weight in weights:
-                sides = sorted([len(weight), weight.numel() // len(weight)])
-                by_sides[tuple(sides)][weight.shape].append(weight)
+                by_sides[_sides(weight)][weight.shape].append(weight)
             for (_, long), by_shape in by_sides.items():
-                rate = group["lr"] * _ADAM_RMS * math.sqrt(long)
-                self._update(list(by_shape.values()), group["steps"], rate)
+                self._update(list(by_shape.values()), group["steps"], _rate(group, long))
 
     def _turn_gradients_into_nesterovs(self, weights: list[Tensor], momentum: float) -> None:
         for weight in weights:
@@ -111,8 +127,18 @@ class MuonOptimizer(torch.optim.Optimizer):
             state["norm"] = update.norm()
         else:  # A gradient in a direction that was weak before must not make the step larger.
             update *= state["norm"] / update.norm().clamp(min=1e-20)
-        rate = group["lr"] * _ADAM_RMS * math.sqrt(max(matrix.shape))
-        weight.sub_(update.view(weight.shape), alpha=rate)
+        weight.sub_(update.view(weight.shape), alpha=_rate(group, max(matrix.shape)))
+
+
+def _before_batch_norms(model: nn.Module) -> set[int]:
+    """The ids of the weights that a BatchNorm comes next to, so that their scale has no effect."""
+    layers = [m for m in model.modules() if list(m.parameters(recurse=False))]
+    norms = set(batch_norms(model))
+    return {
+        id(layer.weight)
+        for layer, following in pairwise(layers)
+        if isinstance(layer, nn.Linear | nn.Conv2d) and following in norms
+    }
 
 
 @dataclass
@@ -122,6 +148,7 @@ class Muon(Technique):
     steps: Count
     max_side: Count
     refresh_every: Count | None = None
+    relative_step: Positive | None = None
 
     def start(self, training: Training) -> None:
         layers = [m for m in training.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
@@ -130,13 +157,20 @@ class Muon(Technique):
         chosen = {
             id(w): w for w in hidden if w.requires_grad and min(w.flatten(1).shape) <= self.max_side
         }
-        self._matrices = len(chosen)
+        normalised = _before_batch_norms(training.model) if self.relative_step else set()
+        free = [weight for key, weight in chosen.items() if key not in normalised]
+        fixed = [weight for key, weight in chosen.items() if key in normalised]
+        self._matrices, self._fixed = len(chosen), len(fixed)
         # Float16 has too little range for the iteration's first step.
         self._dtype = "bfloat16" if all_have_bfloat16(training) else "float32"
         if not chosen:
             return
+        groups: list[dict[str, Any]] = [
+            {"params": free},
+            {"params": fixed, "lr": self.relative_step, "fixed_norm": True},
+        ]
         optimizer = MuonOptimizer(
-            list(chosen.values()),
+            [group for group in groups if group["params"]],
             getattr(torch, self._dtype),
             lr=training.settings.lr * self.lr_scale,
             weight_decay=training.settings.weight_decay,
@@ -149,4 +183,5 @@ class Muon(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         # A later technique may have replaced the optimisers.
         acted = any(isinstance(optimizer, MuonOptimizer) for optimizer in training.optimizers)
-        return {"acted": acted, "matrices": self._matrices, "dtype": self._dtype}
+        evidence = {"acted": acted, "matrices": self._matrices, "dtype": self._dtype}
+        return evidence | ({"fixed_norm_matrices": self._fixed} if self.relative_step else {})

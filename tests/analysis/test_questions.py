@@ -99,6 +99,17 @@ def test_the_methods_say_what_really_acted():
     assert "amp (which did not act)" in text and "and Muon" in text and "Holm" not in text
 
 
+@pytest.mark.parametrize(
+    ("border", "words"), [({}, "4 pixels. "), ({"crop_border": "reflect"}, "4 pixels (reflect). ")]
+)
+def test_the_methods_name_a_border_that_is_not_black(border, words, capsys):
+    runs = seeds(BASE, 1000)
+    for each in runs:
+        each.record.config["data"] = {"crop_padding": 4, **border}
+    (study,) = sets(runs, capsys)
+    assert f"from a border of {words}" in " ".join(study["methods"])
+
+
 def test_the_methods_of_an_own_loop_claim_nothing_of_e2ams_trainer(capsys):
     (study,) = sets(seeds("mine", 1000, engine=None), capsys)
     text = " ".join(study["methods"])

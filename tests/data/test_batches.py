@@ -38,12 +38,26 @@ def test_splits_are_disjoint_and_ignore_the_seed():
     assert np.bincount(a.labels[a.train]).tolist() == [10] * 10
 
 
-@given(st.integers(0, 8), st.integers(0, 8), st.booleans())
-def test_augmentation_matches_torchvision(top, left, flip):
+@given(st.integers(0, 8), st.integers(0, 8), st.booleans(), st.sampled_from(["black", "reflect"]))
+def test_augmentation_matches_torchvision(top, left, flip, border):
     pixels = torch.from_numpy(TEST[0][:1])
-    found = crop_and_flip(pixels, torch.tensor([[top, left]]), torch.tensor([flip]), 4)
-    expected = vision.crop(vision.pad(pixels.permute(0, 3, 1, 2), [4]), top, left, 32, 32)
+    found = crop_and_flip(pixels, torch.tensor([[top, left]]), torch.tensor([flip]), 4, border)
+    mode = {"black": "constant", "reflect": "reflect"}[border]
+    padded = vision.pad(pixels.permute(0, 3, 1, 2), [4], padding_mode=mode)
+    expected = vision.crop(padded, top, left, 32, 32)
     assert torch.equal(found.permute(0, 3, 1, 2), vision.hflip(expected) if flip else expected)
+
+
+def test_the_border_is_a_setting_that_is_stored_only_when_it_is_not_black():
+    black, mirrored = config(), config("data.crop_border=reflect")
+    assert "crop_border" not in black.stored()["data"]
+    assert mirrored.stored()["data"]["crop_border"] == "reflect"
+
+    def first_images(settings):
+        batches = Batches(open_dataset(settings), settings, 0, torch.device("cpu"))
+        return next(batches.training(0, 96))[0]
+
+    assert not torch.equal(first_images(black.data), first_images(mirrored.data))
 
 
 def test_an_epoch_depends_on_seed_and_epoch_alone():

@@ -89,6 +89,30 @@ def test_a_kept_whitening_stands_in_for_the_iteration_until_it_is_refreshed(shap
     assert (kept[2] * second).sum() < 0  # It still goes downhill.
 
 
+@pytest.mark.parametrize("refresh_every", ["null", 4])
+def test_a_relative_step_holds_the_norm_and_moves_by_its_share(refresh_every):
+    trainer = build_trainer(
+        *on("muon"),
+        "model.name=fastnet",
+        "techniques.muon.relative_step=0.05",
+        "techniques.muon.steps=8",
+        f"techniques.muon.refresh_every={refresh_every}",
+    )
+    weight = trainer.model.features[6].weight  # 32 filters of 288 values each
+    expected_norm = 32**0.5
+    rescaled = weight.detach() * expected_norm / weight.detach().norm()
+    next(trainer.train_epoch())
+    assert ((weight - rescaled).norm() / expected_norm).item() == pytest.approx(0.05, rel=0.25)
+    assert weight.norm().item() == pytest.approx(expected_norm, rel=0.02)
+
+
+@pytest.mark.parametrize(("model", "matrices"), [(["model.name=fastnet"], 6), ([], 0)])
+def test_a_relative_step_is_only_for_matrices_before_a_batch_norm(model, matrices):
+    state = training(*on("muon"), *model, "techniques.muon.relative_step=0.05")
+    evidence = state.techniques["muon"].evidence(state)
+    assert evidence["acted"] and evidence["fixed_norm_matrices"] == matrices
+
+
 def test_every_parameter_has_one_optimiser(monkeypatch):
     monkeypatch.setattr(muon, "all_have_bfloat16", lambda _: False)
     state = training(*on("muon"), "techniques.muon.max_side=48")
@@ -223,6 +247,7 @@ def test_the_frontier_leaves_out_one_technique_at_a_time():
     assert found == {("recipes", f"green_no_{name}"): green - {name} for name in left_out}
 
 
-def test_green_fastnet_learns():
-    record = train("+variant=green", "model.name=fastnet", "data.train_limit=256", "train.lr=0.01")
+@pytest.mark.parametrize("model", ["fastnet", "fastnet_wide"])
+def test_green_fastnet_learns(model):
+    record = train("+variant=green", f"model.name={model}", "data.train_limit=256", "train.lr=0.01")
     assert record.totals.best_accuracy > 0.85
