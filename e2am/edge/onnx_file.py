@@ -162,13 +162,17 @@ def make(
         result = onnx.load(folded)
         if calibration is not None:
             # Beside LayerNorm, sums and GRN span too wide a range for 8 bits, and stay in float.
-            normed = "LayerNormalization" in operations(result).values()
+            kinds = operations(result)
+            normed = "LayerNormalization" in kinds.values()
+            # The quantizer writes a file that cannot load if two of these share their scales.
+            unfolded = [name for name, kind in kinds.items() if kind == "BatchNormalization"]
             quantization.quantize_static(
                 folded,
                 quantized,
                 _Calibration(calibration),
                 per_channel=True,
                 op_types_to_quantize=list(_PRODUCTS) if normed else None,
+                nodes_to_exclude=unfolded,
             )
             result = onnx.load(quantized)
     # The exporter's notes hold stack traces, with the paths of this computer.

@@ -212,6 +212,14 @@ def test_a_low_mean_fails_nvdla_until_it_is_folded():
     assert [limit for _, limit in failures("unfolded.onnx", "nvdla").values()] == [-127]
 
 
+@pytest.mark.slow
+def test_batch_norms_with_equal_scales_give_an_int8_file_that_runs():
+    pytest.importorskip("onnx")
+    record = train("model.name=fastnet_wide", "+model.args.widths=[16,32,32]", "train.epochs=1")
+    command("quantize", Store("results").folder(record), "--out", "q.onnx", "--calibration", 16)
+    assert answer("evaluate", "q.onnx", "--limit", 20)["images"] == 20
+
+
 @pytest.mark.parametrize("name", ["cifar_resnet", "test_convnext"])
 @pytest.mark.slow
 def test_a_float_run_becomes_per_channel_int8(name):
