@@ -1,8 +1,9 @@
-"""Counts that describe a model. Each leaves its weights, buffers and mode as they were."""
+"""Counts and probes of a model. Each leaves its weights, buffers and mode as they were."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from e2am.common.errors import UserError, first_line
+from e2am.models.torch_adapter import batch_norms
 
 
 @contextmanager
@@ -49,6 +51,36 @@ def takes_size(model: nn.Module, image_size: int) -> bool:
     except Exception:  # Models refuse a size with errors of all kinds.
         return False
     return True
+
+
+def weights_before_batch_norms(model: nn.Module, image_size: int) -> list[Tensor]:
+    """Of the layers whose output goes into a BatchNorm, directly or through pooling.
+
+    It follows a forward pass, since the order of a model's modules need not be that of its data.
+    """
+    norms = set(batch_norms(model))
+    # An output is known by its autograd node, which a residual sum replaces even if made in place.
+    weight_behind: dict[Any, Tensor] = {}
+    found: list[Tensor] = []
+
+    def follow(module: nn.Module, inputs: tuple, output: Any) -> None:
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            if output.grad_fn is not None:
+                weight_behind[output.grad_fn] = module.weight
+        elif inputs and (weight := weight_behind.get(inputs[0].grad_fn)) is not None:
+            if module in norms:
+                found.append(weight)
+            elif isinstance(output, Tensor):
+                weight_behind[output.grad_fn] = weight
+
+    followed = nn.Linear | nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d
+    device = next(model.parameters()).device
+    with _evaluating(model), torch.enable_grad(), ExitStack() as hooks:
+        for module in model.modules():
+            if isinstance(module, followed) or module in norms:
+                hooks.enter_context(module.register_forward_hook(follow))
+        model(torch.zeros(1, 3, image_size, image_size, device=device))
+    return found
 
 
 def sizes(model: nn.Module) -> dict[str, float | None]:

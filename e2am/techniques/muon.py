@@ -1,20 +1,24 @@
 """Muon (Jordan et al., 2024): momentum, orthogonalised, for the hidden matrices."""
 
+import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from e2am.common.settings import Count, Fraction, Positive
+from e2am.models import stats
 from e2am.models.engine.products import linear
-from e2am.models.torch_adapter import batch_norms, foreach
+from e2am.models.torch_adapter import foreach
 from e2am.techniques.amp import all_have_bfloat16
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
+
+log = logging.getLogger(__name__)
 
 # The published quintic, which drives singular values to about 1 as fast as it can.
 _A, _B, _C = 3.4445, -4.7750, 2.0315
@@ -130,17 +134,6 @@ class MuonOptimizer(torch.optim.Optimizer):
         weight.sub_(update.view(weight.shape), alpha=_rate(group, max(matrix.shape)))
 
 
-def _before_batch_norms(model: nn.Module) -> set[int]:
-    """The ids of the weights that a BatchNorm comes next to, so that their scale has no effect."""
-    layers = [m for m in model.modules() if list(m.parameters(recurse=False))]
-    norms = set(batch_norms(model))
-    return {
-        id(layer.weight)
-        for layer, following in pairwise(layers)
-        if isinstance(layer, nn.Linear | nn.Conv2d) and following in norms
-    }
-
-
 @dataclass
 class Muon(Technique):
     lr_scale: Positive
@@ -148,7 +141,7 @@ class Muon(Technique):
     steps: Count
     max_side: Count
     refresh_every: Count | None = None
-    relative_step: Positive | None = None
+    relative_step: Annotated[Positive, Field(le=1)] | None = None
 
     def start(self, training: Training) -> None:
         layers = [m for m in training.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
@@ -157,10 +150,15 @@ class Muon(Technique):
         chosen = {
             id(w): w for w in hidden if w.requires_grad and min(w.flatten(1).shape) <= self.max_side
         }
-        normalised = _before_batch_norms(training.model) if self.relative_step else set()
+        normalised: set[int] = set()
+        if self.relative_step:
+            image_size = training.batches.dataset.image_size
+            normalised = set(map(id, stats.weights_before_batch_norms(training.model, image_size)))
         free = [weight for key, weight in chosen.items() if key not in normalised]
         fixed = [weight for key, weight in chosen.items() if key in normalised]
         self._matrices, self._fixed = len(chosen), len(fixed)
+        if self.relative_step and not fixed:
+            log.warning("muon's relative_step has no effect: no hidden layer feeds a BatchNorm.")
         # Float16 has too little range for the iteration's first step.
         self._dtype = "bfloat16" if all_have_bfloat16(training) else "float32"
         if not chosen:

@@ -7,7 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from e2am import UserError, models
 from e2am.launch import compose
+from e2am.models import ModelSettings, stats
+from e2am.models.torch_adapter import batch_norms
 from e2am.runs.config import parse
 from e2am.techniques import muon
 from tests.support.runs import (
@@ -106,11 +109,41 @@ def test_a_relative_step_holds_the_norm_and_moves_by_its_share(refresh_every):
     assert weight.norm().item() == pytest.approx(expected_norm, rel=0.02)
 
 
-@pytest.mark.parametrize(("model", "matrices"), [(["model.name=fastnet"], 6), ([], 0)])
-def test_a_relative_step_is_only_for_matrices_before_a_batch_norm(model, matrices):
+@pytest.mark.parametrize(
+    ("model", "matrices"),
+    # qat folds simplenet's BatchNorms into its weights, whose scale then matters.
+    [(["model.name=fastnet"], 6), (["model.name=simplenet"], 0), ([], 0)],
+)
+def test_a_relative_step_is_only_for_matrices_before_a_batch_norm(model, matrices, caplog):
     state = training(*on("muon"), *model, "techniques.muon.relative_step=0.05")
     evidence = state.techniques["muon"].evidence(state)
     assert evidence["acted"] and evidence["fixed_norm_matrices"] == matrices
+    assert ("relative_step has no effect" in caplog.text) == (not matrices)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [("fastnet", {}), ("test_resnet", {}), ("resnetv2_50", {"channels": [64, 64, 64, 64]})],
+)
+def test_the_weights_found_before_batch_norms_are_those_whose_scale_is_cancelled(name, args):
+    torch.manual_seed(0)
+    model = models.build(ModelSettings(name, False, args), 10, 32)
+    found = {id(weight) for weight in stats.weights_before_batch_norms(model, 32)}
+    for norm in batch_norms(model):
+        norm.eps, norm.weight.data = 1e-14, torch.ones_like(norm.weight)
+    layers = [m for m in model.modules() if isinstance(m, torch.nn.Conv2d)][1:]
+    for layer in layers:
+        torch.nn.init.normal_(layer.weight)
+    model.double()(torch.randn(8, 3, 32, 32).double()).square().sum().backward()
+    for weight in (layer.weight for layer in layers):
+        # Scaling a weight changes nothing only if its gradient is at right angles to it.
+        cosine = F.cosine_similarity(weight.flatten(), weight.grad.flatten(), dim=0, eps=0)
+        assert (id(weight) in found) == (cosine.abs().item() < 1e-9)
+
+
+def test_a_relative_step_is_a_share():
+    with pytest.raises(UserError, match="relative_step"):
+        training(*on("muon"), "techniques.muon.relative_step=6")
 
 
 def test_every_parameter_has_one_optimiser(monkeypatch):
@@ -251,3 +284,5 @@ def test_the_frontier_leaves_out_one_technique_at_a_time():
 def test_green_fastnet_learns(model):
     record = train("+variant=green", f"model.name={model}", "data.train_limit=256", "train.lr=0.01")
     assert record.totals.best_accuracy > 0.85
+    scale = weights(record)["features.4.weight"]
+    assert torch.equal(scale, torch.ones_like(scale)) == (model == "fastnet_wide")
