@@ -27,9 +27,9 @@ _ESTIMATES = {
     "ram": "estimated from the run's share of the memory, by CodeCarbon's model",
 }
 _SCHEDULES = {
-    "cosine": "a linear warm-up and a cosine decay",
-    "plateau": "a linear warm-up, and a cut whenever validation stalls",
-    "step": "a linear warm-up and a decay in steps",
+    "cosine": "a cosine decay",
+    "plateau": "a cut whenever validation stalls",
+    "step": "a decay in steps",
     "one_cycle": "one cycle",
 }
 # Of a setting that a search chose, only the range is given.
@@ -103,8 +103,13 @@ def _own_loop(records: list[Record], quality: str) -> str:
 def _schedule(record: Record) -> str:
     on = techniques_on(record)
     if "adaptive_lr" in on:
-        return _SCHEDULES[on["adaptive_lr"]["schedule"]]
-    return "a linear warm-up and a linear decay to zero" if "budget_lr" in on else "a constant rate"
+        settings, decay = on["adaptive_lr"], _SCHEDULES[on["adaptive_lr"]["schedule"]]
+    elif "budget_lr" in on:
+        settings, decay = on["budget_lr"], "a linear decay to zero"
+    else:
+        return "a constant rate"
+    warms_up = settings.get("warmup_fraction") and settings.get("schedule") != "one_cycle"
+    return f"a linear warm-up and {decay}" if warms_up else decay
 
 
 def _optimisers(records: list[Record]) -> str:
@@ -132,20 +137,37 @@ def _optimisers(records: list[Record]) -> str:
 def _muon(records: list[Record]) -> str:
     used = ["muon" in r.techniques and r.techniques["muon"].acted for r in records]
     where = "" if all(used) else " in some variants"
+    if any(map(_fixed_norm_matrices, records)):
+        where += " (with a relative step, those before a BatchNorm had a fixed norm and no decay)"
     return f", and Muon for the hidden matrices{where}" if any(used) else ""
+
+
+def _fixed_norm_matrices(record: Record) -> int:
+    return getattr(record.techniques.get("muon"), "fixed_norm_matrices", 0)
+
+
+def _is_unused(record: Record, name: str, key: str) -> bool:
+    """Whether a setting of a technique had no part in the run."""
+    if name == "adaptive_lr":
+        schedule = techniques_on(record)[name].get("schedule")
+        return key.startswith(tuple(f"{kind}_" for kind in _SCHEDULES if kind != schedule))
+    if name == "muon":
+        fixed = _fixed_norm_matrices(record)
+        if not fixed:
+            return key == "relative_step"
+        return key == "lr_scale" and fixed == getattr(record.techniques[name], "matrices", None)
+    return False
 
 
 def _techniques(records: list[Record]) -> str:
     """Each with the settings that had an effect."""
     described = []
-    entries = [item for r in records for item in techniques_on(r).items()]
-    for name in dict.fromkeys(name for name, _ in entries):
+    for name in dict.fromkeys(name for record in records for name in techniques_on(record)):
         values: dict[str, dict[str, None]] = {}
-        for entry in (entry for other, entry in entries if other == name):
-            unused = tuple(f"{kind}_" for kind in _SCHEDULES if kind != entry.get("schedule"))
-            for key, value in entry.items():
+        for record in records:
+            for key, value in techniques_on(record).get(name, {}).items():
                 hidden = key in ("enabled", "source_hash") or value in (None, {})
-                if not hidden and not (name == "adaptive_lr" and key.startswith(unused)):
+                if not hidden and not _is_unused(record, name, key):
                     values.setdefault(key, {})[shown(value)] = None
         details = [f"{key} {' or '.join(own)}" for key, own in values.items()]
         if not any(name in r.techniques and r.techniques[name].acted for r in records):

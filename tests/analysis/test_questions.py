@@ -12,7 +12,7 @@ import pytest
 
 from e2am.commands import report
 from tests.support import simulated
-from tests.support.runs import ROOT
+from tests.support.runs import ROOT, on, train
 from tests.support.simulated import run
 
 BASE, AMP = "M0_baseline_fp32", "M2_amp_only"
@@ -97,6 +97,18 @@ def test_the_methods_say_what_really_acted():
     report.main([str(ROOT / "results/frontier"), "--out", "."])
     text = Path("methods.md").read_text("utf-8")
     assert "amp (which did not act)" in text and "and Muon" in text and "Holm" not in text
+
+
+@pytest.mark.parametrize("model", ["fastnet_wide", "test_convnext"])
+def test_the_methods_follow_muons_evidence_and_name_no_warm_up_without_one(model):
+    steps = "techniques.muon.relative_step=0.06", "techniques.budget_lr.warmup_fraction=0"
+    train(*on("muon", "budget_lr"), *steps, f"model.name={model}", "train.epochs=1")
+    report.main(["results", "--out", "."])
+    text = Path("methods.md").read_text("utf-8").replace("\\", "")
+    all_fixed = model == "fastnet_wide"
+    assert ("fixed norm" in text) == ("relative_step 0.06" in text) == all_fixed
+    assert ("lr_scale" in text) != all_fixed
+    assert "The schedule was a linear decay to zero." in text
 
 
 @pytest.mark.parametrize(
