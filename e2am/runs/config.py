@@ -81,6 +81,7 @@ class Config(Settings):
         for key in ("results_dir", "repeat", "turns", "search", *loggers.TITLES):
             del values[key]
         del values["data"]["root"]
+        # The optimiser's section is kept or left out as a whole.
         if self.optimizer == OptimizerSettings():
             del values["optimizer"]
         for key, default in UNSTORED_DEFAULTS.items():
