@@ -69,6 +69,7 @@ def _outcome(name: str, kind: str, trials: list[Run]) -> Outcome:
     records = [run.record for run in trials]
     lost = [part for r in records for i in r.interruptions for part in (i.lost, i.restart)]
     spent = [phase for record in records for phase in record.phases.values()] + lost
+    spent += [record.second_test for record in records if record.second_test]
     joules = [part.get("energy_j") for part in spent]
     energy = None if None in joules else sum(filter(None, joules))
     seconds = sum(part.get("time_sec") or 0 for part in spent)

@@ -199,6 +199,8 @@ class Record(_Part):
     energy: Energy = Energy()
     totals: Totals = Totals()
     phases: dict[str, dict[str, float | None]] = {}
+    # The cost of testing the best weights, if they were not the last. It is no part of the totals.
+    second_test: dict[str, float | None] | None = None
     techniques: dict[str, Evidence] = {}
     interruptions: list[Interruption] = []
     command: Command | None = None

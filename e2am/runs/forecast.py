@@ -131,8 +131,7 @@ def _probe(job: Job) -> tuple[Usage, float]:
             checkpoint.write_best(Path(folder), training)
         saving = ledger.lap()
     total = per_image * (settings.epochs * len(whole.train))
-    # The test set is scored once or twice, as the last epoch is the best or not.
-    total += per_evaluated * (settings.epochs * len(whole.val) + 1.5 * len(whole.test))
+    total += per_evaluated * (settings.epochs * len(whole.val) + len(whole.test))
     every = settings.checkpoint_every_sec
     checkpoints = total.time_sec // every if every else settings.epochs - 1
     # A checkpoint holds four copies of the weights: the last, the best, and Adam's two.

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import asdict
 from typing import cast
 
 from e2am.common import console
@@ -171,7 +172,8 @@ class Recorder(Observer):
         self.ledger.lap()
         if progress.best_epoch != len(progress.epochs):
             best = self.trainer.evaluate(job.dataset.test, best=True)
-            self.ledger.charge("test")
+            # Which epoch was best is partly chance, so billing this would pass for an effect.
+            self.record.second_test = asdict(self.ledger.lap())
         if job.config.train.keep_weights:
             if self.ranks.leads:
                 checkpoint.write_best(self.folder, self.training)
