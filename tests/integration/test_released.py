@@ -115,6 +115,19 @@ def test_the_report_reads_all_of_it(capsys):
     assert curves == {"my_stack": 4, "my_loop": 2}
 
 
+def test_a_study_made_before_turns_gives_the_changes_that_the_release_printed(capsys):
+    report.main(["ablation", "--json"])
+    (study,) = json.loads(capsys.readouterr().out)["sets"]
+    compared = {variant["name"]: variant["vs_baseline"] for variant in study["variants"]}
+    for name, verdict, printed in [
+        ("M2_amp_only", "did not act", [-16.0, -46.8, 32.6]),
+        ("M6_eag_only", "cannot tell", [-18.1, -39.4, 10.5]),
+    ]:
+        energy = compared[name]["energy"]
+        assert [round(100 * energy[key], 1) for key in ("change", "low", "high")] == printed
+        assert compared[name]["verdict"] == verdict
+
+
 def test_an_exported_folder_takes_more_runs_and_loses_nothing(capsys):
     before = Path("dataset/e2am/records.jsonl").read_text().splitlines()
     export.main(["results", "unbroken", "--out", "dataset"])

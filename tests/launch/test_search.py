@@ -41,9 +41,9 @@ def test_a_search_runs_resumes_and_is_charged_for_all_its_trials(capsys):
     assert outcome["trials"] == second["trials"] == 3
     best = min(records, key=lambda r: min(epoch["val_loss"] for epoch in store.epochs(r)))
     assert outcome["best_run_id"] == best.run_id
-    assert outcome["energy_j"] == pytest.approx(
-        sum(r.totals.total_energy_j for r in records), rel=1e-3
-    )
+    spent = [r.totals.total_energy_j for r in records]
+    spent += [r.second_test["energy_j"] for r in records if r.second_test]
+    assert outcome["energy_j"] == pytest.approx(sum(spent), rel=1e-3)
 
 
 @pytest.mark.slow

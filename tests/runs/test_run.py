@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from e2am.common.errors import Diverged, UserError
+from e2am.energy.ledger import Ledger
 from e2am.results.store import Store
 from e2am.runs import run as runs
+from e2am.training import evaluation
 from e2am.training.trainer import Trainer
 from tests.support.runs import (
     ROOT,
@@ -36,6 +38,28 @@ def test_the_row_and_the_record():
     assert sum(epoch["energy_j"] for epoch in curve) == pytest.approx(totals.train_energy_j)
     files = {path.name for path in Store("results").folder(record).iterdir()}
     assert files == {"run.json", "epochs.csv", "best.safetensors", "train.log"}
+
+
+@pytest.mark.parametrize("best_epoch", [1, 2])
+def test_a_run_is_billed_for_one_test_whichever_epoch_was_best(monkeypatch, best_epoch):
+    score, charge, charged = evaluation.score, Ledger.charge, []
+
+    def rigged_score(training, span):
+        is_best = len(training.progress.epochs) + 1 == best_epoch
+        return score(training, span)._replace(accuracy=0.9 if is_best else 0.1)
+
+    def noted_charge(ledger, phase):
+        charged.append(phase)
+        return charge(ledger, phase)
+
+    monkeypatch.setattr(evaluation, "score", rigged_score)
+    monkeypatch.setattr(Ledger, "charge", noted_charge)
+    record = train()
+    assert record.totals.best_epoch == best_epoch and charged.count("test") == 1
+    if best_epoch == 1:
+        assert record.second_test["energy_j"] > 0
+    else:
+        assert record.second_test is None
 
 
 def test_a_nan_loss_stops_the_run_and_adds_no_row():
