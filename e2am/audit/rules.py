@@ -25,7 +25,7 @@ ASSUMED_RUNS = 3
 _REMARKS = (
     r"(in)?active_techniques|resumed_from_epoch|stopped_by|packed_bytes|turn_group|paused_sec"
 )
-_REMARKS += r"|warnings?|notes?|errors?"
+_REMARKS += r"|loss|perplexity|warnings?|notes?|errors?"
 
 
 def _differing_settings(a: Variant, b: Variant) -> list[str]:

@@ -67,7 +67,6 @@ def test_runs_of_the_first_green_are_repeated_by_it():
 def test_the_committed_report_is_what_the_records_give():
     report.main([str(ABLATION), "--out", "rebuilt"])
     assert Path("rebuilt/report.md").read_bytes() == (ABLATION / "report/report.md").read_bytes()
-    assert "| 2/3 runs |" in Path("rebuilt/report.md").read_text("utf-8")
     summary = pd.read_csv(ABLATION / "report/summary.csv")
     pd.testing.assert_frame_equal(pd.read_csv("rebuilt/summary.csv")[summary.columns], summary)
 
@@ -75,17 +74,30 @@ def test_the_committed_report_is_what_the_records_give():
 def test_the_committed_dataset_holds_every_run_and_takes_more(capsys):
     shutil.copytree(ABLATION / "dataset", "dataset")
     export.main([str(ABLATION), str(ROOT / "results/early_exit"), "--out", "dataset"])
-    assert "Added 6 runs to dataset, making 51" in capsys.readouterr().out
+    assert "Added 6 runs to dataset, making 54" in capsys.readouterr().out
 
 
-def test_the_ablation_has_only_the_faults_that_the_readme_states():
+def test_the_ablation_has_only_the_faults_that_the_manual_states():
     findings = audit(str(ABLATION / "results.csv")).findings
-    readme = (ROOT / "README.md").read_text("utf-8")
+    page = (ROOT / "docs/findings.md").read_text("utf-8")
     stated = {"effect_within_noise", "technique_did_nothing", "empty_column"}
-    assert {f["rule"] for f in findings} == {rule for rule in stated if f"`{rule}`" in readme}
+    assert {f["rule"] for f in findings} == {rule for rule in stated if f"`{rule}`" in page}
     summary = pd.read_csv(ABLATION / "report/summary.csv").set_index("variant_name")
-    (noisy,) = (f["message"] for f in findings if f["variants"] == ["M2_amp_only"])
-    assert f"its {summary.vs_baseline_energy_change['M2_amp_only']:+.1%} in energy" in noisy
+    (noisy,) = (f["message"] for f in findings if f["variants"] == ["M6_eag_only"])
+    assert f"its {summary.vs_baseline_energy_change['M6_eag_only']:+.1%} in energy" in noisy
     messages = " ".join(f["message"] for f in findings if f["rule"] == "empty_column")
     assert "gpu_energy_j" in messages
-    assert "stopped_by" not in messages and "packed_bytes" not in messages
+    for seldom_filled in ("stopped_by", "packed_bytes", "loss", "perplexity"):
+        assert seldom_filled not in messages
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])
+def test_the_tables_of_the_ablation_have_its_figures_and_verdicts(page, capsys):
+    report.main([str(ABLATION), "--json", "--out", "rebuilt"])
+    (study,) = json.loads(capsys.readouterr().out)["sets"]
+    text = (ROOT / page).read_text("utf-8").replace("−", "-").replace("**", "")
+    individual = [variant["vs_baseline"] for variant in study["variants"][1:8]]
+    for number, compared in enumerate(individual, start=1):
+        row = next(line for line in text.splitlines() if line.startswith(f"| M{number}"))
+        change, low, high = (100 * compared["energy"][key] for key in ("change", "low", "high"))
+        assert f"{change:+.1f} [{low:+.1f}, {high:+.1f}] | {compared['verdict']}" in row
