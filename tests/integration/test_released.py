@@ -126,6 +126,7 @@ def test_a_study_made_before_turns_gives_the_changes_that_the_release_printed(ca
         energy = compared[name]["energy"]
         assert [round(100 * energy[key], 1) for key in ("change", "low", "high")] == printed
         assert compared[name]["verdict"] == verdict
+    assert "| 2/3 runs |" in Path("ablation/report/report.md").read_text("utf-8")
 
 
 def test_an_exported_folder_takes_more_runs_and_loses_nothing(capsys):
