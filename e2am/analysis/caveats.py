@@ -32,14 +32,15 @@ def _how_to_repeat(arm: Arm) -> str:
     return f"One seed gives no verdict. Add {cure} to the command."
 
 
-def of(study: Study, arms: list[Arm]) -> list[str]:
+def of(study: Study, arms: list[Arm], noise: pairing.Noise) -> list[str]:
     notes = [] if study.paired else list(_UNPAIRED)
     scored_by = study.scored_by
     if study.noise_floor is not None:
         twins = "; ".join(" and ".join(pair) for pair in study.twins[:3])
-        notes.append(
-            f"Noise floor: twin runs differ in energy by {study.noise_floor:.1%} ({twins})."
-        )
+        runs = "twin runs"
+        if noise.twins_in_turns.names and any(arm.controls for arm in arms):
+            runs += " within one group, controls included,"
+        notes.append(f"Noise floor: {runs} differ in energy by {study.noise_floor:.1%} ({twins}).")
     spreads = [
         s.sd for v in study.variants if (s := v.figures[scored_by.total]) and s.sd is not None
     ]
@@ -88,6 +89,9 @@ def of(study: Study, arms: list[Arm]) -> list[str]:
         "Energy is too high where another run was on the same counter at the same time": [
             (arm, sum(run.record.overlapped for run in arm.runs)) for arm in arms
         ],
+        "An earlier e2am billed a second pass over the test set, which can pass for a cost": [
+            (arm, sum(run.record.billed_two_tests for run in arm.runs)) for arm in arms
+        ],
         "Diverged, so not ranked or judged": [(arm, arm.diverged) for arm in arms],
     }
     faults = (text for arm in arms for run in arm.runs for text in run.record.data_warnings)
@@ -120,12 +124,24 @@ def of_unfinished(runs: list[Run]) -> list[str]:
     return notes
 
 
+def _largest_drift(arms: list[Arm]) -> float | None:
+    """How much more a baseline's dearest run of a seed cost than its cheapest, with controls."""
+    by_seed = defaultdict(list)
+    for arm in (arm for arm in arms if arm.controls):
+        for run in arm.runs + arm.controls:
+            if joules := pairing.judged_energy(run):
+                by_seed[arm.name, run.record.seed].append(joules)
+    return max((max(own) / min(own) - 1 for own in by_seed.values() if len(own) > 1), default=None)
+
+
 def of_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.Noise) -> list[str]:
     notes = []
-    if any(arm.controls for arm in arms):
+    if (drift := _largest_drift(arms)) is not None:
         notes.append(
-            "Some changes are against a control: a further run of the baseline, in the variant's "
-            "own group. They can disagree with the plain means, which hold the groups' drift."
+            "A seed's runs took turns in more than one group. The baseline ran again in later "
+            f"groups as a control, and its energy differed by up to {drift:.1%} between groups. "
+            "Plain means and the plots of joules hold that drift, so compare variants by their "
+            "changes, which are taken within a group or through a control."
         )
     if any(arm.blocks for arm in arms):
         if apart := sum(pair.energy is not None and not pair.in_turns for pair in compared):

@@ -270,6 +270,8 @@ def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
             " Runs of a seed took short turns on the machine, so that its drift cancels, and "
             "variants with a fixed amount of work pool their error as a randomised block design."
         )
+    if any(arm.controls for arm in arms):
+        text += " Where a seed ran in several groups, each group had a run of the baseline."
     if arms[0].group == RECIPES:
         return text + " Recipes are ranked by their energy to a target validation accuracy."
     text += (

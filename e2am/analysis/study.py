@@ -206,7 +206,7 @@ def analyse(
         study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
     if study.target_accuracy:
         _rank(study, arms, study.target_accuracy, noise.links, margin)
-    study.notes += caveats.of(study, arms) + caveats.of_turns(arms, compared, noise)
+    study.notes += caveats.of(study, arms, noise) + caveats.of_turns(arms, compared, noise)
     study.effects = effects.of_grid(arms, baselines[0], scored_by) if baselines else []
     study.conclusion, study.by = conclusion.of(study), list(cohort.by)
     study.methods = methods.of(arms, study, margin)

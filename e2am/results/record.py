@@ -223,6 +223,12 @@ class Record(_Part):
         limit = max(BUSY_CORES, BUSY_SHARE * cores)
         return (self.totals.other_load_cores or 0) > limit or bool(self.totals.other_gpu_processes)
 
+    @property
+    def billed_two_tests(self) -> bool:
+        """Before `second_test` was stored, testing the best weights was part of the totals."""
+        best_was_last = self.totals.best_epoch in (None, self.totals.epochs_run)
+        return bool(self.engine) and not best_was_last and self.second_test is None
+
 
 def parse(text: str | bytes) -> Record:
     try:

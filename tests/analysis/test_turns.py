@@ -135,7 +135,26 @@ def test_a_variant_that_met_a_faster_machine_is_not_the_cheapest():
     runs += [run(M0, seed, 80, "h", control=True) for seed in range(3)]
     runs += [run(M4, seed, 84, "h") for seed in range(3)]
     (only,) = study.analyse_all(cohorts.gather(runs))
-    assert only.cheapest == M0 and any("against a control" in note for note in only.notes)
+    assert only.cheapest == M0
+
+
+def test_the_notes_say_how_far_the_groups_drifted_apart():
+    runs = [run(M0, seed, 100) for seed in range(3)]
+    runs += [run(M0, seed, 100 + 10 * seed, "h", control=True) for seed in range(3)]
+    runs += [run(C0, seed, 1.01 * (100 + 10 * seed), "h") for seed in range(3)]
+    (only,) = study.analyse_all(cohorts.gather(runs))
+    notes = " ".join(only.notes)
+    assert "within one group, controls included, differ in energy by 1.0%" in notes
+    assert "differed by up to 20.0% between groups" in notes
+
+
+def test_runs_that_were_billed_for_two_tests_are_named():
+    early_best = {"totals": {"best_epoch": 1, "epochs_run": 2}}
+    runs = [run(M0, seed, 100, **early_best) for seed in range(2)]
+    runs += [run(M1, 0, 100, **early_best, second_test={"energy_j": 5}), run(M4, 0, 100)]
+    (only,) = study.analyse_all(cohorts.gather(runs))
+    (note,) = (note for note in only.notes if "second pass over the test set" in note)
+    assert note.endswith(f": {M0} (2 runs).")
 
 
 def test_the_seeds_that_are_asked_for_do_settle_it():
