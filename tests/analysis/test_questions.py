@@ -3,7 +3,6 @@
 import csv
 import itertools
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pytest
 
 from e2am.commands import report
 from tests.support import simulated
+from tests.support.latex import needs_latex
 from tests.support.runs import ROOT, on, train
 from tests.support.simulated import run
 
@@ -139,7 +139,7 @@ def test_the_ablation_has_the_published_columns_and_a_row_a_variant(capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs_latex
 def test_every_table_fits_a_two_column_paper():
     report.main([str(ROOT / "results/ablation"), "--out", ".", "--pdf"])
     inputs = "".join(f"\\input{{{path}}}\\clearpage" for path in Path("tables").glob("*.tex"))

@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
@@ -15,6 +14,7 @@ from e2am.analysis import formats
 from e2am.commands import report
 from e2am.common.errors import UserError
 from tests.support import simulated
+from tests.support.latex import needs_latex
 from tests.support.pages import NASTY, Page
 from tests.support.processes import python
 from tests.support.simulated import run
@@ -123,7 +123,7 @@ def test_the_margin_decides_what_is_no_difference(capsys):
         assert f"  {verdict}\n" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs_latex
 def test_names_in_any_script_compile():
     names = ["基线 baseline", "café þ ą 😀", "cr\r=1+1", 'a"b_c']
     simulated.save([simulated.run(name, seed) for name in names for seed in range(2)])
