@@ -41,7 +41,7 @@ def compared(runs):
     return {variant.name: variant.vs_baseline for variant in only.variants if variant.vs_baseline}
 
 
-@pytest.mark.parametrize("in_turns", [True, False])
+@pytest.mark.parametrize("in_turns", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_intervals_cover_the_truth_and_no_effect_seldom_saves(in_turns):
     random = np.random.default_rng(0)
     studies = [compared(drifting_study(random, {}, in_turns)).values() for _ in range(250)]

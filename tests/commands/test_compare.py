@@ -76,6 +76,7 @@ def test_its_runs_are_exported():
         assert b"hf_secret123" not in path.read_bytes(), path
 
 
+@pytest.mark.slow
 def test_every_descendant_is_billed():
     commands = {
         "child": f"{RUN} 0.5",

@@ -70,6 +70,7 @@ print(type(worker.answer()).__name__)
 """
 
 
+@pytest.mark.slow
 def test_a_job_is_stopped_without_a_signal_from_outside_and_saves():
     Path("sitecustomize.py").write_text(WINDOWS)
     result = python("-c", STOPPED, *small("train.epochs=999"), env={"PYTHONPATH": str(Path.cwd())})

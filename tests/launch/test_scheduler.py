@@ -44,6 +44,7 @@ def test_each_is_billed_for_its_own_turns_and_the_bills_add_up_to_the_counter(fa
     assert min(bill["wall_sec"] - bill["time_sec"] for bill in bills) > 0.1
 
 
+@pytest.mark.slow
 def test_freezing_and_continuing_every_process_is_subtracted_once(fake_nvml):
     turn_takers.make_packages(2)
     counters = sorted(Path("rapl").rglob("energy_uj"))

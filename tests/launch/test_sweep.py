@@ -227,14 +227,8 @@ def test_kills_at_random_moments_change_nothing():
     assert same_weights(weights(train(*settings)), weights(whole, "whole"))
 
 
-@pytest.mark.parametrize(
-    "how",
-    [
-        "ctrl-c",
-        pytest.param("sigterm to all", marks=pytest.mark.slow),
-        pytest.param("launcher killed", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["ctrl-c", "sigterm to all", "launcher killed"])
 def test_stopping_a_sweep_saves_first(how):
     process = start(PAIR, "seed=0,1", "train.epochs=9999", "data.workers=1")
     read_until(process, "epoch 2/", times=2)

@@ -62,9 +62,15 @@ def curve(record, root):
         pytest.param([*on("compile"), *NEEDS["compile"]], marks=pytest.mark.slow),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
         [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
-        [*on("muon", "grow"), *NEEDS["grow"], "techniques.muon.refresh_every=3"],
+        pytest.param(
+            [*on("muon", "grow"), *NEEDS["grow"], "techniques.muon.refresh_every=3"],
+            marks=pytest.mark.slow,
+        ),
         [*on("muon", "bias_lr"), "model.name=fastnet", "techniques.muon.relative_step=0.05"],
-        ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
+        pytest.param(
+            ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
+            marks=pytest.mark.slow,
+        ),
         ["optimizer=lion", *on("adaptive_lr"), "techniques.adaptive_lr.schedule=one_cycle"],
     ],
     ids=" ".join,

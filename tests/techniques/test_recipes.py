@@ -280,7 +280,7 @@ def test_the_frontier_leaves_out_one_technique_at_a_time():
     assert found == {("recipes", f"green_no_{name}"): green - {name} for name in left_out}
 
 
-@pytest.mark.parametrize("model", ["fastnet", "fastnet_wide"])
+@pytest.mark.parametrize("model", ["fastnet", pytest.param("fastnet_wide", marks=pytest.mark.slow)])
 def test_green_fastnet_learns(model):
     record = train("+variant=green", f"model.name={model}", "data.train_limit=256", "train.lr=0.01")
     assert record.totals.best_accuracy > 0.85
