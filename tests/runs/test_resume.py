@@ -55,23 +55,21 @@ def curve(record, root):
     return [[epoch[key] for key in keys] for epoch in Store(root).epochs(record)]
 
 
+EACH_ALONE = [[*on(name), *NEEDS.get(name, [])] for name in techniques.BUILT_IN]
+COMBINED = [
+    [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
+    [*on("muon", "grow"), *NEEDS["grow"], "techniques.muon.refresh_every=3"],
+    [*on("muon", "bias_lr"), "model.name=fastnet", "techniques.muon.relative_step=0.05"],
+    ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
+    ["optimizer=lion", *on("adaptive_lr"), "techniques.adaptive_lr.schedule=one_cycle"],
+]
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
-        *([*on(name), *NEEDS.get(name, [])] for name in techniques.BUILT_IN if name != "compile"),
-        pytest.param([*on("compile"), *NEEDS["compile"]], marks=pytest.mark.slow),
         ["+variant=M7_full_e2am", "techniques.amp.dtype=float16", "data.train_limit=64"],
-        [*on("adaptive_lr"), "techniques.adaptive_lr.schedule=plateau", "data.workers=1"],
-        pytest.param(
-            [*on("muon", "grow"), *NEEDS["grow"], "techniques.muon.refresh_every=3"],
-            marks=pytest.mark.slow,
-        ),
-        [*on("muon", "bias_lr"), "model.name=fastnet", "techniques.muon.relative_step=0.05"],
-        pytest.param(
-            ["optimizer=sgd", *on("mixup", "randaugment", "ema", "grad_accum")],
-            marks=pytest.mark.slow,
-        ),
-        ["optimizer=lion", *on("adaptive_lr"), "techniques.adaptive_lr.schedule=one_cycle"],
+        *(pytest.param(case, marks=pytest.mark.slow) for case in EACH_ALONE + COMBINED),
     ],
     ids=" ".join,
 )
