@@ -45,6 +45,8 @@ class CounterCheck:
         self._joules = self._moved_at = 0.0
         # As the stretch began: the time, the counter and the sampled energy.
         self._began_at = self._began_joules = self._began_sampled = 0.0
+        # The same three, as the last stretch that was accepted for good ended.
+        self._trusted_at = self._trusted_joules = self._trusted_sampled = 0.0
         self._watts_seen: list[float] = []
         # Over all accepted stretches that had a power. A swinging load hides much within each one.
         self._counted_so_far = self._sampled_so_far = 0.0
@@ -53,6 +55,7 @@ class CounterCheck:
         """What is wrong with the counter, given its next reading."""
         if self._at is None:
             self._at, self._joules, self._moved_at = now, joules, now
+            self._trust_so_far(power)
             self._begin_stretch(power)
             return None
         seconds, step = now - self._at, joules - self._joules
@@ -72,6 +75,11 @@ class CounterCheck:
         if fault := self._judge_stretch(now, None if unsampled else power):
             return fault
         if unsampled:
+            # A stretch that a gap cut short, or put in doubt, waits for a later one to pass.
+            is_due = now - self._trusted_at >= MAX_STRETCH_SEC
+            can_be_judged = now - self._began_at >= MIN_STRETCH_SEC
+            if is_due and can_be_judged and not self._judge_stretch(now, power):
+                self._trust_so_far(power)
             self._begin_stretch(power)
         elif now - self._began_at >= MAX_STRETCH_SEC:
             return self._accept_stretch(power)
@@ -81,16 +89,22 @@ class CounterCheck:
         if power:
             self._counted_so_far += self._joules - self._began_joules
             self._sampled_so_far += power.joules - self._began_sampled
+        self._trust_so_far(power)
         self._begin_stretch(power)
         excess = self._counted_so_far - self._sampled_so_far
         if abs(excess) > TOLERANCE * self._sampled_so_far + self._max_watts * POWER_LAG_SEC:
-            self._began_joules -= excess
+            self._trusted_joules -= excess
             return f"it counted {self._counted_so_far / self._sampled_so_far:.0%} of the power"
         return None
 
     def replacement(self, power: SampledPower) -> float:
         """The counter up to the last accepted stretch, and the sampled energy since."""
-        return self._began_joules + power.joules - self._began_sampled
+        return self._trusted_joules + power.joules - self._trusted_sampled
+
+    def _trust_so_far(self, power: SampledPower | None) -> None:
+        assert self._at is not None
+        self._trusted_at, self._trusted_joules = self._at, self._joules
+        self._trusted_sampled = power.joules if power else 0.0
 
     def _begin_stretch(self, power: SampledPower | None) -> None:
         assert self._at is not None

@@ -29,7 +29,8 @@ class Card(Reader):
         return self.true[self.at] - self.true[self.at - 100]
 
 
-def follow(watts, counted=1.0, seed=0):
+def follow(watts, counted=1.0, seed=0, unread=()):
+    """No reading is taken at the steps in `unread`."""
     card, random = Card(np.asarray(watts, float), counted), np.random.default_rng(seed)
     part = Part("gpu", lambda: card)
     while True:
@@ -37,6 +38,8 @@ def follow(watts, counted=1.0, seed=0):
         if card.at + 15 > len(watts):
             return part, card.true[card.at] - card.true[100]
         card.at += random.integers(10, 15)
+        while card.at in unread:
+            card.at += 1
 
 
 @given(
@@ -53,6 +56,23 @@ def test_a_late_fault_costs_nothing_of_what_was_counted_before(share):
     counted = np.concatenate([np.ones(6000), np.full(3000, share)])
     part, true = follow([300] * 9000, counted)
     assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
+
+
+@pytest.mark.parametrize("share", [0, 0.55, 1.6])
+@pytest.mark.parametrize("unread", [range(210, 330), range(210, 700)], ids=str)
+def test_a_fault_is_also_corrected_where_the_readings_had_a_gap(share, unread):
+    counted = np.concatenate([np.ones(220), np.full(1280, share)])
+    part, true = follow([300] * 1500, counted, unread=unread)
+    assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
+
+
+@pytest.mark.parametrize("share_at_the_end", [1, 0])
+def test_a_sound_counter_keeps_the_load_that_fell_into_a_gap(share_at_the_end):
+    watts = [100] * 300 + [400] * 500 + [100] * 2200
+    counted = np.concatenate([np.ones(2500), np.full(500, share_at_the_end)])
+    part, true = follow(watts, counted, unread=range(290, 910))
+    assert part.method == ("counter" if share_at_the_end else "sampled")
+    assert part.joules == pytest.approx(true, rel=0.02)
 
 
 @pytest.mark.parametrize("share", [0.72, 1.3])

@@ -21,7 +21,7 @@ meters = {name: Meter(EnergySettings(scope="gpu"), gpus) for name, gpus in cases
 meters["mute_all"] = Meter(EnergySettings(), ["GPU-mute"])
 meters["apple_host"] = Meter(EnergySettings(scope="host"), [None])
 with ExitStack() as stack:
-    # The host's start first. A slow start leaves a gap in others' samples, which is not judged.
+    # The host's start first. A slow start leaves a gap in others' samples, which delays a verdict.
     for meter in reversed(meters.values()):
         stack.enter_context(meter)
     with Meter(EnergySettings(scope="gpu"), ["GPU-cool"]) as meters["brief"]:
