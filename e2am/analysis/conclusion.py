@@ -63,11 +63,15 @@ def _verdicts(study: Study) -> list[str]:
     kinds = (Verdict.SAVES, Verdict.LESS_ACCURATE, Verdict.COSTS)
     clear = [entry for kind in kinds for entry in by_verdict[kind]]
     clear.sort(key=lambda entry: -abs(entry[1].energy.change) if entry[1].energy else 0)
-    sentences = [_change(study, *entry) for entry in clear[:MAX_SENTENCES]]
-    for verb, is_saving in (("saved", True), ("cost more", False)):
-        rest = [
-            n for n, c in clear[MAX_SENTENCES:] if (c.verdict is not Verdict.COSTS) == is_saving
-        ]
+    savers = [name for name, compared in clear if compared.verdict is not Verdict.COSTS]
+    costly = [name for name, compared in clear if compared.verdict is Verdict.COSTS]
+    # Many large savings must not crowd out the only cost, nor the reverse.
+    leaders = savers[:1] + costly[:1]
+    followers = [name for name, _ in clear if name not in leaders]
+    in_full = (leaders + followers)[:MAX_SENTENCES]
+    sentences = [_change(study, name, compared) for name, compared in clear if name in in_full]
+    for verb, names in (("saved", savers), ("cost more", costly)):
+        rest = [name for name in names if name not in in_full]
         sentences += [f"{listed(rest)} also {verb}."] if rest else []
     patterns = {
         Verdict.NO_DIFFERENCE: "Energy is the same as the baseline's, {reason}, for {names}.",

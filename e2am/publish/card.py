@@ -17,7 +17,7 @@ from e2am.results.table import COLUMNS
 KEPT_MARK = "<!-- e2am rewrites the text above this line, and keeps what you add below it. -->"
 
 _CONFIGS = {
-    "runs": "A row for each completed run (the default)",
+    "runs": "A row for each completed run (the default). Controls are only in `e2am/records.jsonl`",
     "ablation": "A row for each variant, with its means, in the published table's 16 columns",
     "summary": "A row for each variant: means, SDs, changes (as shares) with intervals, verdicts",
     "epochs": "A row for each epoch of each run; `energy_j` is its training steps alone",

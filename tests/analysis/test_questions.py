@@ -66,6 +66,24 @@ def test_a_lead_within_the_noise_is_not_crowned(capsys):
     assert study["cheapest"] is None and "No variant is clearly" in study["conclusion"][-1]
 
 
+@pytest.mark.parametrize(
+    ("many", "odd_one", "sentence", "rest"),
+    [(600, 1100, "% more energy", "also saved"), (1400, 900, "% less energy", "also cost more")],
+)
+def test_many_changes_one_way_leave_room_for_one_the_other_way(
+    many, odd_one, sentence, rest, capsys
+):
+    alike = [name for name in simulated.VARIANTS if name[0] == "M" and name not in (BASE, AMP)]
+    alike.append("C2_cache_amp")
+    runs = seeds(BASE, 1000) + seeds(AMP, odd_one)
+    runs += [made for n, name in enumerate(alike) for made in seeds(name, many + n)]
+    (study,) = sets(runs, capsys)
+    in_full = [text for text in study["conclusion"] if " uses " in text]
+    assert len(in_full) == 6 and in_full[-1].startswith(AMP) and sentence in in_full[-1]
+    (also,) = (text for text in study["conclusion"] if " also " in text)
+    assert also.endswith(f"{rest}.") and sum(name in also for name in alike) == 2
+
+
 def test_a_spike_does_not_reach_the_target(capsys):
     spiky = seeds(AMP, 500, accuracy=0.5)
     for made in spiky:
