@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from e2am.common import torchrun
-from e2am.integrations import metrics
 from e2am.integrations.fit import Facts, MeteredFit
 from e2am.results.record import UNSTATED
 from e2am.results.store import Store
-from e2am.runs import own_figures
+from e2am.runs import metric_names, own_figures
 from e2am.runs.own_meter import energy_settings
 
 
@@ -73,5 +72,5 @@ class BaseCallback:
         if self._fit and not self._fit.running and id(model) == self._model_id:
             self._fit.score(self._scores(logged), is_test)
 
-    def _scores(self, logged: Mapping[str, Any]) -> metrics.Scores:
-        return metrics.read(logged, self._metric_names)
+    def _scores(self, logged: Mapping[str, Any]) -> metric_names.Scores:
+        return metric_names.read(logged, self._metric_names)

@@ -18,13 +18,13 @@ from e2am.energy import EnergySettings, Meter, Usage
 from e2am.energy.joint import JointMeter
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
-from e2am.integrations.metrics import Scores
 from e2am.models import stats
 from e2am.results import table
 from e2am.results.builder import RecordBuilder, epoch_costs
 from e2am.results.record import Status
 from e2am.results.store import Epoch, Store
 from e2am.runs import own_figures
+from e2am.runs.metric_names import Scores
 from e2am.runs.own_gpus import OwnGpus
 from e2am.runs.own_meter import OwnMeter
 from e2am.training import device as devices

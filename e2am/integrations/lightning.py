@@ -42,7 +42,7 @@ def _epochs_done(trainer: Trainer, batches: int) -> float:
 
 
 class EnergyCallback(BaseCallback, lightning.Callback):
-    """`Trainer(callbacks=[EnergyCallback("amp")])`. docs/your-script.md has the arguments."""
+    """`Trainer(callbacks=[EnergyCallback("amp")])`. docs/callbacks.md has the arguments."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         precision = _PRECISIONS.get(trainer.precision.partition("-")[0], trainer.precision)

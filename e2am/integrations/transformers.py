@@ -34,7 +34,7 @@ def _settings(args: TrainingArguments) -> dict[str, Any]:
 
 
 class EnergyCallback(BaseCallback, transformers.TrainerCallback):
-    """`Trainer(..., callbacks=[EnergyCallback("lora")])`. docs/your-script.md has the arguments."""
+    """`Trainer(..., callbacks=[EnergyCallback("lora")])`. docs/callbacks.md has the arguments."""
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import e2am
-from e2am.integrations import metrics
 from e2am.results.store import Store
+from e2am.runs import metric_names
 from tests.support import frameworks
 from tests.support.frameworks import STEP_SEC, VALIDATION_SEC
 from tests.support.processes import python
@@ -162,7 +162,7 @@ def test_hugging_face_hides_no_divergence_and_a_lost_folder_ends_no_fit(hf_callb
     ],
 )
 def test_metrics_are_found_by_their_names(names, named, expected, doubts):
-    scores = metrics.read({name: n for n, name in enumerate(names)}, {"loss": None} | named)
+    scores = metric_names.read({name: n for n, name in enumerate(names)}, {"loss": None} | named)
     assert (scores.figures, len(scores.doubts)) == (expected, doubts)
 
 
