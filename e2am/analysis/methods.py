@@ -7,6 +7,7 @@ from typing import Any
 from e2am.analysis.arms import RECIPES, Arm, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
+from e2am.results import stand_ins
 from e2am.results.identity import techniques_on
 from e2am.results.record import UNSTATED, Command, Record
 from e2am.results.table import hardware_name
@@ -75,10 +76,13 @@ def _imported(records: list[Record]) -> str:
 
 
 def _commands(commands: list[Command], quality: str) -> str:
-    templates = "; ".join(dict.fromkeys(command.template for command in commands))
+    templates = list(dict.fromkeys(command.template for command in commands))
+    ran = f"these commands: {'; '.join(templates)}"
+    if any(map(stand_ins.PATTERN.fullmatch, templates)):
+        ran = f"{counted(len(templates), 'command')} of our own"
     return (
-        f"We ran these commands: {templates}. Energy and time cover each from its start to its "
-        f"end, with all the processes that it started. Any {quality} is as it printed it."
+        f"We ran {ran}. Energy and time cover each from its start to its end, with all the "
+        f"processes that it started. Any {quality} is as it printed it."
     )
 
 
@@ -102,6 +106,8 @@ def _own_loop(records: list[Record], quality: str) -> str:
 
 def _schedule(record: Record) -> str:
     on = techniques_on(record)
+    if "_target_" in on.get("adaptive_lr", {}):
+        return "the authors' own"
     if "adaptive_lr" in on:
         settings, decay = on["adaptive_lr"], _SCHEDULES[on["adaptive_lr"]["schedule"]]
     elif "budget_lr" in on:

@@ -59,31 +59,17 @@ def _check_keys(keys: tuple[str, ...], runs: list[Run]) -> None:
             raise unknown("--by key", key, [*known, "model", "epochs", "data", "hardware"])
 
 
-def _load(paths: list[str]) -> tuple[list[Run], list[str]]:
-    """The runs of results folders and of CodeCarbon's files, with notes on what is left out."""
-    from e2am.analysis import caveats
-    from e2am.results import imported, store
-
-    files = [expand(path) for path in paths if expand(path).is_file()]
-    folders = [path for path in paths if not expand(path).is_file()]
-    if missing := [path for path in folders if path.endswith(".csv") and not expand(path).exists()]:
-        raise UserError(f"there is no file {missing[0]}.")
-    runs, skipped = store.load(folders) if folders else ([], {})
-    notes = caveats.of_unfinished(runs)
-    notes += [f"Skipped {path.parent.name}/{path.name}: {why}." for path, why in skipped.items()]
-    rows, notes_on_rows = imported.load(files) if files else ([], [])
-    return runs + rows, notes + notes_on_rows
-
-
-def _default_folder(first: Path) -> Path:
-    """A file's own, since a results folder has both an emissions.csv and a report."""
+def _default_folder(first: Path, is_dataset: bool) -> Path:
+    """Beside a file or a dataset, which could otherwise be uploaded with the report inside it."""
+    if is_dataset:
+        return first.resolve().with_name(f"{first.resolve().name}-report")
     return first.with_name(f"{first.stem}-report") if first.is_file() else first / "report"
 
 
 def main(argv: list[str]) -> None:
     parser = Parser("report", __doc__)
     parser.add_argument(
-        "paths", nargs="*", default=["results"], metavar="RESULTS_DIR|emissions.csv"
+        "paths", nargs="*", default=["results"], metavar="RESULTS_DIR|DATASET|emissions.csv"
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: RESULTS_DIR/report")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
@@ -101,19 +87,24 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--same-code", action="store_true", help="compare runs although your own code was edited"
     )
+    parser.add_argument("--with-commands", action="store_true", help="show what you typed too")
     args = parser.parse_args(argv)
 
     from e2am.analysis import cohorts, formats, plots, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
+    from e2am.publish import sources
+    from e2am.results import stand_ins
 
-    runs, notes = _load(args.paths)
+    paths = list(map(expand, args.paths))
+    loaded = sources.load(paths, args.with_commands)
+    runs, notes, baseline = loaded.runs, loaded.notes, loaded.shared_name(args.baseline)
     by = tuple(key for text in args.by for key in text.split(","))
     _check_keys(by, runs)
     sets = cohorts.gather(runs, args.same_code, by)
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
-    if args.baseline and args.baseline not in names:
-        raise unknown("variant", args.baseline, names)
-    studies = study.analyse_all(sets, args.target, args.baseline, args.margin or DEFAULT_MARGIN)
+    if baseline and baseline not in names:
+        raise unknown("variant", baseline, names)
+    studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
     outcomes = searches.summarise(runs)
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
@@ -121,7 +112,7 @@ def main(argv: list[str]) -> None:
     opening = [text for outcome in outcomes for text in searches.sentences(outcome)]
     report = formats.Report(studies, opening, notes, outcomes)
 
-    folder = expand(args.out or _default_folder(expand(args.paths[0])))
+    folder = expand(args.out or _default_folder(paths[0], sources.is_dataset(paths[0])))
     try:
         _write(report, folder, args.pdf)
         written = f"Wrote {folder / 'report.html'}, with tables, plots and methods beside it."
@@ -133,4 +124,9 @@ def main(argv: list[str]) -> None:
         print(formats.as_json(report))
     else:
         formats.print_report(report)
+    if loaded.local and any(map(stand_ins.PATTERN.search, names)):
+        log.info(
+            "Reports get passed around, so commands and your own text settings are withheld. "
+            "`e2am runs` shows them, and so does --with-commands if you typed them."
+        )
     log.info("%s", written)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from e2am import models
+from e2am.common import environment
 from e2am.common.errors import UserError
 from e2am.common.settings import check
 from e2am.common.units import counted
@@ -96,6 +97,11 @@ def _recorded_model(saved: Checkpoint, named: str | None) -> models.ModelSetting
         raise UserError(
             f"this run's model is {outside}, and e2am loads nothing that only a file names. "
             f"If you trust it, add --model {outside}"
+        )
+    settings.args = environment.unmasked(settings.args)
+    if names := environment.variables_in(settings.args):
+        raise UserError(
+            f"set {' and '.join(names)} in the environment, as for this run's training."
         )
     if _instructs_hydra(settings.args):
         raise UserError("this run's model.args name code, and e2am runs none from a file.")

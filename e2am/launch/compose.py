@@ -19,6 +19,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from e2am.common import environment
 from e2am.common.errors import UserError, unknown
 from e2am.common.paths import HOME
 from e2am.launch import arguments, hydra_adapter
@@ -83,7 +84,10 @@ def request_of(
     if overrides is None:
         overrides = list(config.hydra.overrides.task)
     keys = [str(key) for key in config if key != "hydra"]
-    values: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, keys), resolve=True)
+    task = OmegaConf.masked_copy(config, keys)
+    values: Any = OmegaConf.to_container(task, resolve=True)
+    if masks := environment.masks(OmegaConf.to_container(task), values):
+        values["environment_masks"] = masks
     # The launcher needs these before the whole config is checked.
     for key, kind in (("results_dir", str | int), ("model", dict), ("data", dict)):
         if not isinstance(values.get(key), kind) or values[key] == "":

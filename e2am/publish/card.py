@@ -9,8 +9,7 @@ import yaml
 from e2am.analysis import formats
 from e2am.analysis.findings import Study
 from e2am.analysis.wording import OWN_CODE
-from e2am.common.text_table import one_line
-from e2am.results.commands import repeating
+from e2am.publish import reproduce
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
 
@@ -60,23 +59,20 @@ def write(
     paths: dict[str, str],
     old_card: str,
 ) -> str:
-    versions = sorted({f"{k} {v}" for record in records for k, v in record.versions.items()})
-    commands = "\n".join(f"    {one_line(command)}" for command in repeating(records))
     blocks = [
         _front_matter(paths, old_card),
         "# Training energy, metered with e2am",
         "The energy, CO2, time, memory and accuracy of training runs, by variant and seed.",
         "| Config | Holds |\n|---|---|\n" + "\n".join(f"| `{n}` | {_CONFIGS[n]} |" for n in paths),
-        "`e2am/records.jsonl` has each run's whole record, with its settings.",
+        "`e2am/records.jsonl` has each run's record, with its settings, and `e2am report` reads "
+        "it. Text that may be private has a stand-in, such as `withheld-` and ten characters.",
         "## Results",
         *(formats.markdown_study(*pair, level=3) for pair in zip(studies, plots, strict=True)),
         "## Method",
         _METHOD,
         *map(formats.markdown_text, dict.fromkeys(p for study in studies for p in study.methods)),
         "## Reproduce",
-        f"With {formats.markdown_text(', '.join(versions))}:",
-        commands
-        or "These runs come from their author's own code, so no e2am command repeats them.",
+        *reproduce.section(records),
         "## Limits",
         _LIMITS,
         "## Columns of `runs`",

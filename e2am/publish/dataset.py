@@ -1,6 +1,5 @@
 """A dataset's files. All are rebuilt from `records.jsonl`, which is what gets merged."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,15 +12,24 @@ import pyarrow.parquet as pq
 from e2am.analysis import cohorts, plots, study, summary
 from e2am.common import files
 from e2am.common.errors import UserError
-from e2am.publish import card
+from e2am.publish import card, records
 from e2am.results import table
-from e2am.results.record import UnreadableRecord, parse
 from e2am.results.store import Run
 
-RECORDS, CARD = "e2am/records.jsonl", "README.md"
+RECORDS, CARD = records.FILE, "README.md"
 _ARROW = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 # What the Hub and file managers put in a folder that is otherwise empty.
 _HARMLESS = (".gitattributes", ".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@dataclass
+class Export:
+    """The local runs, as they are stored, and what their owner has allowed."""
+
+    runs: list[Run]
+    overwrite: bool = False
+    with_commands: bool = False
+    dry_run: bool = False
 
 
 @dataclass
@@ -32,26 +40,6 @@ class Change:
     stale: list[str]
     new_runs: int
     total_runs: int
-
-
-def _read_records(text: bytes, where: str) -> list[Run]:
-    runs = []
-    for number, line in enumerate(text.splitlines(), 1):
-        try:
-            if line.strip():
-                record = parse(line)
-                epochs = (record.model_extra or {}).pop("epochs", None)
-                runs.append(Run(record, [_numbers(epoch) for epoch in epochs]))
-        except (ValueError, TypeError, AttributeError) as error:
-            reason = error if isinstance(error, UnreadableRecord) else "its epochs are damaged"
-            raise UserError(
-                f"cannot merge with {where}: line {number} of {RECORDS} would be lost, as {reason}."
-            ) from None
-    return runs
-
-
-def _numbers(epoch: dict[str, Any]) -> dict[str, float | None]:
-    return {key: None if value is None else float(value) for key, value in epoch.items()}
 
 
 def _parquet(types: dict[str, type], rows: list[dict[str, Any]]) -> bytes:
@@ -93,55 +81,48 @@ def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
         built |= {f"plots/{path.name}": path.read_bytes() for own in drawn for path in own}
     links = [{f"plots/{path.name}": caption for path, caption in own.items()} for own in drawn]
     built[CARD] = card.write([run.record for run in runs], studies, links, paths, old_card).encode()
-    lines = (json.dumps({**record.model_dump(), "epochs": epochs}) for record, epochs in runs)
     # Last, so that a folder export which is cut short is done again in full.
-    built[RECORDS] = "".join(f"{line}\n" for line in lines).encode()
+    built[RECORDS] = records.write(runs)
     return built
 
 
-def _identity(run: Run) -> tuple[str, str]:
-    """The random end of the run_id, since who exports decides what is cleaned from its middle."""
-    return run.record.started_at, run.record.run_id.rpartition("-")[2]
+def _place(run: Run) -> tuple[str, str]:
+    return run.record.started_at, run.record.run_id
 
 
 def merge(
-    runs: list[Run],
-    existing: Iterable[str],
-    read: Callable[[str], bytes],
-    where: str,
-    overwrite: bool,
+    export: Export, existing: Iterable[str], read: Callable[[str], bytes], where: str
 ) -> Change:
-    """Add `runs` to the dataset whose files are named in `existing`, and given by `read`."""
+    """Add the runs to the dataset whose files are named in `existing`, and given by `read`."""
     existing = [name for name in existing if name not in _HARMLESS]
     ours = RECORDS in existing
-    if existing and not ours and not overwrite:
+    if existing and not ours and not export.overwrite:
         raise UserError(
             f"{where} holds files that e2am did not write, such as {existing[0]}. Choose another, "
             "or add --overwrite to replace any that have the names of e2am's."
         )
-    held = _read_records(read(RECORDS), where) if ours else []
-    merged = {_identity(run): run for run in [*runs, *held]}
-    new = len(merged) - len(set(map(_identity, held)))
+    held = records.read(read(RECORDS), where) if ours else []
+    merged = sorted(records.join(held, export.runs, export.with_commands), key=_place)
+    new = len(merged) - len(held)
     whole = {CARD, "data/runs.parquet", "data/ablation.parquet"} <= set(existing)
-    if not new and whole:
+    if whole and merged == sorted(held, key=_place):
         return Change({}, [], 0, len(merged))
     old_card = read(CARD).decode("utf-8-sig", "replace") if ours and CARD in existing else ""
-    ordered = sorted(merged.values(), key=lambda run: (run.record.started_at, run.record.run_id))
-    built = _build(ordered, old_card)
+    built = _build(merged, old_card)
     stale = [
         n for n in existing if ours and n not in built and plots.is_plot(n.removeprefix("plots/"))
     ]
     return Change(built, [name for name in stale if name.startswith("plots/")], new, len(merged))
 
 
-def export_folder(runs: list[Run], folder: Path, overwrite: bool, dry_run: bool) -> Change:
+def export_folder(export: Export, folder: Path) -> Change:
     try:
         names = (
             path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
         )
         existing = sorted(name for name in names if not name.startswith(".git/"))
-        change = merge(runs, existing, lambda n: (folder / n).read_bytes(), str(folder), overwrite)
-        if change.files and not dry_run:
+        change = merge(export, existing, lambda name: (folder / name).read_bytes(), str(folder))
+        if change.files and not export.dry_run:
             (folder / RECORDS).parent.mkdir(parents=True, exist_ok=True)
             (folder / RECORDS).touch()  # Marks the folder as e2am's, should the rest fail.
             for name, content in change.files.items():

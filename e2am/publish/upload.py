@@ -16,7 +16,6 @@ from e2am.common.errors import UserError
 from e2am.common.hub_errors import causes, response_of, status_of
 from e2am.publish import dataset
 from e2am.publish.hub_adapter import with_timeouts
-from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +65,19 @@ def _explained(error: Exception, repo_id: str) -> UserError:
 
 
 class Upload:
-    def __init__(self, repo_id: str, public: bool, overwrite: bool, dry_run: bool) -> None:
+    def __init__(self, repo_id: str, public: bool, export: dataset.Export) -> None:
         try:
             validate_repo_id(repo_id)
             repo_id.index("/")
         except (HFValidationError, ValueError):
             raise UserError(f"--repo-id {repo_id}: write it as USER/NAME.") from None
-        self.repo_id, self.overwrite, self.dry_run = repo_id, overwrite, dry_run
+        self.repo_id, self._export = repo_id, export
         self._wants_public = public
         self.is_private: bool | None = not public
         self._api = hub.HfApi()
         self.url = f"{self._api.endpoint}/datasets/{repo_id}"
 
-    def __call__(self, runs: list[Run]) -> dataset.Change:
+    def __call__(self) -> dataset.Change:
         """Each attempt starts from what the Hub now holds, so none can lose or double a run."""
         self._sent: dataset.Change | None = None
         retrying = tenacity.Retrying(
@@ -90,7 +89,7 @@ class Upload:
         )
         try:
             with with_timeouts():
-                return retrying(self._attempt, runs)
+                return retrying(self._attempt)
         except OfflineModeIsEnabled:
             raise UserError("cannot upload while HF_HUB_OFFLINE is set.") from None
         except Exception as error:
@@ -107,16 +106,21 @@ class Upload:
         except Exception as error:
             if status_of(error) != 404:
                 raise
-        if self.dry_run:
+        if self._export.dry_run:
             return None
         # Without exist_ok, which would hide a refusal. A race ends in 409, and another attempt.
         self._api.create_repo(self.repo_id, repo_type="dataset", private=not self._wants_public)
         return self._api.dataset_info(self.repo_id)
 
-    def _attempt(self, runs: list[Run]) -> dataset.Change:
+    def _attempt(self) -> dataset.Change:
         info, existing = self._info(), []
         if info is not None:
             self.is_private = info.private
+            if not (info.private or self._wants_public):
+                raise UserError(
+                    f"{self.repo_id} is public, so nothing was uploaded. Add --public to publish "
+                    "these runs, or choose another --repo-id."
+                )
             if info.siblings is None:
                 existing = self._api.list_repo_files(
                     self.repo_id, repo_type="dataset", revision=info.sha
@@ -131,8 +135,8 @@ class Upload:
                 )
                 return Path(path).read_bytes()
 
-        change = dataset.merge(runs, existing, read, self.repo_id, self.overwrite)
-        if not change.files or self.dry_run:
+        change = dataset.merge(self._export, existing, read, self.repo_id)
+        if not change.files or self._export.dry_run:
             # If only the answer to an earlier attempt was lost, that attempt made the change.
             return self._sent or change
         self._sent = change

@@ -31,7 +31,8 @@ def failed_commands(records: Iterable[Record]) -> list[Record]:
 def repeating(records: Iterable[Record]) -> list[str]:
     """One sweep for each set of overrides that was run with the same seeds, and each comparison."""
     records = [record for record in records if not record.control]
-    compared = (f"e2am compare {shlex.join(r.command.arguments)}" for r in records if r.command)
+    arguments = (record.command.arguments for record in records if record.command)
+    compared = (f"e2am compare {shlex.join(words)}" for words in arguments if words)
     seeds: dict[tuple, set] = defaultdict(set)
     singles = dict.fromkeys(compared)
     for record in (record for record in records if record.engine):

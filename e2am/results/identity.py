@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any
 
+from e2am.common import environment
 from e2am.results.record import Record
 
 # Stored only when they differ from these, so that runs from before they existed keep their keys.
@@ -26,7 +27,8 @@ def config_key(record: Record) -> str:
         "techniques": techniques_on(record),
     }
     libraries = [record.versions[name] for name in ("torch", "timm")]
-    facts = [_without_nulls(config), record.data, record.hardware, record.energy.source, libraries]
+    settings = _without_nulls(environment.unmasked(config))
+    facts = [settings, record.data, record.hardware, record.energy.source, libraries]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from e2am.common import files
+from e2am.common import environment, files
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.results import emissions, overlap, table
@@ -68,7 +68,9 @@ class Store:
             try:
                 record = parse(path.read_bytes())
                 if record.run_id != path.parent.name:
-                    raise ValueError(f"its folder should be named {record.run_id}")
+                    raise ValueError(
+                        f"its folder should have the name of its run_id ({record.run_id})"
+                    )
                 records.append(record)
             except (OSError, ValueError) as error:
                 self._skip(path, error)
@@ -81,6 +83,10 @@ class Store:
             log.warning("skipped %s: %s.", path, self.skipped[path])
 
     def save(self, record: Record) -> None:
+        if environment.variables_in(record.config):
+            said = record.model_dump(include={"error", "techniques"})
+            hidden = environment.hidden_in(said, record.config)
+            record = Record.model_validate(record.model_dump() | hidden)
         self.folder(record).mkdir(parents=True, exist_ok=True)
         files.write_text(self.folder(record) / "run.json", record.model_dump_json(indent=1) + "\n")
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import StrictBool
 
 from e2am import techniques as registry
-from e2am.common import usercode
+from e2am.common import environment, usercode
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Settings, Whole, check
 from e2am.data import DataSettings
@@ -56,6 +56,8 @@ class Config(Settings):
     turns: StrictBool | Literal["auto"] = "auto"
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    # By each text that came from the environment, what a record holds in its place.
+    environment_masks: dict[str, str] = field(default_factory=dict)
 
     def enabled(self) -> list[str]:
         return [name for name, entry in self.techniques.items() if entry["enabled"]]
@@ -76,11 +78,17 @@ class Config(Settings):
         return "custom", "_".join(["custom", *(on or ["none"])])
 
     def stored(self) -> dict[str, Any]:
-        """The settings as a record keeps them: without paths, so that it can be shared as it is."""
+        """The settings as a record keeps them: without paths, or secrets from the environment."""
         values = json.loads(json.dumps(asdict(self)))
         for key in ("results_dir", "repeat", "turns", "search", *loggers.TITLES):
             del values[key]
         del values["data"]["root"]
+        masks = values.pop("environment_masks")
+        for section in ("model", "optimizer"):
+            values[section]["args"] = environment.masked(values[section]["args"], masks)
+        for name, entry in values["techniques"].items():
+            if target := entry.get("_target_"):
+                values["techniques"][name] = environment.masked(entry, masks) | {"_target_": target}
         # The optimiser's section is kept or left out as a whole.
         if self.optimizer == OptimizerSettings():
             del values["optimizer"]

@@ -81,6 +81,13 @@ def test_the_hubs_rate_limit_sets_the_wait(hub, monkeypatch):
 def test_public_only_when_asked(hub):
     push("a", "--public")
     assert hub.private is False
+    hub.writes.clear()
+    for flags in ([], ["--dry-run"], ["--overwrite"]):
+        with pytest.raises(UserError, match=r"is public.*Add --public"):
+            push("b", *flags)
+    assert hub.writes == []
+    push("b", "--public")
+    assert seeds(hub) == [0, 1]
 
 
 def test_a_dry_run_writes_nothing(hub, capsys):
@@ -156,6 +163,7 @@ def test_a_bad_login_and_a_refused_create(hub, monkeypatch):
 
 
 def test_another_dataset_is_overwritten_only_when_told(hub):
+    hub.private = True
     hub.history.append({"README.md": b"My cats", "cats.csv": b"tom"})
     with pytest.raises(UserError, match="--overwrite"):
         push("a")

@@ -1,6 +1,7 @@
 """The real loggers, on a local store and offline. conftest.py switches their telemetry off."""
 
 import json
+import socket
 import sys
 import time
 import types
@@ -48,12 +49,25 @@ def test_mlflow_gets_each_run_of_a_sweep(tmp_path):
 
 
 @pytest.mark.slow
+def test_mlflow_takes_an_experiment_by_its_id(tmp_path):
+    mlflow = pytest.importorskip("mlflow")
+    uri = f"sqlite:///{tmp_path}/tracked.db"
+    client = mlflow.MlflowClient(uri)
+    number = client.create_experiment("mine")
+    variables = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_EXPERIMENT_ID": number}
+    e2am("train", *small("mlflow=true", "+model.args.cache_dir=hunter2"), env=variables)
+    (run,) = client.search_runs([number])
+    assert run.data.params["model.args.cache_dir"].startswith("withheld-")
+    assert client.get_experiment_by_name("e2am") is None
+
+
+@pytest.mark.slow
 def test_wandb_gets_the_curves_offline(tmp_path):
     pytest.importorskip("wandb")
     from wandb.proto.wandb_internal_pb2 import Record
 
     folders = {f"WANDB_{kind}_DIR": str(tmp_path / kind) for kind in ("CACHE", "CONFIG", "DATA")}
-    result = e2am("train", *small("wandb=true"), env=folders)
+    result = e2am("train", *small("wandb=true", "+model.args.cache_dir=hunter2"), env=folders)
     assert result.returncode == 0 and "failed" not in result.stderr, result.stderr
     (record,), (file,) = Store("results").records(), Path("results").rglob("*.wandb")
     # A LevelDB log: a header, and then entries that each have a checksum, a length and a type.
@@ -68,6 +82,9 @@ def test_wandb_gets_the_curves_offline(tmp_path):
         position += 7 + length
     assert logged == losses(record)
     assert record.energy.warnings == []
+    assert not list(file.parent.rglob("requirements.txt")) and not list(file.parent.glob("files/*"))
+    for private in (socket.gethostname(), sys.prefix, str(tmp_path), "hunter2"):
+        assert private.encode() not in data
 
 
 @pytest.mark.slow

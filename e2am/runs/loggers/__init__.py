@@ -10,8 +10,10 @@ from typing import Any, Protocol
 
 from e2am.common.errors import UserError, first_line
 from e2am.common.settings import flatten
+from e2am.results import sharing
 from e2am.results.identity import techniques_on
 from e2am.results.record import Record
+from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,11 @@ def settings_of(record: Record) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in (None, {})}
 
 
+def _shared(record: Record) -> Record:
+    """A logger's server is someone else's, so it gets what an export would."""
+    return sharing.share([Run(record, [])])[0].record
+
+
 class Loggers:
     """Those of one run. One that fails is named once and left out, and the run goes on."""
 
@@ -58,12 +65,12 @@ class Loggers:
                 with self._guarded(name):
                     module = importlib.import_module(f"{__name__}.{name}")
                     make: Callable[[Record, Path], Logger] = module.Logger
-                    self._open[name] = make(record, folder)
+                    self._open[name] = make(_shared(record), folder)
             yield
         finally:
             for name, logger in self._open.items():
                 with suppress(Exception) if name in self._failed else self._guarded(name):
-                    logger.close(record)
+                    logger.close(_shared(record))
 
     def log(self, row: Mapping[str, Any]) -> None:
         numbers = numbers_of(row)

@@ -15,16 +15,23 @@ _STATUSES = {"completed": "FINISHED", "interrupted": "KILLED"}
 _TAG = "e2am_run_id"
 
 
+def _experiment_id(client: MlflowClient) -> str:
+    """As in MLflow itself, a name goes before an ID."""
+    name, number = os.environ.get("MLFLOW_EXPERIMENT_NAME"), os.environ.get("MLFLOW_EXPERIMENT_ID")
+    if number and not name:
+        return client.get_experiment(number).experiment_id
+    known = client.get_experiment_by_name(name or "e2am")
+    return known.experiment_id if known else client.create_experiment(name or "e2am")
+
+
 class Logger:
     def __init__(self, record: Record, folder: Path) -> None:
         # By default a server that is down holds each call up for four minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "e2am")
         # The jobs of a sweep would otherwise all create the database and the experiment at once.
         with FileLock(folder.parents[1] / ".locks" / "mlflow.lock"):
             self._client = client = MlflowClient()
-            known = client.get_experiment_by_name(name)
-            experiment = known.experiment_id if known else client.create_experiment(name)
+            experiment = _experiment_id(client)
         if earlier := client.search_runs([experiment], f"tags.{_TAG} = '{record.run_id}'"):
             self._id = earlier[0].info.run_id
             client.update_run(self._id, "RUNNING")

@@ -2,11 +2,22 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import wandb
 
 from e2am.results.record import Record
 from e2am.runs.loggers import numbers_of, settings_of
+
+# Its helper process is billed to the run, so it is given as little to do as can be.
+_QUIET: dict[str, Any] = {"console": "off", "x_disable_stats": True, "silent": True}
+# Left alone, it sends the host's and user's names, paths, arguments, git remote and packages.
+_ANONYMOUS: dict[str, Any] = {
+    **dict.fromkeys(["x_disable_meta", "x_disable_machine_info", "disable_job_creation"], True),
+    **dict.fromkeys(["disable_code", "disable_git"], True),
+    **dict.fromkeys(["save_code", "x_save_requirements"], False),
+    **dict.fromkeys(["host", "program", "program_abspath", "program_relpath"], "e2am"),
+}
 
 
 class Logger:
@@ -20,8 +31,7 @@ class Logger:
             group=record.variant_name,
             config=settings_of(record) | {"e2am_run_id": record.run_id},
             dir=os.environ.get("WANDB_DIR", folder),
-            # Its helper process is billed to the run, so it is given as little to do as can be.
-            settings=wandb.Settings(console="off", x_disable_stats=True, silent=True),
+            settings=wandb.Settings(**_QUIET, **_ANONYMOUS),
         )
 
     def log(self, epoch: int, numbers: dict[str, float]) -> None:
