@@ -26,6 +26,10 @@ class OutOfMemory(UserError):
     """The run needs more RAM or VRAM than is free."""
 
 
+class CannotResume(UserError):
+    """A cut run's stored work cannot be used here and now. It is left exactly as it is."""
+
+
 class Interrupted(UserError):
     """A signal asked the run to stop."""
 

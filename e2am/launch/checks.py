@@ -2,12 +2,13 @@
 
 import copy
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from e2am.common import limits
-from e2am.common.errors import UserError
+from e2am.common.errors import CannotResume, UserError
 from e2am.launch import scheduler
 from e2am.launch.compose import Request
 from e2am.launch.groups import Memory, Planned
@@ -15,6 +16,7 @@ from e2am.models import stats
 from e2am.results.identity import is_same_run
 from e2am.results.record import Record
 from e2am.results.store import Store
+from e2am.runs import resume
 from e2am.runs.config import parse
 from e2am.runs.job import Job
 from e2am.runs.preflight import Preflight
@@ -60,15 +62,23 @@ class Checker:
             planned.takes_turns = _takes_turns(job)
             if planned.takes_turns:
                 planned.gpus, planned.need = tuple(devices.metered(job.device)[0]), self._need(job)
+            interrupted = None if finished else self._interrupted_run(planned, job.record)
         except UserError as error:
-            return Planned(name, request, error=str(error))
+            refused = isinstance(error, CannotResume)
+            return Planned(name, request, error=str(error), cannot_resume=refused)
         except Exception:  # Such as a bug in the user's technique, which must not hold up the rest.
             return Planned(name, request)
-        # A job carries on its latest unfinished run.
-        for record in [] if finished else self._unfinished(planned, control=False)[-1:]:
-            if self._has_checkpoint(planned, record):
-                planned.resumes, planned.resumes_group = True, record.turn_group
+        if interrupted and self._has_checkpoint(planned, interrupted):
+            planned.resumes, planned.resumes_group = True, interrupted.turn_group
         return planned
+
+    def _interrupted_run(self, job: Planned, wanted: Record) -> Record | None:
+        """The run that it carries on. A refusal shows now, and no control is run for its sake."""
+        store = Store(job.request.config["results_dir"])
+        interrupted = resume.unfinished_run(self._unfinished(job, control=False), wanted, store)
+        with suppress(checkpoint.Damaged):  # The job sets it aside, once it holds its claim.
+            resume.read_checkpoint(interrupted, wanted, store)
+        return interrupted
 
     def _stored(self, job: Planned) -> list[Record]:
         return self._preflight.stored(str(job.request.config["results_dir"]))

@@ -32,6 +32,8 @@ class Planned:
     # Why it cannot run. If it can, the record that it would start with.
     error: str | None = None
     record: Record | None = None
+    # The error is that its stored work cannot be used, and so it has a record already.
+    cannot_resume: bool = False
     # The run that makes it needless.
     finished: Record | None = None
     # Whether it has a checkpoint to resume from, and the group that it was in then.

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from e2am.common import console, units
-from e2am.common.errors import Interrupted, JobsFailed, OutOfMemory, UserError
+from e2am.common.errors import CannotResume, Interrupted, JobsFailed, OutOfMemory, UserError
 from e2am.common.signals import StopRequest
 from e2am.launch import groups, outcomes, scheduler, tasks
 from e2am.launch.compose import Request
@@ -185,11 +185,13 @@ class Sweep:
             if answer.turn_group:  # Any other has printed its own summary.
                 log.info("%s: %s", planned.name, _result(answer))
         elif not planned.control:
+            planned.cannot_resume = isinstance(error, CannotResume)
             self._fail(planned, str(error))
 
     def _fail(self, job: Planned, error: str) -> None:
         self.failed.append(job.name)
-        outcomes.store_failure(job.request, error)
+        if not job.cannot_resume:
+            outcomes.store_failure(job.request, error)
 
     def _print_tables(self, jobs: list[Planned]) -> tuple[str, ...]:
         """The report's tables, of this sweep's runs alone. Gives the keys that they compare by."""

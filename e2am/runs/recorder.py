@@ -3,10 +3,10 @@
 import logging
 from contextlib import ExitStack
 from dataclasses import asdict
-from typing import cast
+from typing import Any, cast
 
 from e2am.common import console
-from e2am.common.errors import Diverged, Interrupted, first_line
+from e2am.common.errors import CannotResume, Diverged, Interrupted, first_line
 from e2am.common.signals import StopRequest
 from e2am.energy import Usage
 from e2am.energy.ledger import Ledger
@@ -15,7 +15,7 @@ from e2am.models import stats
 from e2am.results.builder import epoch_costs
 from e2am.results.record import Optimizer, Record
 from e2am.results.store import Store
-from e2am.runs import display
+from e2am.runs import display, resume
 from e2am.runs.failures import explained
 from e2am.runs.job import Job
 from e2am.runs.loggers import Loggers
@@ -39,6 +39,7 @@ class Recorder(Observer):
     ) -> None:
         self.job, self.store, self.resumes = job, store, interrupted is not None
         self.builder, self.record, self.ranks = job.builder, job.record, job.ranks
+        self._saved = resume.starting_state(interrupted, self.record, store, self.ranks)
         if interrupted:
             self.builder.carry_on(interrupted)
         self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
@@ -59,6 +60,8 @@ class Recorder(Observer):
                 self.builder.end("completed")
             except Diverged as error:
                 self.builder.end("diverged", str(error))
+            except CannotResume:
+                raise  # The stored record still describes the checkpoint.
             except BaseException as error:
                 self._save_failure(error)
                 raise
@@ -85,9 +88,9 @@ class Recorder(Observer):
         rates = self.training.peak_rates()
         self.record.optimizers = [Optimizer(name=name, lr=lr) for name, lr in rates]
         kept = restart = Usage()
-        if self.resumes and (saved := self.ranks.from_leader(lambda: checkpoint.read(self.folder))):
-            checkpoint.restore(saved, self.training)
-            self.ledger.load_state_dict(saved["ledger"])
+        saved, self._saved = self._saved, None  # Or a copy would stay in RAM throughout.
+        if saved:
+            self._restore(saved)
             kept, restart = self.ledger.total, self.ledger.lap()
         else:
             self.ledger.charge("prepare")
@@ -98,6 +101,16 @@ class Recorder(Observer):
                 "Resuming %s after %.2f epochs.", self.record.run_id, self.training.epochs_done
             )
             self._save_epochs()
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        failure = None
+        try:
+            checkpoint.restore(saved, self.training)
+            self.ledger.load_state_dict(saved["ledger"])
+        except Exception as error:
+            failure = f"{type(error).__name__}: {first_line(error)}"
+        if failures := list(filter(None, self.ranks.gather(failure))):
+            raise checkpoint.refusal(self.folder, f"it cannot be restored: {failures[0]}")
 
     def _fit(self) -> None:
         self.shown_at = self.recorded_at = self.saved_at = self.now()

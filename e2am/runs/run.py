@@ -9,13 +9,13 @@ from e2am.common.errors import Diverged
 from e2am.results.identity import config_key
 from e2am.results.record import Record
 from e2am.results.store import Store
-from e2am.runs import display, preflight
+from e2am.runs import display, preflight, resume
 from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import JobBuilder
 from e2am.runs.recorder import Recorder
 from e2am.runs.slot import Slot
-from e2am.training import checkpoint, distributed
+from e2am.training import distributed
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +33,6 @@ def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
                     "%s is from other hardware (%s), so this starts afresh.", other.run_id, changes
                 )
                 return
-
-
-def _unfinished(earlier: list[Record], wanted: Record, store: Store) -> Record | None:
-    """The run to carry on. A control that is part done is of use only to its own group."""
-    for record in reversed(earlier):
-        elsewhere = wanted.control and record.turn_group != wanted.turn_group
-        if not record.finished and not (elsewhere and checkpoint.exists(store.folder(record))):
-            return record
-    return None
 
 
 def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None = None) -> Record:
@@ -77,7 +68,8 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)
-                Recorder(job, store, _unfinished(earlier, record, store), slot).run()
+                interrupted = resume.unfinished_run(earlier, record, store)
+                Recorder(job, store, interrupted, slot).run()
         # A sweep rebuilds the table itself, since a job could be suspended while it holds the lock.
         if ranks.leads and not slot:
             store.rebuild_table(record)

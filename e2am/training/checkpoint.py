@@ -1,6 +1,10 @@
 """Saving and restoring everything that the rest of a run depends on."""
 
+import io
+import itertools
 import logging
+import os
+import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -9,13 +13,21 @@ import torch
 from safetensors.torch import save
 
 from e2am.common import files
-from e2am.common.errors import first_line
+from e2am.common.errors import CannotResume, first_line
 from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 RESUME_FILE, BEST_FILE = "resume.pt", "best.safetensors"
+
+
+class Damaged(Exception):
+    """The file's bytes are not those that were written, so no later attempt would read it."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(reason)
+        self.path = path
 
 
 def write(folder: Path, training: Training, **further: Any) -> None:
@@ -44,26 +56,66 @@ def write(folder: Path, training: Training, **further: Any) -> None:
 
 
 def exists(folder: Path) -> bool:
-    return (folder / RESUME_FILE).exists()
+    # A link to a disk that is not mounted just now counts too.
+    return os.path.lexists(folder / RESUME_FILE)
 
 
 def read(folder: Path) -> dict[str, Any] | None:
-    """The last checkpoint, or None if there is none that is whole."""
-    path = folder / RESUME_FILE
-    if not path.exists():
+    """The last checkpoint, or None if there is none. Raises Damaged or CannotResume."""
+    if not exists(folder):
         return None
+    path = folder / RESUME_FILE
     try:
-        # Torch writes checksums but never checks them.
-        with zipfile.ZipFile(path) as archive:
+        # Read in one go, since zipfile would report a failing disk as a bad archive.
+        data = path.read_bytes()
+        _verify(path, data)
+        state = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        is_newer = state["format_version"] > FORMAT_VERSION
+    except Damaged:
+        raise
+    except OSError as error:
+        raise refusal(folder, f"it cannot be read: {error.strerror or error}") from None
+    except Exception as error:
+        raise refusal(folder, f"it cannot be loaded here: {_cause(error)}") from None
+    if is_newer:
+        raise refusal(folder, "it is from a newer e2am")
+    return state
+
+
+def _verify(path: Path, data: bytes) -> None:
+    """Torch writes checksums but never checks them."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if archive.testzip():
                 raise ValueError("its checksum is wrong")
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError("it is from a newer e2am")
-    except Exception as error:
-        log.warning("cannot use %s (%s), so the run starts again.", path, first_line(error))
-        return None
-    return state
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:  # A garbled header raises nearly every type.
+        raise Damaged(path, first_line(error)) from None
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, pickle.UnpicklingError):  # Torch's own text advises an unsafe load.
+        return "it holds more than tensors and plain values"
+    return first_line(error)
+
+
+def refusal(folder: Path, reason: str) -> CannotResume:
+    return CannotResume(
+        "the run cannot resume, and its checkpoint is kept. The same command resumes it once that "
+        f"is put right; to start again, move the file away ({folder / RESUME_FILE}: {reason})."
+    )
+
+
+def set_aside(damage: Damaged) -> None:
+    """Under a name that nothing else has, and that `clear` leaves alone."""
+    names = (damage.path.with_suffix(f".damaged-{number}.pt") for number in itertools.count(1))
+    aside = damage.path.rename(next(path for path in names if not os.path.lexists(path)))
+    log.warning(
+        "the checkpoint is damaged (%s), so the run starts again. It is kept as %s.", damage, aside
+    )
 
 
 def restore(state: dict[str, Any], training: Training) -> None:

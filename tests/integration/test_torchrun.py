@@ -130,6 +130,44 @@ def test_a_killed_rank_ends_the_job_and_the_same_command_resumes_it():
     assert finish(start(*settings))[1].count("Skipped") == 1
 
 
+REFUSED = """
+import signal, torch
+from pathlib import Path
+from e2am.common.errors import CannotResume, Interrupted
+from e2am.training import distributed
+from e2am.training.trainer import Trainer
+from tests.support import runs
+
+both, validate = distributed.join(), Trainer.validate
+Trainer.validate = lambda self: signal.raise_signal(signal.SIGTERM) or validate(self)
+try:
+    runs.train()
+except Interrupted:
+    both.gather(None)
+(path,) = Path("results").rglob("resume.pt")
+state = torch.load(path)
+both.gather(None)
+# The first rank alone meets the first fault, and the second rank alone the second.
+for fault in ({"format_version": 2}, {"ranks": state["ranks"][:1]}):
+    both.from_leader(lambda: torch.save(state | fault, path))
+    before = runs.stored_files()
+    try:
+        runs.train()
+    except CannotResume:
+        both.gather(None)
+        print("kept" if runs.stored_files() == before else "changed")
+    both.gather(None)
+both.leave()
+"""
+
+
+@pytest.mark.slow
+def test_every_rank_refuses_a_checkpoint_that_one_cannot_use():
+    Path("refused.py").write_text(REFUSED)
+    result = python(*TORCHRUN, "refused.py", env=LOOPBACK)
+    assert (result.returncode, result.stdout.count("kept")) == (0, 4), result.stderr
+
+
 EVERY_TECHNIQUE = """
 import json, sys, torch
 from tests.support import runs as helpers

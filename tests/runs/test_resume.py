@@ -1,6 +1,7 @@
 """Skipping and resuming, in one process. launch/test_sweep.py kills real ones."""
 
 import errno
+import json
 import os
 import signal
 import time
@@ -14,15 +15,18 @@ from e2am.common import files
 from e2am.common.errors import Interrupted, UserError
 from e2am.common.signals import StopRequest
 from e2am.results.store import Store
+from e2am.runs.job import Job
 from e2am.training import checkpoint, device
 from e2am.training.trainer import Trainer
-from tests.support.processes import finish, read_until, start
+from tests.support.processes import e2am, finish, read_until, start
 from tests.support.runs import (
     NEEDS,
     on,
     rows,
     same_weights,
     save_pretrained,
+    small,
+    stored_files,
     train,
     weights,
 )
@@ -156,29 +160,94 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_lost_work_is_recorded(mon
     failed = next(r for r in Store("results").records() if r.run_id != whole.run_id)
     second_epoch = Store("results").epochs(failed)[1]["train_time_sec"]
     with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory"):
-        patch.setattr(checkpoint, "read", lambda _: bytearray(2**60))
+        patch.setattr(Job, "build_trainer", lambda _: bytearray(2**60))
         train(*settings)  # A resume that fails as it starts must not forget the lost work.
     (interruption,) = train(*settings).interruptions
     assert interruption.resumed_from_epoch == 1
     assert interruption.lost["time_sec"] > second_epoch
 
 
-@pytest.mark.parametrize("damage", ["truncated", "flipped", "code"])
-def test_a_bad_checkpoint_starts_the_run_again(monkeypatch, caplog, damage, tmp_path):
+def test_each_damaged_checkpoint_is_set_aside_and_the_run_starts_again(monkeypatch, caplog):
+    def flipped(data):
+        return data[: len(data) // 2] + b"\x55" * 500 + data[len(data) // 2 + 500 :]
+
+    damaged = []
+    for damage in (lambda data: data[:5000], flipped, lambda data: b""):
+        cut(monkeypatch, 2, RANDOM)
+        (path,) = Path("results").rglob(checkpoint.RESUME_FILE)
+        damaged.append(damage(path.read_bytes()))
+        path.write_bytes(damaged[-1])
+    record = train(*RANDOM)
+    assert [aside.read_bytes() for aside in sorted(path.parent.glob("resume*"))] == damaged
+    assert "starts again" in caplog.text and "resume.damaged-3.pt" in caplog.text
+    assert same_weights(weights(record), weights(train(*RANDOM, "repeat=true")))
+
+
+def rewrite(path, **entries):
+    torch.save(torch.load(path) | entries, path)
+
+
+def test_a_checkpoint_that_cannot_be_used_is_kept_and_resumes_later(monkeypatch, tmp_path):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
+    def reading(name, number):
+        def read_bytes(file, real=Path.read_bytes):
+            if file.name == name:
+                raise OSError(number, os.strerror(number), str(file))
+            return real(file)
+
+        return lambda patch: patch.setattr(Path, "read_bytes", read_bytes)
+
     cut(monkeypatch, 8, RANDOM)
     (path,) = Path("results").rglob(checkpoint.RESUME_FILE)
-    data = bytearray(path.read_bytes())
-    data[len(data) // 2 : len(data) // 2 + 500] = b"\x55" * 500
-    path.write_bytes(data[:5000] if damage == "truncated" else data)
-    if damage == "code":
-        torch.save(Payload(), path)
-    record = train(*RANDOM)
-    assert "starts again" in caplog.text and not (tmp_path / "ran").exists()
-    assert same_weights(weights(record), weights(train(*RANDOM, "repeat=true")))
+    record, sound = path.with_name("run.json"), stored_files()
+    newer_record = json.dumps(json.loads(sound[record]) | {"format_version": 2})
+    obstacles = {
+        "it is from a newer e2am": lambda _: rewrite(path, format_version=2),
+        "more than tensors": lambda _: rewrite(path, further=Payload()),
+        "cannot be restored": lambda _: rewrite(path, optimizers=[]),
+        "out of memory": lambda patch: patch.setattr(torch, "load", lambda *_, **__: bytes(2**60)),
+        os.strerror(errno.EACCES): reading(path.name, errno.EACCES),
+        os.strerror(errno.EIO): reading(path.name, errno.EIO),
+        "run.json cannot be read": reading(record.name, errno.EACCES),
+        "run.json is from a newer": lambda _: record.write_text(newer_record),
+    }
+    for cause, obstruct in obstacles.items():
+        with monkeypatch.context() as patch:
+            obstruct(patch)
+            before = stored_files()
+            with pytest.raises(UserError, match=f"checkpoint is kept.*{cause}"):
+                train(*RANDOM)
+        assert stored_files() == before, cause
+        for file, content in sound.items():
+            file.write_bytes(content)
+    assert not (tmp_path / "ran").exists()
+    assert [part.resumed_from_epoch for part in train(*RANDOM).interruptions] == [1]
+
+
+def test_a_newer_record_of_another_job_holds_up_nothing(monkeypatch):
+    cut(monkeypatch, 2, [])
+    (path,) = Path("results").rglob("run.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    before = stored_files()
+    assert train("train.epochs=1").status == "completed"
+    assert before.items() <= stored_files().items()
+
+
+@pytest.mark.slow
+def test_a_sweep_refuses_such_runs_and_goes_on_with_the_others(monkeypatch):
+    # The first shows in the sweep's check, and the second only in its job.
+    for seed, entries in enumerate([{"format_version": 2}, {"optimizers": []}]):
+        cut(monkeypatch, 8, [f"seed={seed}"])
+        (path,) = Path("results").glob(f"runs/*-s{seed}-*/{checkpoint.RESUME_FILE}")
+        rewrite(path, **entries)
+    before = stored_files()
+    result = e2am("train", *small("seed=0,1,2"))
+    assert (result.returncode, result.stderr.count("checkpoint is kept")) == (1, 2), result.stderr
+    assert before.items() <= stored_files().items()
+    assert [row["seed"] for row in rows()] == ["2"] and len(Store("results").records()) == 3
 
 
 def test_a_finished_run_is_skipped_and_may_keep_no_weights(caplog):

@@ -106,6 +106,15 @@ def rows(root="results"):
     return list(csv.DictReader(io.StringIO(path.read_text("utf-8")))) if path.exists() else []
 
 
+def stored_files(root="results"):
+    """Each file of each run, with its bytes."""
+    contents = {}
+    for path in Path(root).glob("runs/*/*"):
+        with path.open("rb") as file:
+            contents[path] = file.read()
+    return contents
+
+
 NEEDS = {
     "alt_flip": ["data.flip=true"],
     "bias_lr": ["model.name=fastnet"],
