@@ -10,7 +10,8 @@ import numpy as np
 
 from e2am.common.errors import UserError, first_line, unknown
 from e2am.data import decode, digits, folder, hub, standard
-from e2am.data.source import UNLABELLED, DataSettings, Images, Part, Source
+from e2am.data.copies import CopyFinder
+from e2am.data.source import UNLABELLED, DataSettings, Images, Part, Source, split_otherwise
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,11 @@ READERS: dict[str, Callable[[DataSettings], Source]] = {
 }
 # Of a data set that comes without a test split.
 TEST_FRACTION = 0.2
+# The user's data, as against the standard data sets.
+USER_DATA = ("folder", "hub")
+
+# By name, where a split's images are, and their rows in a stratified order.
+_Splits = dict[str, tuple[Part, np.ndarray]]
 
 
 @dataclass
@@ -124,7 +130,7 @@ def stratified_order(labels: np.ndarray) -> np.ndarray:
     return by_class[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
 
 
-def _split(source: Source, settings: DataSettings) -> dict[str, tuple[Part, np.ndarray]]:
+def _split(source: Source, settings: DataSettings) -> _Splits:
     rest = _ordered(source.train, settings)
     chosen = {}
     for name, fraction in (("test", TEST_FRACTION), ("val", settings.val_fraction)):
@@ -139,23 +145,51 @@ def _split(source: Source, settings: DataSettings) -> dict[str, tuple[Part, np.n
     return {"train": (source.train, rest), "val": chosen["val"], "test": chosen["test"]}
 
 
-def open_dataset(settings: DataSettings) -> Dataset:
+def _limits(settings: DataSettings) -> dict[str, int | None]:
+    val_limit = settings.val_limit
+    if val_limit is None and settings.train_limit is not None:
+        # Validating on thousands of images would swamp a short run's cost.
+        val_limit = max(settings.train_limit // 5, 100)
+    return {"train": settings.train_limit, "val": val_limit, "test": settings.test_limit}
+
+
+def _keep_copies_together(
+    source: Source, splits: _Splits, limits: dict[str, int | None], as_in: str | None
+) -> tuple[_Splits, str]:
+    """With the fingerprint. Both stay as they are unless the images in use have copies apart."""
+    sides = {name: rows for name, (part, rows) in splits.items() if part is source.train}
+    if len(sides) == 1 or as_in == source.fingerprint:
+        return splits, source.fingerprint
+    finder, regrouped = CopyFinder(source), split_otherwise(source.fingerprint, "copies together")
+    in_use = {name: rows[: limits[name]] for name, rows in sides.items()}
+    if as_in != regrouped and not finder.straddling(in_use):
+        return splits, source.fingerprint
+    moved = {
+        name: (source.train, rows[stratified_order(source.train.labels[rows])])
+        for name, rows in finder.reunited(sides).items()
+    }
+    return splits | moved, regrouped
+
+
+def open_dataset(settings: DataSettings, as_in: str | None = None) -> Dataset:
+    """`as_in` is a run's fingerprint. If these are its images, they are split as they were then."""
     if settings.name not in READERS:
         raise unknown("data set", settings.name, READERS)
     try:
         source = READERS[settings.name](settings)
     except OSError as error:
         raise UserError(f"cannot read {error.filename} ({error.strerror}).") from None
-    val_limit = settings.val_limit
-    if val_limit is None and settings.train_limit is not None:
-        # Validating on thousands of images would swamp a short run's cost.
-        val_limit = max(settings.train_limit // 5, 100)
-    limits = {"train": settings.train_limit, "val": val_limit, "test": settings.test_limit}
+    splits, limits, fingerprint = _split(source, settings), _limits(settings), source.fingerprint
+    if settings.name in USER_DATA:
+        splits, fingerprint = _keep_copies_together(source, splits, limits, as_in)
     images, rows, labels, digests, spans, start = [], [], [], [], {}, 0
-    for name, (part, order) in _split(source, settings).items():
+    for name, (part, order) in splits.items():
         kept = np.sort(order[: limits[name]])
         if not len(kept):
-            raise UserError(f"{source.name} has too few images: none is left for {name}.")
+            counted_once = "" if fingerprint == source.fingerprint else " that are not copies"
+            raise UserError(
+                f"{source.name} has too few images{counted_once}: none is left for {name}."
+            )
         images.append(part.images)
         rows.append(kept)
         labels.append(part.labels[kept])
@@ -164,7 +198,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
     return Dataset(
         source.name,
         source.classes,
-        source.fingerprint,
+        fingerprint,
         settings.image_size,
         images,
         np.concatenate(rows),

@@ -31,13 +31,18 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def to_array(image: Image.Image, size: int) -> np.ndarray:
-    """(size, size, 3) uint8: upright, scaled so that the shorter side fits, cut to the centre."""
-    image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes much faster at a smaller scale.
+def as_shown(image: Image.Image) -> Image.Image:
+    """Upright, and in RGB."""
     image.load()
     if image.format == "TIFF" or image.info:  # Where an orientation could be.
         ImageOps.exif_transpose(image, in_place=True)
-    image = _to_rgb(image)
+    return _to_rgb(image)
+
+
+def to_array(image: Image.Image, size: int) -> np.ndarray:
+    """(size, size, 3) uint8: upright, scaled so that the shorter side fits, cut to the centre."""
+    image.draft(None, (2 * size, 2 * size))  # A large JPEG decodes much faster at a smaller scale.
+    image = as_shown(image)
     if image.size != (size, size):
         image = ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR)
     return np.asarray(image)

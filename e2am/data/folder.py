@@ -97,6 +97,15 @@ def _share_subfolders(folders: list[os.DirEntry]) -> bool:
     return bool(names) and len(set.intersection(*names)) > 1
 
 
+def _as_stated(classes: Classes, stated: dict[str, str]) -> dict[str, Classes]:
+    """An image whose split is not stated is for training."""
+    splits: dict[str, Classes] = {}
+    for label, paths in classes.items():
+        for path in paths:
+            splits.setdefault(stated.get(path, "train"), {}).setdefault(label, []).append(path)
+    return splits
+
+
 def from_classes(name: str, splits: dict[str, Classes]) -> Source:
     names = sorted(splits["train"])
     number = {label: index for index, label in enumerate(names)}
@@ -137,6 +146,10 @@ def read(settings: DataSettings) -> Source:
         raise UserError(f"the tables in {root} label fewer than two classes of training images.")
     if images and not splits:
         splits = _find_splits(root)
+        if list(splits) == ["train"] and (stated := label_tables.read_splits(root, images)):
+            splits = _as_stated(splits["train"], stated)
+            if len(splits.get("train", {})) < 2:
+                raise UserError(f"the tables in {root} leave fewer than two classes for training.")
     classes = len(splits.get("train", {}))
     if classes > 1:
         return from_classes(name, splits)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from e2am.common import text_files
 from e2am.common.errors import UserError, first_line
 from e2am.common.units import counted
-from e2am.data import naming
+from e2am.data import naming, split_columns
 from e2am.data.image_index import FILE_SUFFIX, ImageIndex
 from e2am.data.naming import plain_text
 from e2am.data.source import DataSettings
@@ -50,7 +50,8 @@ class _Entry(NamedTuple):
 class _Table(NamedTuple):
     path: Path
     file_column: str
-    label_column: str
+    # None in a table that only gives splits.
+    label_column: str | None
     columns: list[str]
     rows: list[tuple[int, dict[Any, Any]]]
 
@@ -90,13 +91,35 @@ def read(root: Path, images: list[str], has_class_folders: bool, settings: DataS
     return _by_class(images, labelled)
 
 
+def read_splits(root: Path, images: list[str]) -> dict[str, str]:
+    """For class folders: by image, the split that a table such as splits.csv gives it."""
+    index, stated = ImageIndex(root, images), dict[str, str]()
+    for path in filter(_is_named_for_splits, _paths(root)):
+        try:
+            rows = _rows(path)
+            columns = _headings(rows)
+            values = {c: {plain_text(row.get(c)) for _, row in rows} for c in columns}
+            table = _Table(path, _file_column(path, values, index), None, columns, rows)
+        except UserError:  # It is about something else.
+            continue
+        for entry in _entries(table, None):
+            image = entry.split and index.find(entry.file, entry.place, path.parent, entry.split)
+            if image and entry.split and stated.setdefault(image, entry.split) != entry.split:
+                raise UserError(f"{entry.place} gives {entry.file} a second split.")
+    return stated
+
+
+def _paths(root: Path) -> list[Path]:
+    patterns = (f"{'*/' * depth}[!.]*" for depth in range(3))
+    paths = sorted(p for glob in patterns for p in root.glob(glob) if p.suffix.lower() in SUFFIXES)
+    return [path for path in paths if "submission" not in path.name.lower()]
+
+
 def _choose(
     root: Path, index: ImageIndex, has_class_folders: bool, label_column: str | None
 ) -> list[_Table]:
     """Those named as tables of labels. Others count only where nothing else gives the classes."""
-    patterns = (f"{'*/' * depth}[!.]*" for depth in range(3))
-    paths = sorted(p for glob in patterns for p in root.glob(glob) if p.suffix.lower() in SUFFIXES)
-    paths = [path for path in paths if "submission" not in path.name.lower()]
+    paths = _paths(root)
     named = list(filter(_is_named_for_labels, paths))
     others = [path for path in paths if not _is_named_for_labels(path)]
     tables, complaints = _open_all(named, index, label_column)
@@ -118,6 +141,15 @@ def _is_named_for_labels(path: Path) -> bool:
     return bool(words) and all(word in _LABEL_WORDS or naming.split_named(word) for word in words)
 
 
+def _is_named_for_splits(path: Path) -> bool:
+    words = set(naming.words(path.stem)) - _NEUTRAL_WORDS - _LABEL_WORDS - {"splits", "partition"}
+    return all(map(naming.split_named, words))
+
+
+def _headings(rows: list[tuple[int, dict[Any, Any]]]) -> list[str]:
+    return list(dict.fromkeys(column for _, row in rows for column in row if column))
+
+
 def _open_all(
     paths: list[Path], index: ImageIndex, label_column: str | None
 ) -> tuple[list[_Table], list[str]]:
@@ -135,7 +167,7 @@ def _open(path: Path, index: ImageIndex, label_column: str | None) -> _Table:
     rows = _rows(path)
     if not rows:
         raise NoLabels(f"{path} has no rows.")
-    columns = list(dict.fromkeys(column for _, row in rows for column in row if column))
+    columns = _headings(rows)
     label = label_column or naming.column_named(columns)
     values = {c: {plain_text(row.get(c)) for _, row in rows} for c in columns if c != label}
     file = _file_column(path, values, index)
@@ -213,23 +245,20 @@ def _warn_of_doubtful(labels: set[str]) -> None:
 
 
 def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
-    split = naming.column_named(table.columns, naming.SPLIT_COLUMNS)
-    unused = (c for c in table.columns if c not in (table.file_column, table.label_column))
-    if not split and (column := next(filter(naming.may_give_splits, unused), None)):
-        log.warning(
-            "%s: the column %s is not used. Only a column named split gives the splits.",
-            table.path,
-            column,
-        )
-    for line, row in table.rows:
-        place, name = f"{table.path}, line {line},", plain_text(row.get(table.file_column))
-        if not name or name == table.file_column:  # Files that were joined repeat their headings.
-            continue
-        stated = plain_text(row.get(split)) if split else ""
-        if stated and not naming.split_named(stated):
-            raise UserError(f"{place} has the split '{stated}', which is not train, val or test.")
-        label = _label(row.get(table.label_column), place)
-        yield _Entry(place, name, label, naming.split_named(stated) or own_split)
+    # Files that were joined repeat their headings.
+    names = ((line, row, plain_text(row.get(table.file_column))) for line, row in table.rows)
+    rows = [(line, row, name) for line, row, name in names if name not in ("", table.file_column)]
+    others = (c for c in table.columns if c not in (table.file_column, table.label_column))
+    columns = {c: [row.get(c) for _, row, _ in rows] for c in split_columns.candidates(others)}
+    splits = split_columns.read(table.path, columns, held_out=own_split in ("val", "test"))
+    if not splits and (explicit := naming.column_named(columns, split_columns.EXPLICIT)):
+        splits = list(map(plain_text, columns[explicit])) if table.label_column else []
+    for (line, row, name), split in zip(rows, splits or [""] * len(rows), strict=True):
+        place = f"{table.path}, line {line},"
+        if split and split not in split_columns.SPLITS:
+            raise UserError(f"{place} has the split '{split}', which is not train, val or test.")
+        label = _label(row.get(table.label_column), place) if table.label_column else ""
+        yield _Entry(place, name, label, split or own_split)
 
 
 def _label(value: Any, place: str) -> str:

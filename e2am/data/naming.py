@@ -15,7 +15,6 @@ _LABEL_COLUMNS = (
     *("label", "labels", "fine_label", "class", "target"),
     *("cls", "class_name", "label_name", "category", "class_id", "label_id"),
 )
-SPLIT_COLUMNS = ("split", "set", "subset", "data_set")
 
 
 def plain_text(value: object) -> str:
@@ -31,12 +30,6 @@ def words(name: str) -> list[str]:
 def split_named(name: str) -> str | None:
     """The split that a word of a name such as `training_set` or `valid-00000` stands for."""
     return next((_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS), None)
-
-
-def may_give_splits(column: str) -> bool:
-    """As `split`, `is_valid` or `Usage` may."""
-    names = (*SPLIT_COLUMNS, "partition", "usage", "fold")
-    return bool(split_named(column) or column_named([column], names))
 
 
 def split_of(path: PurePath) -> str | None:

@@ -16,9 +16,9 @@ from PIL import Image
 
 from e2am.common.errors import UserError, first_line
 from e2am.common.units import counted
-from e2am.data import decode, naming
+from e2am.data import decode, naming, split_columns
 from e2am.data.scratch import Scratch
-from e2am.data.source import UNLABELLED, Part, Source, hash_files
+from e2am.data.source import UNLABELLED, Part, Source, hash_files, split_otherwise
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +125,8 @@ def _columns(schema: pa.Schema, path: Path, label: str | None) -> tuple[str, str
     if not images:
         kinds = ", ".join(f"{field.name} ({str(field.type)[:40]})" for field in schema)
         raise UserError(f"{path} needs a column that holds image files, but has {kinds}.")
-    class_labels = list(_class_names(schema))
+    split = naming.column_named(schema.names, split_columns.EXPLICIT)
+    class_labels = [column for column in _class_names(schema) if column != split]
     only_one = class_labels[0] if len(class_labels) == 1 else None
     label = label or naming.column_named(schema.names) or only_one
     if label not in schema.names:
@@ -191,14 +192,58 @@ def _whole(label: Any) -> Any:
     return label
 
 
-def read(name: str, splits: dict[str, list[Path]], label_column: str | None = None) -> Source:
+def _split_cells(path: Path, label_column: str | None) -> tuple[int, dict[str, list]]:
+    """The file's number of rows, and the columns that may give splits."""
+    with pq.ParquetFile(path) as file:
+        schema, count = file.schema_arrow, file.metadata.num_rows
+        taken = _columns(schema, path, label_column)
+        plain = (f.name for f in schema if f.name not in taken and not pa.types.is_nested(f.type))
+        cells = file.read(split_columns.candidates(plain), use_threads=False).to_pydict()
+    for column, names in _class_names(schema).items():
+        if column in cells:
+            by_number = dict(enumerate(names))
+            cells[column] = [by_number.get(value, value) for value in cells[column]]
+    return count, cells
+
+
+def _stated_splits(paths: list[Path], label_column: str | None) -> list[str]:
+    """By row of the training files. Empty if no column gives them."""
+    files = [_split_cells(path, label_column) for path in paths]
+    columns = {
+        column: [value for count, cells in files for value in cells.get(column, [None] * count)]
+        for column in dict.fromkeys(column for _, cells in files for column in cells)
+    }
+    return [split or "train" for split in split_columns.read(paths[0], columns)]
+
+
+def _divided(train: Part, stated: list[str], filed: set[str], path: Path) -> dict[str, Part]:
+    """The parts that a column makes of the training files. `filed` splits have their own files."""
+    found = set(stated)
+    if found <= {"train"}:
+        return {}
+    if "train" not in found or found & filed:
+        log.warning("%s: its column of splits contradicts the files' names, which count.", path)
+        return {}
+    for other in sorted(found.difference(split_columns.SPLITS)):
+        rows = counted(stated.count(other), "row")
+        log.warning("%s: leaving out %s of the split %r.", path, rows, other)
+    parts = {
+        split: Part(train.images, np.where(np.array(stated) == split, train.labels, UNLABELLED))
+        for split in found.intersection(split_columns.SPLITS)
+    }
+    # As with files, a test split often has no labels.
+    return {s: part for s, part in parts.items() if s == "train" or part.labels.max() != UNLABELLED}
+
+
+def read(
+    name: str, splits: dict[str, list[Path]], label_column: str | None = None, fixed: bool = False
+) -> Source:
+    """With `fixed`, the files' names alone give the splits, whatever a column says."""
     if "train" not in splits:
         folder = next(iter(splits.values()))[0].parent
         raise UserError(f"{folder} has no train parquet file.")
     tables = {split: _read_split(paths, label_column) for split, paths in sorted(splits.items())}
     train, first = tables["train"], splits["train"][0]
-    if len(tables) == 1 and (column := next(filter(naming.may_give_splits, train.columns), "")):
-        log.warning("%s: the column %s is not used. Splits go by the files' names.", first, column)
     missing = naming.unlabelled_values(train.labels)
     values: Any = sorted(set(train.labels) - missing)
     if len(values) < 2 and not (values and train.class_names):
@@ -231,4 +276,7 @@ def read(name: str, splits: dict[str, list[Path]], label_column: str | None = No
                 )
         parts[split] = Part(images, np.array([number[label] for label in labels], np.int64))
     fingerprint = hash_files(path for _, paths in sorted(splits.items()) for path in paths)
+    stated = [] if fixed else _stated_splits(splits["train"], label_column)
+    if divided := _divided(parts["train"], stated, parts.keys() - {"train"}, first):
+        parts, fingerprint = parts | divided, split_otherwise(fingerprint, "by a column")
     return Source(name, classes, fingerprint, **parts)

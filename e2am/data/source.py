@@ -101,6 +101,11 @@ class Source:
             self.test, self.val = self.val, None
 
 
+def split_otherwise(fingerprint: str, how: str) -> str:
+    """The same files in other splits are other data, and their runs must never be pooled."""
+    return hashlib.sha256(f"{fingerprint} {how}".encode()).hexdigest()[:16]
+
+
 def hash_files(paths: Iterable[Path]) -> str:
     """A fingerprint of the contents alone, so that moving the files changes nothing."""
     digest = hashlib.sha256()

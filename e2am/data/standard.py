@@ -67,7 +67,7 @@ def read(settings: DataSettings) -> Source:
     if settings.label_column:
         raise UserError(f"for other labels of {name}, use data=hub data.repo={standard.repo_id}")
     if settings.root is None:
-        source = parquet.read(name, hub.download(standard.repo_id, standard.files))
+        source = parquet.read(name, hub.download(standard.repo_id, standard.files), fixed=True)
     else:
         source = _read_copy(name, settings.existing_root())
     _check_identity(source, standard, settings.root or standard.repo_id)
@@ -78,7 +78,7 @@ def read(settings: DataSettings) -> Source:
 
 def _read_copy(name: str, root: Path) -> Source:
     if splits := parquet.find(root):
-        return parquet.read(name, splits)
+        return parquet.read(name, splits, fixed=True)
     if name == "tiny_imagenet":
         forms = "the unpacked official zip file"
         if source := tiny_imagenet.read(root):

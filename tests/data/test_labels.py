@@ -146,18 +146,6 @@ def test_a_class_folder_is_no_split(label):
     assert tested == {str(Path("d", file)) for file in files[10:]}
 
 
-def test_a_column_of_splits_that_is_not_used_is_named(caplog):
-    save_images(FLAT)
-    save_table("labels.csv", "file,label,is_valid", (f"{f},{c},True" for f, c in FLAT.items()))
-    opened()
-    shutil.rmtree("d")
-    Path("d").mkdir()
-    columns = {"image": list(map(png, PIXELS[:20])), "label": [0, 1] * 10, "split": ["test"] * 20}
-    pq.write_table(pa.table(columns), "d/data.parquet")
-    opened()
-    assert all(f"the column {name} is not used" in caplog.text for name in ("is_valid", "split"))
-
-
 @pytest.mark.parametrize("name", ["{}-00000-of-00001.parquet", "{}/0000.parquet"])
 def test_parquet_beside_a_picture_a_table_and_a_second_test_split(name, caplog):
     for split, count in (("train", 20), ("test", 6), ("test_hard", 4)):
