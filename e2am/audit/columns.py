@@ -1,6 +1,7 @@
 """What a column holds, going by its heading."""
 
 import re
+from itertools import product
 from typing import NamedTuple
 
 JOULES: dict[str, float | None] = {"j": 1, "joule": 1, "joules": 1, "kj": 1e3, "gj": 1e9}
@@ -25,7 +26,7 @@ PERCENT = {"pct": 0.01, "percent": 0.01}
 NUMBERS: dict[str, tuple[str, dict]] = {
     "energy": (r"(total_)?energy(_consumed|_consumption|_used|_total)?", JOULES),
     "energy_sd": (r"(total_)?energy_(sd|std|stdev)", JOULES),
-    "time": (r"(total_)?((wall_|run_?)?(time|duration)|wall_?clock(_time)?)", SECONDS),
+    "time": (r"(total_)?((wall_?|run_?|elapsed_)?(time|duration)|wall_?clock(_time)?)", SECONDS),
     "co2": (
         r"(total_)?((co2e?q?|co2_eq|carbon)(_emissions?|_emitted|_footprint)?|emissions?)",
         KILOGRAMS,
@@ -44,8 +45,10 @@ NUMBERS: dict[str, tuple[str, dict]] = {
 }
 UNITS = {unit for _, scales in NUMBERS.values() for unit in scales}
 USUAL_UNITS = {"energy": "kWh", "time": "s", "co2": "kg", "memory": "MiB"}
-# A part that stands in for its total, in a table that has no column for the total.
-_PARTS = r"^(gpu|train|training)_(?!acc)"
+# What stands in for a total, in a table that has no column for it. The best first: a part, a median
+# or a figure for each item; and only then the host's part.
+_PARTIAL = r"(gpu|train|training|inference)(?!_(acc|top))|median|p50|per_(?!(s|sec|second)\b)[a-z]+"
+_STAND_INS = [rf"(?<![^_])({words})(?![^_])" for words in (_PARTIAL, f"{_PARTIAL}|cpu")]
 _MEANS = r"^(mean|avg|average)_|_(mean|avg)(?=_|$)"
 # Superscripts, which markup gives as ^{1}; [1] and [^1]; and the usual signs.
 FOOTNOTE = (
@@ -118,8 +121,10 @@ def normalise(heading: str) -> str:
 def meanings(headings: list[str]) -> dict[int, Meaning]:
     """By column, for those that are understood."""
     by_column = {i: known for i, heading in enumerate(headings) if (known := meaning(heading))}
-    for i, heading in enumerate(headings):
-        known = meaning(re.sub(_PARTS, "", normalise(heading)))
+    for words, (i, heading) in product(_STAND_INS, enumerate(headings)):
+        name = re.sub(_MEANS, "", normalise(heading))
+        whole = normalise(re.sub(words, "", name))
+        known = (meaning(whole) or meaning(f"total_{whole}")) if whole != name else None
         if (
             known
             and known.role in NUMBERS
@@ -129,11 +134,18 @@ def meanings(headings: list[str]) -> dict[int, Meaning]:
     return by_column
 
 
+def _with_quantity(name: str) -> str:
+    """For a heading that is little more than a unit, such as `total_kwh` or `seconds`."""
+    unit = re.sub(r"^(total|wall|elapsed)_|_(total|used|consumed|elapsed)$", "", name)
+    if unit == name and unit in ("j", "s", "h", "ms", "min"):  # Alone, they may mean anything.
+        return name
+    return f"energy_{unit}" if unit in JOULES else f"time_{unit}" if unit in SECONDS else name
+
+
 def meaning(heading: str) -> Meaning | None:
     name = re.sub(r"_(k?g)_co2(e|_?eq)?$", r"_\1", re.sub(_MEANS, "", normalise(heading)))
     name = re.sub(r"^(k?gco2e?q?)$", r"co2_\1", name)
-    if name in JOULES and len(name) > 1:
-        name = f"energy_{name}"
+    name = _with_quantity(name)
     name = re.sub(r"^(energy)_(\w+)_(sd|std|stdev)$", r"\1_\3_\2", name)
     stem, _, unit = name.rpartition("_")
     for role, (pattern, scales) in NUMBERS.items():

@@ -9,7 +9,8 @@ from e2am.audit.formats import Line
 from e2am.audit.grid import Grid
 from e2am.audit.sheet import Amount, Row, Sheet, Variant
 from e2am.common.errors import UserError
-from e2am.results import emissions
+from e2am.common.units import listed_places
+from e2am.results import codecarbon_rows, emissions
 
 _TOTALS = r"(?i)(grand )?totals?:?|sum|mean|average"
 _LABELS = ("model", "dataset", "group", "condition")
@@ -61,6 +62,7 @@ def _body(
 ) -> tuple[list[Line], list[str]]:
     """The rows of figures, without remarks and totals; and the title of each one's section."""
     width, body, sections, section = len(grid.headings), [], list[str](), ""
+    short = []
     named = {c[name_column] for _, c in grid.rows if c[name_column:] and len(set(c) - {""}) > 1}
     for place, cells in grid.rows:
         filled = [cell for cell in cells if cell]
@@ -77,6 +79,8 @@ def _body(
             continue
         if any(cells[width:]):
             raise UserError(f"{place} has {len(cells)} cells, but there are {width} headings")
+        if any(grid.headings[len(cells) :]):
+            short.append(place)
         cells = (cells + [""] * width)[:width]
         if cells[name_column]:
             body.append((place, cells))
@@ -85,6 +89,9 @@ def _body(
             raise UserError(f"{place} has figures, but no {grid.headings[name_column] or 'name'}")
     if not body:
         raise UserError("it has headings but no rows")
+    if short:
+        places = listed_places(short)
+        notes.append(f"Short of cells, which are taken to be missing at the end: {places}")
     return body, sections
 
 
@@ -163,22 +170,17 @@ def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
 
 def _of_codecarbon(grid: Grid) -> Grid:
     """It appends a run's totals so far at each flush, so only a run's last row counts."""
-    names_in_file = list(map(columns.normalise, grid.headings))
-    rows = [
-        dict(zip(names_in_file, cells, strict=False)) | {"": place} for place, cells in grid.rows
-    ]
-    last = {row.get("run_id") or number: row for number, row in enumerate(rows)}
-    kept = [
-        *columns.CODECARBON,
-        *(h for h in ("cpu_model", "gpu_model", "pue", "condition") if any(r.get(h) for r in rows)),
-    ]
-    lines = [
-        (
-            row[""],
-            [*(row.get(h, "") for h in kept), emissions.study_of(row.get("experiment_id", ""))],
-        )
-        for row in last.values()
-    ]
+    heading = "", list(map(columns.normalise, grid.headings))
+    written = codecarbon_rows.read([heading, *grid.rows])
+    rows = list({row.reading_of or number: row for number, row in enumerate(written)}.values())
+    rows = [row for row in rows if any(map(row.text, columns.CODECARBON))]
+    optional = ("cpu_model", "gpu_model", "pue", "condition")
+    kept = [*columns.CODECARBON, *(h for h in optional if any(row.text(h) for row in rows))]
+    lines = []
+    for row, name in zip(rows, codecarbon_rows.variant_names(rows), strict=True):
+        cells = row.cells | {"project_name": name}
+        study = emissions.study_of(row.text("experiment_id"))
+        lines.append((row.place, [*(cells.get(heading, "") for heading in kept), study]))
     headings = [*(columns.CODECARBON.get(heading, heading) for heading in kept), "dataset"]
     return Grid(headings, lines, grid.title, grid.decimal)
 

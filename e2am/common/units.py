@@ -50,3 +50,11 @@ memory = Quantity(MiB=1, GiB=1024)
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed_places(places: list[str], most: int = 20) -> str:
+    """Such as `lines 3, 4, 7`."""
+    kind = places[0].rpartition(" ")[0]
+    numbers = ", ".join(place.rpartition(" ")[2] for place in places[:most])
+    more = f" and {len(places) - most:,} more" if len(places) > most else ""
+    return f"{kind}{'s' if len(places) > 1 else ''} {numbers}{more}"

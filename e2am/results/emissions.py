@@ -88,15 +88,17 @@ def write(path: Path, records: list[Record]) -> None:
             with path.open(encoding="utf-8-sig", newline="") as file:
                 reader = csv.DictReader(file)
                 same_form, rows = reader.fieldnames == COLUMNS, list(reader)
+            # Writing a row that does not fit the headings would hide that, or lose its last cells.
+            same_form &= not any(None in row or None in row.values() for row in rows)
         except (OSError, ValueError, csv.Error):
             same_form = False
         if not same_form:
             log.warning("%s is in another form, so it is left as it is, without new runs.", path)
             return
-        theirs = [_as_written(r) for r in rows if not (r["experiment_id"] or "").startswith(_OURS)]
+        theirs = [_as_written(r) for r in rows if not r["experiment_id"].startswith(_OURS)]
     files.write_csv(path, COLUMNS, [*theirs, *map(row, records)])
 
 
 def _as_written(cells: dict[str, Any]) -> dict[str, Any]:
     """A negative longitude is a number, and not text to be guarded from spreadsheets."""
-    return {name: files.Verbatim(text or "") for name, text in cells.items()}
+    return {name: files.Verbatim(text) for name, text in cells.items()}

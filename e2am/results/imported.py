@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,23 +10,21 @@ from e2am.common import text_files
 from e2am.common.errors import UserError
 from e2am.common.units import counted
 from e2am.energy import JOULES_PER_KWH
-from e2am.results import emissions
+from e2am.results import codecarbon_rows, emissions
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import IMPORTED, UNSTATED, Energy
 from e2am.results.store import Run
 
 MAX_BYTES, MAX_VARIANTS = 50 * 2**20, 200
-_NEEDED = ("project_name", "duration", "energy_consumed")
 
 
 @dataclass
 class _Row:
     file: Path
-    line: int
-    cells: dict[str, str]
+    written: codecarbon_rows.Row
 
     def text(self, column: str) -> str:
-        return self.cells.get(column, "")
+        return self.written.text(column)
 
     def number(self, column: str) -> float | None:
         """CodeCarbon groups no digits, so a comma is a spreadsheet's decimal mark."""
@@ -36,7 +34,8 @@ class _Row:
         except ValueError:
             value = -1
         if value < 0 or math.isinf(value):
-            raise UserError(f"{self.file}, line {self.line}: {column} is '{text}', not an amount.")
+            place = f"{self.file}, {self.written.place}"
+            raise UserError(f"{place}: {column} is '{text}', not an amount.")
         return None if math.isnan(value) else value
 
 
@@ -47,43 +46,37 @@ def _read(file: Path) -> list[_Row]:
         lines = text_files.delimited_rows(text_files.decode(file.read_bytes()))
     except (OSError, csv.Error) as error:
         raise UserError(f"cannot read {file} ({getattr(error, 'strerror', error)}).") from None
-    rows, headings = [], None
-    for line, cells in lines:
-        names = [cell.lower() for cell in cells]
-        if set(_NEEDED) <= set(names):  # Again and again, in files that were joined.
-            headings = names
-        elif headings and len(cells) <= max(map(headings.index, _NEEDED)):
-            raise UserError(f"{file}, line {line}: the row is cut short.")
-        elif headings:
-            rows.append(_Row(file, line, dict(zip(headings, cells, strict=False))))
-    if headings is None:
+    if not any(codecarbon_rows.is_heading(cells) for _, cells in lines):
         raise UserError(
             f"{file} is neither a results folder nor a file of CodeCarbon's, which has the "
-            f"headings {', '.join(_NEEDED)}. For other tables there is `e2am audit`."
+            f"headings {', '.join(codecarbon_rows.NEEDED)}. For other tables there is `e2am audit`."
         )
-    return rows
+    try:
+        rows = codecarbon_rows.read((f"line {line}", cells) for line, cells in lines)
+    except UserError as error:
+        raise UserError(f"{file}, {error}.") from None
+    return [_Row(file, row) for row in rows]
 
 
 def _last_readings(rows: list[_Row]) -> list[_Row]:
     """A tracker's figures only add up, through `flush` and through being started again."""
-    last: dict[tuple, _Row] = {}
-    for row in rows:
-        tracker = row.text("run_id") or (row.file, row.line)
-        key = tracker, row.text("task_name"), row.text("task_name") and row.text("timestamp")
+    last: dict[Hashable, _Row] = {}
+    for number, row in enumerate(rows):
+        key = row.written.reading_of or number
         so_far = last.get(key, row).number("energy_consumed") or 0
         if (row.number("energy_consumed") or 0) >= so_far:
             last[key] = row
     return list(last.values())
 
 
-def _naming(rows: list[_Row]) -> Callable[[_Row], str]:
+def _names(rows: list[_Row]) -> list[str]:
     """The first of these in which the rows differ."""
-    ways: list[Callable[[_Row], str]] = [
-        lambda row: row.text("task_name") or row.text("project_name"),
-        lambda row: str(row.file),
-        lambda row: row.text("experiment_id"),
+    ways = [
+        codecarbon_rows.variant_names([row.written for row in rows]),
+        [str(row.file) for row in rows],
+        [row.text("experiment_id") for row in rows],
     ]
-    return next((way for way in ways if len(set(map(way, rows))) > 1), ways[0])
+    return next((names for names in ways if len(set(names)) > 1), ways[0])
 
 
 def _as_run(row: _Row, variant: str, number: int, position: int) -> Run:
@@ -126,8 +119,7 @@ def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
     rows = [row for row in trackers if row.number("energy_consumed")]
     if not rows:
         raise UserError(f"no row of {', '.join(map(str, files))} has any energy.")
-    naming = _naming(rows)
-    names = [naming(row) or UNSTATED for row in rows]
+    names = [name or UNSTATED for name in _names(rows)]
     positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
     if len(positions) > MAX_VARIANTS:
         raise UserError(

@@ -38,7 +38,15 @@ def test_a_row_that_codecarbon_adds_is_kept_as_it_was():
     assert sorted(rows) == [("", "-95.8"), ("'=x", ""), ("y", "")]
 
 
-@pytest.mark.parametrize("content", [b"timestamp,emissions\n1,2\n", b"\xff\xfe\x00"])
+HEADING = ",".join(emissions.COLUMNS).encode()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"timestamp,emissions\n1,2\n", b"\xff\xfe\x00"]
+    + [HEADING + b"\n" + b"1," * cells + b"1\n" for cells in (30, 40)],
+    ids=["other", "binary", "short row", "long row"],
+)
 def test_someone_elses_file_is_left_alone(content, caplog):
     Path("results").mkdir()
     Path("results", emissions.FILE).write_bytes(content)
