@@ -93,8 +93,10 @@ class _Tabled:
 
 
 def checked_settings(settings: Mapping[str, Any] | None, seed: Any) -> tuple[dict[str, Any], int]:
+    if not isinstance(settings, Mapping | None):
+        raise UserError("settings should be a dict, such as {'batch_size': 32} or vars(args).")
     try:
-        plain = json.loads(json.dumps(settings or {}, allow_nan=False))
+        plain = json.loads(json.dumps(dict(settings or {}), allow_nan=False))
     except (TypeError, ValueError) as error:
         raise UserError(f"settings should hold plain numbers and text ({error}).") from None
     tabled = asdict(check(_Tabled, {**plain, "seed": seed}))

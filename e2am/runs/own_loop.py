@@ -1,10 +1,12 @@
 """The public Meter: someone's own loop, metered and stored as a run. It needs no torch."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any, Literal
 
 from e2am import energy
+from e2am.common.calls import checked_call
 from e2am.common.errors import UserError
 from e2am.results import store, table
 from e2am.results.builder import RecordBuilder, epoch_costs, new_run_id
@@ -20,6 +22,7 @@ class Meter(OwnMeter):
     `device` is a torch device, its name, or a list of them. By default, every GPU in use counts.
     """
 
+    @checked_call("Meter('cuda:0', country='FRA')", "The run's names and figures go to save().")
     def __init__(
         self,
         device: Any = "auto",
@@ -52,6 +55,7 @@ class Meter(OwnMeter):
         self._failed = any(error) and not self._stopped.is_set()
         super().__exit__(*error)
 
+    @checked_call("end_epoch(val_accuracy=0.9, train_loss=0.3)")
     def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
         """Add a point to the run's curve. Further numbers, such as `train_loss`, become columns."""
         whole, trained = self.read(), self.windows.get("train")
@@ -69,6 +73,10 @@ class Meter(OwnMeter):
             }
         )
 
+    @checked_call(
+        "save('VARIANT', model='MODEL', dataset='DATA', seed=0)",
+        "To store anything else, write settings={'NAME': ...}.",
+    )
     def save(
         self,
         variant: str,
@@ -96,6 +104,8 @@ class Meter(OwnMeter):
             raise UserError(
                 "save() comes after the `with` block has ended without error, or after stop()."
             )
+        if not isinstance(results_dir, str | os.PathLike):
+            raise UserError(f"results_dir should be a folder's path, not {results_dir!r}.")
         own_figures.check_names(variant=variant, model=model, dataset=dataset)
         settings, seed = own_figures.checked_settings(settings, seed)
         totals, diverged = own_figures.as_totals(

@@ -42,6 +42,26 @@ def test_saving_is_guarded():
         e2am.run(*small("seed=0,1"))
 
 
+def test_a_wrong_call_says_what_to_write_and_loses_nothing():
+    names = {"model": "m", "dataset": "d", "seed": 0}
+    with e2am.Meter("cpu") as meter:
+        pass
+    mistakes = {
+        r"'tokens'.*settings=\{'tokens'": lambda: meter.save(tokens=1),
+        "Did you mean accuracy=": lambda: meter.save("v", acuracy=0.5, **names),
+        r"missing.*'seed'. Write save\(": lambda: meter.save("v", model="m", dataset="d"),
+        r"too many.*model='MODEL'": lambda: meter.save("v", "m", "d", 0),
+        "settings should be a dict": lambda: meter.save("v", settings=[1], **names),
+        "results_dir should be": lambda: meter.save("v", results_dir=None, **names),
+        r"Write end_epoch\(": lambda: meter.end_epoch(0.9, 0.3),
+        r"Meter\(\).*Did you mean country=": lambda: e2am.Meter(contry="FRA"),
+    }
+    for advice, mistake in mistakes.items():
+        with pytest.raises(UserError, match=advice):
+            mistake()
+    assert meter.save("v", settings={"tokens": 1}, **names)["run_id"] == rows()[0]["run_id"]
+
+
 CARDS = """
 import json, os, sys, time, types
 from pathlib import Path
