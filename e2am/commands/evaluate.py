@@ -9,7 +9,7 @@ from e2am.common import units
 def main(argv: list[str]) -> None:
     parser = edge_flags.parser("evaluate", __doc__)
     parser.add_argument(
-        "--limit", type=edge_flags.count, metavar="N", help="default: all test images"
+        "--limit", type=edge_flags.count, metavar="N", help="default: the whole test split"
     )
     parser.add_argument("--device", default="cpu", help="for float and QAT models (default: cpu)")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
     from e2am.edge import checkpoint, measure
 
     saved = checkpoint.read(args.checkpoint)
-    with edge_flags.chosen_data(args, saved.dataset) as defaults:
+    with edge_flags.chosen_data(args, saved) as defaults:
         subject = measure.prepare(saved, defaults, args.limit, args.device, args.model, args.bias)
     result = measure.measure(subject)
     if args.json:

@@ -38,7 +38,9 @@ def _convert(saved: Checkpoint, args: Namespace) -> tuple[dict[Path, bytes], str
     if suffix not in (".onnx", ".prototxt"):
         content, summary = convert.to_integers(saved, args.bias)
         return {out: content}, summary
-    with edge_flags.chosen_data(args, saved.dataset) as defaults:
+    # Without calibration, only a model that is named here needs the data, for its class count.
+    needs_images = not args.float or bool(args.model and not saved.record)
+    with edge_flags.chosen_data(args, saved, needs_images) as defaults:
         data = restore.data_settings(saved, defaults, train_limit=args.calibration)
         if suffix == ".onnx":
             content, summary = convert.to_onnx(saved, data, args.model, not args.float)

@@ -54,6 +54,10 @@ class Checkpoint:
         return [value.item() for value in saved if value.numel() == 1]
 
     @property
+    def data_fingerprint(self) -> str | None:
+        return self.record.data.get("fingerprint") if self.record else None
+
+    @property
     def kind(self) -> str:
         if self.onnx is not None:
             return "onnx"

@@ -49,7 +49,7 @@ def _for_calibration(
     """The model, its normalisation, the images to calibrate on, and words for the result."""
     # Only a model that is named on the command line takes its class count from the data.
     unplaced = model_name and not saved.record
-    dataset = open_dataset(data) if unplaced or int8 else None
+    dataset = open_dataset(data, saved.data_fingerprint) if unplaced or int8 else None
     model = restore.model(
         saved, model_name, len(dataset.classes) if dataset else 0, data.image_size
     )

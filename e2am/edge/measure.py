@@ -13,6 +13,7 @@ from torch import Tensor
 from e2am import models
 from e2am.common.errors import UserError, first_line
 from e2am.data import Dataset, DataSettings, open_dataset
+from e2am.data.dataset import USER_DATA
 from e2am.edge import integer, restore
 from e2am.edge.checkpoint import Checkpoint
 from e2am.energy import Meter
@@ -62,8 +63,11 @@ def prepare(
         stated = onnx_file.preparation(saved.onnx)
     elif network := restore.max78000(saved):
         stated = {"image_size": 32, "crop_padding": 0}
-    data = restore.data_settings(saved, data_defaults, test_limit=limit, **stated)
-    dataset = restore.in_models_classes(open_dataset(data), saved)
+    # Beyond a run's limit on the user's data, there may be copies of its training images.
+    if limit or data_defaults["name"] not in USER_DATA:
+        stated["test_limit"] = limit
+    data = restore.data_settings(saved, data_defaults, **stated)
+    dataset = restore.in_models_classes(_open_as_trained(saved, data), saved)
     if kind == "onnx":
         if "mean" not in stated:
             log.warning(
@@ -81,6 +85,16 @@ def prepare(
             subject.bias_convention = bias or integer.stated_convention(network)
             subject.run = integer.IntegerNetwork(network, subject.bias_convention)
     return subject
+
+
+def _open_as_trained(saved: Checkpoint, data: DataSettings) -> Dataset:
+    dataset = open_dataset(data, saved.data_fingerprint)
+    if data.name in USER_DATA and saved.data_fingerprint not in (None, dataset.fingerprint):
+        log.warning(
+            "these images or their splits are not the run's, so the test split may hold images "
+            "that it was trained on."
+        )
+    return dataset
 
 
 def _latency_ms(subject: Subject, image: Tensor, sync: Callable[[], None]) -> float:

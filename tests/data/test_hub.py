@@ -9,13 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
+from e2am.commands import evaluate
 from e2am.common.errors import UserError
 from e2am.data import hub, open_dataset
-from tests.support.images import random_images, write_parquet
-from tests.support.runs import config
+from tests.support.images import png, random_images, write_parquet
+from tests.support.runs import config, train
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -105,6 +108,19 @@ def test_what_cannot_be_had_is_named(server, files, cause):
     server.files = files
     with pytest.raises(UserError, match=cause):
         opened()
+
+
+def test_a_run_is_evaluated_on_its_repositorys_own_split(server, capsys):
+    pixels, labels = random_images(20, classes=2)
+    table = {"image": list(map(png, pixels)), "kind": labels, "is_test": [0] * 14 + [1] * 6}
+    pq.write_table(pa.table(table), "served.parquet")
+    server.files = {"main": ["train.parquet"]}
+    settings = ["data.label_column=kind", "data.image_size=32", "train.epochs=1"]
+    record = train("data=hub", "data.repo=me/pets", *settings)
+    for local_copy in ([], ["--data-root", "served.parquet"]):
+        evaluate.main([f"results/runs/{record.run_id}", "--json", *local_copy])
+        result = json.loads(capsys.readouterr().out)
+        assert (result["images"], result["accuracy"]) == (6, record.totals.best_accuracy)
 
 
 def test_only_the_chosen_subset_is_fetched(server):
