@@ -221,3 +221,16 @@ def test_a_file_for_a_split_overrules_a_parquet_column(caplog):
     write("parquet", {"split": column("train", "train", "test")})
     write_parquet("d/test.parquet", PIXELS[50:54], ["a", "b"] * 2, None)
     assert sides(opened())[2] == [50, 51, 52, 53] and "contradicts" in caplog.text
+
+
+def test_a_standard_data_set_keeps_its_splits():
+    pixels = list(map(png, random_images(20)[0])) * 2
+    table = pa.table({"img": pixels, "label": list(range(10)) * 4, "is_val": [0, 0, 0, 1] * 10})
+    Path("d").mkdir()
+    for split in ("train", "test"):
+        pq.write_table(table, f"d/{split}.parquet")
+    data = open_dataset(config("data=cifar10", "data.root=d", *WHOLE).data)
+    assert (
+        len(data.val) == 4 and np.isin(data.digests()[data.val], data.digests()[data.train]).any()
+    )
+    assert data.fingerprint == hash_files(sorted(Path("d").iterdir()))
