@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import mode
 
 from e2am.audit import formats, numbers
 from e2am.audit.columns import NUMBERS, UNITS, meaning, meanings, normalise
@@ -117,6 +118,12 @@ def _split(text: str, separator: str) -> list[Line]:
     return [(f"line {number}", cells) for number, cells in rows]
 
 
+def _is_even(text: str, separator: str) -> bool:
+    """Whether most of its lines have one number of cells, and that above one."""
+    widths = [len(cells) for _, cells in _split(text, separator) if any(cells)]
+    return mode(widths) > 1 and 2 * widths.count(mode(widths)) > len(widths)
+
+
 def _separated(text: str, renamed: dict[str, str]) -> Table | None:
     """By whichever separator gives the most headings that mean something."""
     top = "\n".join(line[:20_000] for line in text.split("\n", _HEADING_WITHIN)[:_HEADING_WITHIN])
@@ -124,6 +131,9 @@ def _separated(text: str, renamed: dict[str, str]) -> Table | None:
         separator: max((_score(cells, renamed) for _, cells in _split(top, separator)), default=0)
         for separator in (",", ";", "\t", r"\|", r"\s{2,}", r"\s+")
     }
+    # Split at its spaces, a heading such as `GPU energy in joules` may pass for several.
+    if any(score > 1 and _is_even(top, mark) for mark, score in list(scores.items())[:3]):
+        del scores[r"\s+"]
     best = max(scores, key=scores.__getitem__)
     if scores[best] > 1:
         return Table(_split(text, best))

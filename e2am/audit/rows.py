@@ -42,6 +42,11 @@ def _setting(cell: str, mark: str | None) -> str:
     return cell if number.unit else f"{number.value:.12g}"
 
 
+def _has_words(grid: Grid, column: int) -> bool:
+    cells = [cell for _, row in grid.rows for cell in row[column : column + 1] if cell]
+    return bool(cells) and all(re.match(_WORD, cell) for cell in cells)
+
+
 def _name_column(grid: Grid, meanings: dict[int, columns.Meaning], notes: list[str]) -> int:
     by_role = defaultdict(list)
     for column, meaning in meanings.items():
@@ -52,7 +57,11 @@ def _name_column(grid: Grid, meanings: dict[int, columns.Meaning], notes: list[s
     if by_role["model"]:
         return by_role["model"][0]
     if 0 in meanings and meanings[0].role in columns.NUMBERS:
-        raise UserError("it has no column of names; --column HEADING=variant names one")
+        texts = [i for i in range(len(grid.headings)) if i not in meanings and _has_words(grid, i)]
+        if len(texts) != 1:
+            raise UserError("it has no column of names; --column HEADING=variant names one")
+        notes.append(f"Rows are named by '{grid.headings[texts[0]]}', the only column of text")
+        return texts[0]
     notes.append("Rows are named by their first cell")
     return 0
 

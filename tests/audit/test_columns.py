@@ -47,3 +47,10 @@ def test_a_table_of_gpu_joules_is_read_and_its_short_row_is_named():
     assert [finding["variants"] for finding in result.findings] == [["plain", "search", "checked"]]
     assert "'mean_gpu_joules' stands in for the total energy" in result.assumptions
     assert any(text.endswith("at the end: line 4") for text in result.assumptions)
+
+
+def test_headings_in_words_and_in_any_order():
+    Path("t.csv").write_text(
+        "Median Seconds,Mean Gpu Joules,Route Id\n1.4,50.5,plain\n3.4,150,search"
+    )
+    assert [finding["variants"] for finding in audit("t.csv").findings] == [["plain", "search"]]
