@@ -2,6 +2,7 @@
 
 import csv
 import math
+import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,9 +72,12 @@ def _last_readings(rows: list[_Row]) -> list[_Row]:
 
 def _names(rows: list[_Row]) -> list[str]:
     """The first of these in which the rows differ."""
+    # Without the folders above, which may name their user and tell no variants apart.
+    paths = {file: file.resolve() for file in {row.file for row in rows}}
+    shared = os.path.commonpath([path.parent for path in paths.values()])
     ways = [
         codecarbon_rows.variant_names([row.written for row in rows]),
-        [str(row.file) for row in rows],
+        [str(paths[row.file].relative_to(shared)) for row in rows],
         [row.text("experiment_id") for row in rows],
     ]
     return next((names for names in ways if len(set(names)) > 1), ways[0])
