@@ -8,16 +8,19 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from difflib import get_close_matches
 from itertools import product
 
-from e2am.common.errors import UserError
+from e2am.common.errors import UserError, unknown
 from e2am.runs.command_run import SHELL
 
 MAX_VARIANTS = 64
 SEED = "seed"
 # Not the shell's own ${NAME}. Braces around any other word are left as they are.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+# What may have been meant as one. Git has @{u}, curl %{url}, and xargs -I {name}.
+_PLACEHOLDER_LIKE = re.compile(r"(?<![$@%^\\])\{ *([A-Za-z_][\w.-]*)(?::[\d.]*[dfs])? *\}")
 # No shell gives any of these characters a meaning.
 _PLAIN = re.compile(r"[\w@+=:,./\\-]+" if sys.platform == "win32" else r"[\w@%+=:,./-]+")
 # These begin text that has quoting rules of its own.
@@ -35,6 +38,17 @@ class CommandVariant:
     def line(self, seed: int) -> str:
         return fill(self.template, {**self.params, SEED: str(seed)})
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """For `config_key`, in which the name has always had its placeholders."""
+        is_filled = self.label != self.template and not self.name.startswith(self.label)
+        name = " ".join([self.label, *_assignments(self.params)]) if is_filled else self.name
+        return asdict(self) | {"name": name}
+
+
+def _assignments(params: dict[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in params.items()]
+
 
 def _open_quote(text: str) -> str:
     """The quotation mark that the text leaves open, if any."""
@@ -47,11 +61,11 @@ def _open_quote(text: str) -> str:
 
 
 def fill(template: str, values: dict[str, str]) -> str:
-    """Each value reaches the program as it is, within quotation marks or outside them."""
+    """Each value reaches the program as it is. Outside quotes, an empty one gives no argument."""
 
     def as_text(match: re.Match) -> str:
         value, before = values.get(match[1]), template[: match.start()]
-        if value is None or _PLAIN.fullmatch(value):
+        if not value or _PLAIN.fullmatch(value):
             return match[0] if value is None else value
         unclosed = re.sub(r"\$\{\w+\}|\$\([^()'\"`]*\)", "", before)
         if sys.platform == "win32" or before.endswith("\\") or any(n in unclosed for n in _NESTING):
@@ -117,9 +131,44 @@ def _check_syntax(line: str) -> None:
             raise UserError(f"the shell cannot read the command {line} ({reason}).")
 
 
+def _check_placeholders(template: str, known: list[str]) -> None:
+    """Other languages have braces too, so within quotes only a near miss is taken for a mistake."""
+    for match in _PLACEHOLDER_LIKE.finditer(template):
+        word, before = match[1], template[: match.start()]
+        is_simple = bool(_PLACEHOLDER.fullmatch(match[0]))
+        if is_simple and word in known:
+            continue
+        # The command may define it, as a variable of Python's or as the marker of xargs.
+        outside_braces = _PLACEHOLDER_LIKE.sub("", template)
+        is_variable = re.search(rf"(?<![\w./-]){re.escape(word)}(?![\w/-])", outside_braces)
+        is_marker = re.search(rf"(-I ?|--replace=)['\"]?{re.escape(match[0])}", template)
+        is_quoted = _open_quote(before) or "<<" in before
+        if is_marker or (is_quoted and is_variable):
+            continue
+        near = get_close_matches(word.lower(), [name.lower() for name in known], cutoff=0.75)
+        if near or (is_simple and not is_quoted):
+            raise UserError(
+                f"{unknown('placeholder', match[0], [f'{{{name}}}' for name in known])} "
+                f"--param fills one in, and \\{match[0]} is left to the shell."
+            )
+
+
+def _name(label: str, params: dict[str, str]) -> str:
+    """The --name, filled in, and then the parameters that it does not mention."""
+    mentioned = _PLACEHOLDER.findall(label)
+    if missing := [key for key in mentioned if key not in params]:
+        error = unknown("placeholder", f"{{{missing[0]}}}", [f"{{{key}}}" for key in params])
+        raise UserError(f"{error} A --name takes only the --param of its own command.")
+    rest = {key: value for key, value in params.items() if key not in mentioned}
+    filled = _PLACEHOLDER.sub(lambda match: params[match[1]], label)
+    return " ".join([filled, *_assignments(rest)] if filled.strip() else _assignments(params))
+
+
 def variants(templates: list[str], names: list[str], params: list[str]) -> list[CommandVariant]:
     """Each command with every combination of the parameters that it uses. The baseline is first."""
     values = _parse_params(params)
+    for template in templates:
+        _check_placeholders(template, [*values, SEED])
     used = [[key for key in values if key in _PLACEHOLDER.findall(text)] for text in templates]
     for key in values:
         if not any(key in keys for keys in used):
@@ -129,11 +178,14 @@ def variants(templates: list[str], names: list[str], params: list[str]) -> list[
         raise UserError(f"that makes {count:,} variants, and the most is {MAX_VARIANTS}.")
     found = []
     for template, label, keys in zip(templates, _labels(templates, names), used, strict=True):
-        needs_label = bool(names) or len(templates) > 1 or not keys
+        needs_label = len(templates) > 1 or not keys
         for combination in product(*(values[key] for key in keys)):
             chosen = dict(zip(keys, combination, strict=True))
-            words = [f"{key}={value}" for key, value in chosen.items()]
-            name = " ".join([label, *words] if needs_label else words)
+            words = [label, *_assignments(chosen)] if needs_label else _assignments(chosen)
+            name = _name(label, chosen) if names else " ".join(words)
             found.append(CommandVariant(name, template, label, chosen))
             _check_syntax(found[-1].line(0))
+    for name, times in Counter(variant.name for variant in found).items():
+        if times > 1:
+            raise UserError(f"two variants would be named '{name}'. Choose another --name.")
     return found

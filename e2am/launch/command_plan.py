@@ -87,7 +87,7 @@ class Plan:
         self._versions = {v.name: self._version(v, stored) for v in wanted.variants}
 
     def _key(self, variant: CommandVariant, seed: int) -> str:
-        return _digest([asdict(variant), seed, self._setting])
+        return _digest([variant.identity, seed, self._setting])
 
     def _version(self, variant: CommandVariant, stored: list[Record]) -> str:
         """An earlier one if its files are unchanged, since only a run tells which are outputs."""

@@ -25,7 +25,16 @@ def test_a_value_reaches_the_program_as_it_is(value):
     template = """printf '%s\\0' {v} "a {v} b" 'c {v} d' --x={v} "it's" \\"{v}"""
     line = command_lines.fill(template, {"v": value, "seed": "0"})
     words = subprocess.run([SHELL, "-c", line], capture_output=True).stdout.decode().split("\0")
-    assert words == [value, f"a {value} b", f"c {value} d", f"--x={value}", "it's", f'"{value}', ""]
+    alone = [value] if value else []
+    assert words == [
+        *alone,
+        f"a {value} b",
+        f"c {value} d",
+        f"--x={value}",
+        "it's",
+        f'"{value}',
+        "",
+    ]
     assert not Path("ran").exists()
 
 
@@ -34,6 +43,38 @@ def test_other_braces_are_left_alone():
     filled = command_lines.fill(template, {"seed": "7"})
     assert filled == template.replace(": {seed}", ": 7")
     assert json.loads(filled.split("'")[3]) == {"seed": 7}
+
+
+def test_an_empty_value_gives_no_argument_unless_it_is_quoted():
+    template = """set -- {flags} "{flags}" $(echo {flags}); echo $#"""
+    found = command_lines.variants([template], [], ["flags=,--amp"])
+    counts = [subprocess.check_output([SHELL, "-c", variant.line(0)]) for variant in found]
+    assert counts == [b"1\n", b"3\n"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "awk '{print}' f",
+        "echo ${HOME} {a,b} {1..3} x{3}",
+        "find . -exec ls {} +",
+        """python -c "speed = 1; print(f'{speed} {len([])}', {'a': 1}, {x for x in ''})" """,
+        "ls | xargs -I {file} cat {file}",
+        "git show @{u}; curl -w %{http_code}; { ls; }",
+        "python train.py +model={depth:3} \\{seeds}",
+        "python <<E\nprint(f'{x}', {y})\nE",
+    ],
+)
+def test_braces_of_other_languages_are_no_mistakes(command):
+    assert command_lines.variants([command], [], [])[0].line(0) == command
+
+
+def test_a_name_is_filled_in_and_keeps_its_key():
+    first, _ = command_lines.variants(["a {n} {m}"], ["accum-{n}"], ["n=1,2", "m=x"])
+    assert (first.name, first.label) == ("accum-1 m=x", "accum-{n}")
+    assert first.identity["name"] == "accum-{n} n=1 m=x"
+    found = command_lines.variants(["a {flags}"], ["{flags}"], ["flags=,--amp"])
+    assert [variant.name for variant in found] == ["flags=", "--amp"]
 
 
 def test_each_command_gets_the_grid_of_its_own_parameters():
@@ -57,6 +98,15 @@ def test_each_command_gets_the_grid_of_its_own_parameters():
         (["a {seed}"], [], ["seed=1"], "--seeds"),
         (["a", "b"], ["A"], [], "2 commands and 1 --name"),
         (["a 'b"], [], [], "the shell cannot read"),
+        (["a {seeds}"], [], [], r"'\{seeds\}'. Did you mean \{seed\}"),
+        (["a {bacth}"], [], ["batch=1"], r"Did you mean \{batch\}"),
+        (["a --lr {lr}"], [], [], r"unknown placeholder '\{lr\}'"),
+        (["a 'run-{Seed}'"], [], [], r"Did you mean \{seed\}"),
+        (["a {batch-size}"], [], ["batch_size=1"], r"Did you mean \{batch_size\}"),
+        (["a {seed:03d}"], [], [], r"Did you mean \{seed\}"),
+        (["a {steps}"], ["run-{step}"], ["steps=1"], r"Did you mean \{steps\}"),
+        (["a {seed}"], ["run-{seed}"], [], "only the --param of its own command"),
+        (["a {x} {y}"], ["{x}{y}"], ["x=1,11", "y=1,11"], "two variants would be named '111'"),
         ([" "], [], [], "empty"),
         (["a $(b {x})"], [], ["x=c d"], "cannot be kept from the shell"),
         (["a {x} {y}"], [], ["x=1,2,3,4,5,6,7,8,9", "y=1,2,3,4,5,6,7,8"], "72 variants"),
