@@ -75,12 +75,19 @@ def of(study: Study, arms: list[Arm], noise: pairing.Noise) -> list[str]:
     if any((run.record.seed or 0) < 0 for arm in arms for run in arm.runs):
         notes.append("Runs without a seed count as a seed each, and are paired in their order.")
     unscored = [v.name for v in study.variants if v.runs and not v.figures[scored_by.total]]
-    if unscored and any(variant.figures[scored_by.total] for variant in study.variants):
+    # For commands, the conclusion says so.
+    if (
+        unscored
+        and any(v.figures[scored_by.total] for v in study.variants)
+        and not arms[0].is_command
+    ):
         notes.append(
             f"These gave no {scored_by.name}, so only their cost is judged: {', '.join(unscored)}."
         )
     baselines = [arm for arm, v in zip(arms, study.variants, strict=True) if v.is_baseline]
-    if keys := leading_keys(baselines, varying_keys(baselines)):
+    if arms[0].is_command and baselines[1:]:
+        notes.append("Each version is compared with the baseline's runs of its own time.")
+    elif keys := leading_keys(baselines, varying_keys(baselines)):
         notes.append(f"Each {keys[0]} has its own baseline. --by {keys[0]} compares those too.")
     counts = {
         "Other work kept the machine busy during": [

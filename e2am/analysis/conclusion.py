@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from e2am.analysis.arms import Arm
 from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.findings import Study, Variant
 from e2am.analysis.stats import Effect
@@ -9,6 +10,7 @@ from e2am.common import units
 
 # The tables have the rest.
 MAX_SENTENCES, MAX_NAMES = 6, 4
+_ENERGY_ALONE = ", a verdict of energy alone"
 
 
 def listed(names: list[str]) -> str:
@@ -49,7 +51,8 @@ def _change(study: Study, name: str, compared: Comparison) -> str:
     energy = study.judged.replace("Energy", "energy")
     direction = "more" if compared.energy.change > 0 else "less"
     text = f"{name} uses {size}% {direction} {energy} than {compared.reference}"
-    text += f" (95% interval: {low} to {high}%){_score(study, compared.quality)}."
+    score = _score(study, compared.quality) if compared.quality else _ENERGY_ALONE
+    text += f" (95% interval: {low} to {high}%){score}."
     if compared.confounded_by:
         text += f" It also differs in {listed(compared.confounded_by)}."
     return text
@@ -116,6 +119,29 @@ def _alone(study: Study, variant: Variant) -> str:
         scores = f" for a {study.quality} of {score.mean:.4g}"
     cost = units.joules(energy.mean if energy else None)
     return f"{variant.name} took {cost}{scores}. There is no other variant to compare it with."
+
+
+def missing_quality(study: Study, arms: list[Arm]) -> list[str]:
+    """Which commands gave no quality, and how to add one."""
+    total = study.scored_by.total
+    lacking = [
+        arm
+        for arm in arms
+        if arm.is_command and any(getattr(r.record.totals, total) is None for r in arm.runs)
+    ]
+    if not lacking:
+        return []
+    with_quality = {variant.name for variant in study.variants if variant.figures[total]}
+    names = [f"some runs of {a.name}" if a.name in with_quality else a.name for a in lacking]
+    what = f"{study.quality} was read from {listed(names)}" if with_quality else "quality was read"
+    alone = any(arm.name not in with_quality for arm in lacking) and len(arms) > 1
+    text = f"No {what}{', so the comparison is of energy alone' if alone else ''}."
+    commands = [run.record.command for arm in lacking for run in arm.runs]
+    if any(command and command.quality for command in commands):
+        return [f"{text} --quality matched no figure there: try it on a run's train.log."]
+    return [
+        f"{text} Add --quality REGEX to e2am compare, or print a line of JSON with an accuracy."
+    ]
 
 
 def of(study: Study) -> list[str]:

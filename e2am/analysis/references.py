@@ -11,6 +11,7 @@ from e2am.analysis.arms import RECIPES, Arm, varying_keys
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME
 from e2am.common.settings import flatten
+from e2am.results.record import Record
 
 
 @cache
@@ -52,10 +53,47 @@ def _first_command(arms: list[Arm]) -> list[Arm]:
     return [arms[max(firsts)[1]]] if firsts else []
 
 
+def _last_start(arm: Arm) -> str:
+    return max((run.record.started_at for run in arm.runs + arm.controls), default="")
+
+
+def _command_baselines(arms: list[Arm], named: str | None) -> list[Arm]:
+    """Each version of that command, the latest first. A version that is named stands alone."""
+    if exact := [arm for arm in arms if arm.name == named]:
+        return exact[:1]
+    chosen = [arm for arm in arms if arm.variant == named] or _first_command(arms)
+    if not chosen:
+        return []
+
+    def without_version(arm: Arm) -> tuple:
+        return arm.variant, arm.settings | {"version": None}
+
+    versions = [arm for arm in arms if without_version(arm) == without_version(chosen[0])]
+    return sorted(versions, key=_last_start, reverse=True)
+
+
+def contemporary(arm: Arm, versions: list[Arm]) -> Arm | None:
+    """The version of the baseline that ran with a command's arm, or else last before it."""
+
+    def records(one: Arm) -> list[Record]:
+        return [run.record for run in one.runs + one.controls]
+
+    def closeness(other: Arm) -> tuple:
+        ours, theirs = records(arm), records(other)
+        groups = {r.turn_group for r in ours} - {None}
+        seeds_together = len({r.seed for r in theirs if r.turn_group in groups})
+        manifests = [{r.command.version for r in side if r.command} for side in (ours, theirs)]
+        began = min(record.started_at for record in theirs)
+        is_earlier = began <= _last_start(arm)
+        return seeds_together, manifests[0] == manifests[1], is_earlier, is_earlier and began
+
+    return max((other for other in versions if other.runs), key=closeness, default=None)
+
+
 def baselines(arms: list[Arm], named: str | None = None) -> list[Arm]:
     """Several, if the variant was run with several settings. The first is the main one."""
     if arms[0].is_command:
-        return [arm for arm in arms if named in (arm.variant, arm.name)][:1] or _first_command(arms)
+        return _command_baselines(arms, named)
     plain = [arm for arm in arms if not arm.techniques]
     one_sweep = len({arm.record.position for arm in arms if arm.record}) > 1
     chosen = (

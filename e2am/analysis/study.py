@@ -105,6 +105,8 @@ def _compare_all(
     for arm, variant in zip(arms, variants, strict=True):
         variant.is_baseline = arm.name in names
         baseline = None if variant.is_baseline else nearest_baseline.to(arm)
+        if arm.is_command and not variant.is_baseline:
+            baseline = references.contemporary(arm, baselines)
         # Across models or epochs, each has a baseline of its own, and those are compared too.
         if cohort.by and baselines and not baseline and arm is not baselines[0]:
             baseline, variant.is_baseline = baselines[0], False
@@ -202,6 +204,10 @@ def analyse(
             pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
     else:
         comparison.judge(compared, noise, margin, scored_by)
+    if record.command:
+        for pair in compared:
+            if pair.verdict is Verdict.SAVES and pair.quality is None:
+                pair.reason = "energy alone"
     if scored_by is quality.ACCURACY:
         study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
     if study.target_accuracy:
@@ -209,6 +215,7 @@ def analyse(
     study.notes += caveats.of(study, arms, noise) + caveats.of_turns(arms, compared, noise)
     study.effects = effects.of_grid(arms, baselines[0], scored_by) if baselines else []
     study.conclusion, study.by = conclusion.of(study), list(cohort.by)
+    study.conclusion += conclusion.missing_quality(study, arms)
     study.methods = methods.of(arms, study, margin)
     return study
 

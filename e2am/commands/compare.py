@@ -28,6 +28,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_repeatable("--param", metavar="NAME=A,B", help="run with each value; several make a grid")
     add("--seeds", type=int, default=3, metavar="N", help="run seeds 0 to N−1 (default: 3)")
     add_repeatable("--name", help="give it once for each command, in their order")
+    add("--quality", metavar="REGEX", help="where the output has the accuracy, as 'acc=([0-9.]+)'")
     add("--results-dir", default="results", metavar="DIR")
     add("--no-turns", action="store_true", help="run the commands one after another")
     add("--repeat", action="store_true", help="run again what is finished")
@@ -70,7 +71,8 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     words = [*args.commands, f"--seeds={args.seeds}", *(["--no-turns"] if args.no_turns else [])]
     for flag in ("param", "name", "energy", "gpu"):
         words += [f"--{flag}={value}" for value in vars(args)[flag]]
-    return words + [f"--{key}={vars(args)[key]}" for key in ("model", "dataset") if vars(args)[key]]
+    single = ("model", "dataset", "quality")
+    return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
 
 def main(argv: list[str]) -> None:
@@ -82,7 +84,10 @@ def main(argv: list[str]) -> None:
     from e2am.results.commands import failed_commands
     from e2am.results.record import UNSTATED
     from e2am.results.store import Store
+    from e2am.runs.quality_pattern import QualityPattern
 
+    if args.quality is not None:
+        QualityPattern(args.quality)
     wanted = Wanted(
         command_lines.variants(args.commands, args.name, args.param),
         args.seeds,
@@ -92,6 +97,7 @@ def main(argv: list[str]) -> None:
         dataset=args.dataset or UNSTATED,
         energy=_energy(args.energy),
         gpus=_cards(args.gpu),
+        quality=args.quality,
         arguments=_to_repeat(args),
     )
     store = Store(args.results_dir)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 import uuid
 from dataclasses import asdict, dataclass, field
@@ -11,12 +10,11 @@ from typing import Any
 
 from e2am.energy import EnergySettings, describe_machine
 from e2am.energy.readers import nvml
-from e2am.launch import named_files
+from e2am.launch import file_kinds, named_files
+from e2am.launch.code_versions import CodeVersions
 from e2am.launch.command_lines import CommandVariant
 from e2am.results.builder import RecordBuilder, new_run_id
 from e2am.results.record import COMMANDS, UNSTATED, Command, Record
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,6 +29,7 @@ class Wanted:
     dataset: str = UNSTATED
     energy: EnergySettings = field(default_factory=EnergySettings)
     gpus: list[str] = field(default_factory=list)
+    quality: str | None = None
     # Of `e2am compare`, for the records.
     arguments: list[str] = field(default_factory=list)
 
@@ -39,8 +38,6 @@ class Wanted:
 class PlannedCommand:
     line: str
     builder: RecordBuilder
-    # Of the files that it names, from before anything ran.
-    stamps: dict[str, named_files.Stamp | None]
     # Of an earlier run, if there is one.
     expected_sec: float | None
 
@@ -48,68 +45,40 @@ class PlannedCommand:
     def record(self) -> Record:
         return self.builder.record
 
-    def settle_files(self, record: Record) -> None:
-        """After its run. A file that has changed meanwhile is its output, unless it is an input."""
-        assert record.command
-        changed = [path for path, was in self.stamps.items() if named_files.stamp(path) != was]
-        outputs = [path for path in changed if not named_files.is_input(path)]
-        for path in outputs:
-            log.info("%s changed during the run, so it is taken for an output.", path)
-        record.command.files = [file for file in record.command.files if file[0] not in outputs]
-        for path, fingerprint in record.command.files:
-            if named_files.fingerprint(path) != fingerprint:
-                record.energy.warnings.append(f"a file was edited during the comparison ({path})")
-
 
 def _digest(facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Plan:
-    def __init__(self, wanted: Wanted, stored: list[Record]) -> None:
+    def __init__(self, wanted: Wanted, results: Path) -> None:
         self._wanted = wanted
         self._setting = [
             *(wanted.variants[0].template, wanted.model, wanted.dataset),
             *(asdict(wanted.energy), len(wanted.gpus), wanted.turns),
             *(describe_machine(), sorted({card.name for card in nvml.cards()})),
         ]
-        self._files = {
-            (variant.name, seed): {
-                path: (named_files.stamp(path), named_files.fingerprint(path))
-                for path in named_files.find(variant.line(seed))
-            }
-            for variant in wanted.variants
-            for seed in range(wanted.seeds)
-        }
         self._keys = {
             v.name: [self._key(v, n) for n in range(wanted.seeds)] for v in wanted.variants
         }
-        self._versions = {v.name: self._version(v, stored) for v in wanted.variants}
+        lines = {v.name: [v.line(seed) for seed in range(wanted.seeds)] for v in wanted.variants}
+        self.versions = CodeVersions(results, wanted.variants[0].template, lines)
 
     def _key(self, variant: CommandVariant, seed: int) -> str:
         return _digest([variant.identity, seed, self._setting])
 
-    def _version(self, variant: CommandVariant, stored: list[Record]) -> str:
-        """An earlier one if its files are unchanged, since only a run tells which are outputs."""
-        holds: dict[str, bool] = {}
-        for record in stored:
-            if record.command and record.finished and record.config_key in self._keys[variant.name]:
-                same = all(named_files.fingerprint(p) == was for p, was in record.command.files)
-                holds[record.command.version] = holds.get(record.command.version, True) and same
-        if unchanged := [version for version in holds if holds[version]]:
-            return unchanged[-1]
-        contents = {
-            fingerprint
-            for seed in range(self._wanted.seeds)
-            for _, fingerprint in self._files[variant.name, seed].values()
+    def by_variant(self, stored: list[Record]) -> dict[str, list[Record]]:
+        """The runs of these commands, of any version."""
+        return {
+            name: [record for record in stored if record.command and record.config_key in keys]
+            for name, keys in self._keys.items()
         }
-        return _digest([variant.template, sorted(contents)])[:6]
 
     def includes(self, record: Record) -> bool:
         """Whether it is a run of one of these commands as they now are."""
         name, command = record.variant_name, record.command
         is_wanted = record.config_key in self._keys.get(name, ())
-        return is_wanted and command is not None and command.version == self._versions[name]
+        return is_wanted and command is not None and command.version == self.versions.chosen[name]
 
     def group(self, seed: int, stored: list[Record]) -> list[PlannedCommand]:
         """What is left to run. In turns, what that is compared with runs again, as a control."""
@@ -128,21 +97,23 @@ class Plan:
         return planned
 
     def _planned(self, variant: CommandVariant, seed: int, seconds: float | None) -> PlannedCommand:
-        wanted, files = self._wanted, self._files[variant.name, seed]
+        wanted, files = self._wanted, named_files.find(variant.line(seed))
         command = Command(
             template=variant.template,
             baseline=wanted.variants[0].template,
             label=variant.label,
             params=variant.params,
-            files=[(path, fingerprint) for path, (_, fingerprint) in files.items()],
-            version=self._versions[variant.name],
+            files=[(path, named_files.fingerprint(path)) for path in files],
+            version=self.versions.chosen[variant.name],
+            has_manifest=True,
+            quality=wanted.quality,
             arguments=wanted.arguments,
             turns=wanted.turns,
         )
         builder = RecordBuilder(
             variant.name,
             seed,
-            run_id=new_run_id(_folder_name(variant, list(files)), seed),
+            run_id=new_run_id(_folder_name(variant, files), seed),
             config_key=self._keys[variant.name][seed],
             model_name=wanted.model,
             dataset_name=wanted.dataset,
@@ -150,13 +121,12 @@ class Plan:
             position=wanted.variants.index(variant),
             command=command,
         )
-        stamps = {path: stamp for path, (stamp, _) in files.items()}
-        return PlannedCommand(variant.line(seed), builder, stamps, seconds)
+        return PlannedCommand(variant.line(seed), builder, seconds)
 
 
 def _folder_name(variant: CommandVariant, files: list[str]) -> str:
     """Without the command's paths and arguments, which an export could no longer recognise."""
-    scripts = [Path(path).stem for path in files if named_files.is_source(path)]
+    scripts = [Path(path).stem for path in files if file_kinds.is_source(path)]
     is_named = not variant.label.startswith(variant.template)
     values = [value for value in variant.params.values() if re.fullmatch(r"[\w.-]{1,20}", value)]
     return "_".join([variant.label if is_named else "_".join(scripts) or "command", *values])

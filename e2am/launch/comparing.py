@@ -1,24 +1,25 @@
 """Runs the commands of a comparison, seed by seed, and stores each run."""
 
 import logging
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from e2am.common import units
-from e2am.common.errors import Interrupted
+from e2am.common.errors import Interrupted, UserError
 from e2am.common.notes import Note
 from e2am.common.signals import StopRequest
 from e2am.energy.readers import nvml
 from e2am.launch import scheduler
 from e2am.launch.command_plan import Plan, PlannedCommand, Wanted
 from e2am.launch.dashboard import Dashboard
-from e2am.launch.worker import FORKS, Worker
+from e2am.launch.worker import DISK_FULL, FORKS, Worker
 from e2am.results.record import Record, now
 from e2am.results.store import Run, Store
-from e2am.runs import command_run
+from e2am.runs import command_output, command_run
 from e2am.runs.command_run import CommandJob
 from e2am.runs.slot import JobProgress
 
@@ -57,24 +58,83 @@ class _Member:
 class Comparing:
     def __init__(self, wanted: Wanted, store: Store) -> None:
         self._wanted, self._store, self._stop = wanted, store, StopRequest()
-        self._plan = Plan(wanted, store.records())
+        self._plan = Plan(wanted, store.root)
+        # What this comparison has stored, group by group.
+        self._groups: list[list[Record]] = []
 
     def run(self) -> list[Run]:
         """Gives every run of these commands as they now are, the earlier ones too."""
-        wanted, store = self._wanted, self._store
+        try:
+            self._take_stock()
+            self._run_seeds()
+        except OSError as error:
+            raise UserError(
+                f"cannot use {error.filename or self._store.root} ({error.strerror}). "
+                "Finished runs are safe, and the same command goes on from them."
+            ) from None
+        if self._stop.number:
+            advice = "the same command goes on from the runs that finished."
+            raise Interrupted(advice, self._stop.number)
+        new = {record.run_id for group in self._groups for record in group}
+        records = self._store.records()
+        return [Run(r, []) for r in records if r.run_id in new or self._plan.includes(r)]
+
+    def _take_stock(self) -> None:
+        """Find which stored runs still count, and bring their names and figures up to date."""
+        stored, versions = self._plan.by_variant(self._store.records()), self._plan.versions
+        versions.choose(stored)
+        for reason in dict.fromkeys(versions.reasons.values()):
+            names = [name for name in stored if versions.reasons.get(name) == reason]
+            log.info("Running again, as %s: %s", reason, "; ".join(names))
+        updated = []
+        for name, records in stored.items():
+            for record in records:
+                before, record.variant_name = record.model_copy(deep=True), name
+                if record.finished and self._plan.includes(record):
+                    self._read_again(record)
+                updated += [record] if record != before else []
+        self._save(updated)
+
+    def _read_again(self, record: Record) -> None:
+        """Another --quality needs no other run, since the log has all that was printed."""
+        assert record.command
+        quality, path = self._wanted.quality, self._store.folder(record) / "train.log"
+        is_other_pattern = record.command.quality != quality
+        if not path.is_file():
+            if is_other_pattern:
+                log.warning("%s is gone, so that run keeps the quality that it had.", path)
+        elif is_other_pattern or not (quality or record.command.has_manifest):
+            results = command_output.results_in(path)
+            # Runs from before manifests were also read by narrower rules.
+            if is_other_pattern or results.diverged or not command_output.has_quality(record):
+                record.command.quality = quality
+                words = [w for w in record.command.arguments if not w.startswith("--quality=")]
+                record.command.arguments = words + ([f"--quality={quality}"] if quality else [])
+                command_output.set_quality(record, results, path)
+
+    def _save(self, records: list[Record]) -> None:
+        for record in records:
+            self._store.save(record)
+        if records:
+            self._store.rebuild_table()
+
+    def _run_seeds(self) -> None:
+        wanted, store, versions = self._wanted, self._store, self._plan.versions
         stored = store.records()
         jobs = [job for seed in range(wanted.seeds) for job in self._plan.group(seed, stored)]
         total = wanted.seeds * len(wanted.variants)
         if skipped := total - sum(not job.record.control for job in jobs):
             log.info("%d of %d runs are finished. --repeat runs them again.", skipped, total)
+        if jobs:
+            versions.hash_files()
         with self._stop, Dashboard(len(jobs)) as self._dashboard:
             for seed in range(wanted.seeds):
                 if not self._stop.number and (group := self._plan.group(seed, store.records())):
+                    self._groups.append([])
                     self._run_seed(seed, group)
-        if self._stop.number:
-            advice = "the same command goes on from the runs that finished."
-            raise Interrupted(advice, self._stop.number)
-        return [Run(record, []) for record in store.records() if self._plan.includes(record)]
+                    versions.after_group()
+            versions.finish(self._groups)
+            self._save([record for group in self._groups for record in group])
 
     def _run_seed(self, seed: int, group: list[PlannedCommand]) -> None:
         with ExitStack() as stack:
@@ -93,31 +153,36 @@ class Comparing:
             for member in members:
                 if not self._stop.number:
                     log.info("Seed %d: %s", seed, member.name)
-                    self._watch([member], scheduler.alone(member))
+                    self._watch([member], scheduler.alone_in_custody(member))
 
     def _member(self, planned: PlannedCommand, note: Path) -> _Member:
         output, wanted = self._store.folder(planned.record) / "train.log", self._wanted
         job = CommandJob(planned.line, planned.builder, wanted.energy, wanted.gpus, output, note)
         return _Member(planned, job, self._store)
 
-    def _watch(self, running: list[_Member], steps: Iterator[_Member | None]) -> None:
+    def _watch(self, running: list[_Member], steps: Generator[_Member | None, None, None]) -> None:
         has_result = False
-        for ended in steps:
-            if ended:
-                running.remove(ended)
-                record = self._conclude(ended)
-                has_result |= record.finished and not record.control
-            controls_only = all(member.planned.record.control for member in running)
-            if self._stop.number or (controls_only and not has_result):
-                for member in running:
-                    if member.worker:
-                        member.worker.terminate()
-            if self._dashboard.due:
-                self._dashboard.show([(member.name, member.progress()) for member in running])
+        with closing(steps):  # After an error, this ends the commands that are left.
+            for ended in steps:
+                if ended:
+                    running.remove(ended)
+                    record = self._conclude(ended)
+                    has_result |= record.finished and not record.control
+                controls_only = all(member.planned.record.control for member in running)
+                if self._stop.number or (controls_only and not has_result):
+                    for member in running:
+                        if member.worker:
+                            member.worker.terminate()
+                if self._dashboard.due:
+                    self._dashboard.show([(m.name, m.progress()) for m in running])
 
     def _conclude(self, member: _Member) -> Record:
         assert member.worker
         status, record = member.worker.poll(), member.worker.answer()
+        if isinstance(record, OSError):
+            raise record
+        if status == DISK_FULL:
+            raise OSError(DISK_FULL, os.strerror(DISK_FULL), tempfile.gettempdir())
         if not isinstance(record, Record):
             error = f"the process that metered it ended with status {status}."
             was_stopped = self._stop.number or member.planned.record.control
@@ -126,12 +191,14 @@ class Comparing:
         if record.control and record.status == "interrupted":
             shutil.rmtree(self._store.folder(record), ignore_errors=True)
             return record
-        member.planned.settle_files(record)
+        self._groups[-1].append(record)
         self._store.add(record, [])
         totals = record.totals
         if record.status == "completed":
             costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)
             log.info("%s: done, %s in %s", member.name, *costs)
+            if self._wanted.quality and not command_output.has_quality(record):
+                log.warning("--quality found no figure in %s.", member.job.log)
         elif record.error:
             log.info("%s: error: %s See %s", member.name, record.error, member.job.log)
         return record

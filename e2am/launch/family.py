@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import psutil
 
+# Descendants inherit it, so it tells one whose parents died before it was seen.
+MARK_VARIABLE = "E2AM_FAMILY"
 _MAX_STOPPING_SEC = 5.0
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
@@ -17,8 +19,8 @@ _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOM
 class Family:
     """`earlier_pids` are the processes from before `leader` started, who leads a process group."""
 
-    def __init__(self, leader: int, earlier_pids: set[int]) -> None:
-        self._leader, self._seen_pids = leader, earlier_pids
+    def __init__(self, leader: int, earlier_pids: set[int], mark: str) -> None:
+        self._leader, self._seen_pids, self._mark = leader, earlier_pids, mark
         # The oldest first.
         self._members = [leader]
         self.groups = [leader]
@@ -30,30 +32,36 @@ class Family:
             for group in running:
                 _stop(group)
             stopped += running
-            self._find_groups()
+            self.find_groups()
 
     def resume(self) -> None:
         for group in reversed(self.groups):
             _signal_group(group, signal.SIGCONT)
 
     def kill(self) -> None:
-        self._find_groups()
+        self.find_groups()
         for group in self.groups:
             _signal_group(group, signal.SIGKILL)
 
-    def _find_groups(self) -> None:
+    def find_groups(self) -> None:
         """Only processes that are new are looked at, since a busy node has thousands."""
-        earlier, self._seen_pids = self._seen_pids, set(psutil.pids())
-        self._members = [pid for pid in self._members if pid in self._seen_pids]
-        for pid in sorted(self._seen_pids - earlier - {self._leader}):
-            with suppress(psutil.Error):
-                if any(parent.pid in self._members for parent in psutil.Process(pid).parents()):
+        pids = set(psutil.pids())
+        self._members = [pid for pid in self._members if pid in pids]
+        for pid in sorted(pids - self._seen_pids - {self._leader}):
+            with suppress(psutil.Error, OSError):
+                if self._is_descendant(psutil.Process(pid)):
                     self._members.append(pid)
+        self._seen_pids = pids  # Only here, since Ctrl-Z may call this again from within.
         groups = {self._leader: None}
         for pid in self._members:
             with suppress(OSError):
                 groups[os.getpgid(pid)] = None
         self.groups = [group for group in groups if group != os.getpgrp()]
+
+    def _is_descendant(self, process: psutil.Process) -> bool:
+        if any(parent.pid in self._members for parent in process.parents()):
+            return True
+        return process.environ().get(MARK_VARIABLE) == self._mark
 
 
 def _signal_group(group: int, number: int) -> None:

@@ -4,24 +4,19 @@ A machine's speed drifts over seconds and minutes. Runs that take short turns al
 drift, so it cancels in their ratios.
 """
 
-import os
 import random
 import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-import psutil
-
 from e2am.common.notes import Note
 from e2am.energy.clock import ACCOUNT_VARIABLE, SECONDS, Counters
 from e2am.energy.meter import open_counters
+from e2am.launch.custody import Custody, Process
 from e2am.launch.family import Family
 
 AVAILABLE = hasattr(signal, "SIGSTOP")
@@ -44,12 +39,6 @@ CPU_PACE = Pace(0.1)
 GPU_PACE = Pace(5.0, drain_sec=0.25)
 
 
-class Process(Protocol):
-    pid: int
-
-    def poll(self) -> int | None: ...
-
-
 class Member(Protocol):
     def start(self, environment: dict[str, str]) -> Process:
         """Start it as the leader of a process group, with these variables added."""
@@ -70,8 +59,6 @@ class Seat(Generic[M]):
     away: Counters
     process: Process | None = None
     family: Family | None = None
-    # The process groups that the guardian knows of.
-    guarded: frozenset[int] = frozenset()
     credit: float = 0.0
 
 
@@ -81,20 +68,14 @@ class Scheduler(Generic[M]):
     def __init__(self, members: Sequence[M], pace: Pace, gpus: Sequence[str | None] = ()) -> None:
         self._members, self._pace = members, pace
         self._read_counters: Callable[[], Counters] = open_counters(gpus)
-        self._running: Family | None = None
         self._random = random.Random(0)
 
-    def run(self) -> Iterator[M | None]:
+    def run(self) -> Generator[M | None, None, None]:
         """After each turn, while all are suspended, yields the member if it has ended, or None."""
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="e2am-")))
-            self._guardian = stack.enter_context(_start_guardian())
-            stack.callback(
-                signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, self._pause)
-            )
+        with tempfile.TemporaryDirectory(prefix="e2am-") as folder, Custody() as self._custody:
             now = self._read_counters()
             seats = [
-                Seat(member, Note(folder / str(number)), now, dict.fromkeys(now, 0.0))
+                Seat(member, Note(Path(folder, str(number))), now, dict.fromkeys(now, 0.0))
                 for number, member in enumerate(self._members)
             ]
             while seats:
@@ -128,60 +109,51 @@ class Scheduler(Generic[M]):
         }
         seat.account.write({"away": seat.away, "group_size": len(self._members)})
         if seat.process is None or seat.family is None:
-            earlier_pids = set(psutil.pids())
-            seat.process = seat.member.start({ACCOUNT_VARIABLE: str(seat.account.path)})
-            seat.family = Family(seat.process.pid, earlier_pids)
-            self._guard(seat, seat.family.groups)
+            environment = {ACCOUNT_VARIABLE: str(seat.account.path)}
+            seat.process, seat.family = self._custody.start(seat.member.start, environment)
         process, family = seat.process, seat.family
-        self._running = family
+        self._custody.running = family
         family.resume()
         while process.poll() is None and (left := now[SECONDS] + seconds - time.perf_counter()) > 0:
             time.sleep(min(left, _POLL_SEC))
-        self._running = None
+        self._custody.running = None
         seat.account.write({})
         if process.poll() is None:
             family.suspend()
-            self._guard(seat, family.groups)
+            self._custody.guard(family)
         stopped_at = time.perf_counter()
         time.sleep(self._pace.drain_sec)
         seat.left_at = self._read_counters() | {SECONDS: stopped_at}
         if process.poll() is None:
             return False
-        family.kill()  # Whatever it left behind.
-        self._guard(seat, [])
+        self._custody.end(family)
         return True
-
-    def _guard(self, seat: Seat[M], groups: list[int]) -> None:
-        assert self._guardian.stdin
-        known, seat.guarded = seat.guarded, frozenset(groups)
-        with suppress(BrokenPipeError):
-            for number in [*(seat.guarded - known), *(-group for group in known - seat.guarded)]:
-                self._guardian.stdin.write(b"%d\n" % number)
-
-    def _pause(self, *_: object) -> None:
-        """Ctrl-Z reaches the terminal's own process group alone."""
-        if self._running:
-            self._running.suspend()
-        os.kill(os.getpid(), signal.SIGSTOP)
-        if self._running:
-            self._running.resume()
-
-
-def _start_guardian() -> subprocess.Popen:
-    command = [sys.executable, str(Path(__file__).with_name("guardian.py"))]
-    guardian = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
-    assert guardian.stdin
-    # A fork that held this end open would hide this process's death from the guardian.
-    os.register_at_fork(after_in_child=guardian.stdin.close)
-    return guardian
 
 
 def alone(member: M) -> Iterator[M | None]:
-    """Like `Scheduler.run`, for one that takes no turns."""
+    """Like `Scheduler.run`, for one that takes no turns and stays in this process's group."""
     process = member.start({})
     while process.poll() is None:
         time.sleep(_POLL_SEC / 2)
         yield None
+    yield member
+
+
+def alone_in_custody(member: M) -> Generator[M | None, None, None]:
+    """The same for one that leads a process group, which the terminal's signals would miss."""
+    if not AVAILABLE:
+        yield from alone(member)
+        return
+    with Custody() as custody:
+        process, family = custody.start(member.start, {})
+        custody.running = family
+        while process.poll() is None:
+            time.sleep(_POLL_SEC)
+            family.find_groups()
+            custody.guard(family)
+            yield None
+        custody.running = None
+        custody.end(family)
     yield member
 
 

@@ -1,6 +1,7 @@
 """A function called in a process of its own: a fork of this one, or a new interpreter."""
 
 import atexit
+import errno
 import gc
 import io
 import multiprocessing
@@ -26,6 +27,8 @@ from e2am.common.signals import StopRequest, requeue_signal, stop_signals
 
 # On macOS, system libraries start threads that a fork would break.
 FORKS = sys.platform == "linux"
+# The exit status of one that had no room on the disk for its answer.
+DISK_FULL = errno.ENOSPC
 _POLL_SEC, _WATCH_SEC = 0.02, 0.1
 _TASK, _STOP, _ANSWER = "task", "stop", "answer"
 # Standard output and standard error. None is this process's own.
@@ -107,7 +110,7 @@ class Worker:
 
 
 def _become_worker(
-    serve: Callable[[], None], output: Output, environment: dict[str, str], own_group: bool
+    serve: Callable[[], int], output: Output, environment: dict[str, str], own_group: bool
 ) -> NoReturn:
     status = 1
     try:
@@ -156,19 +159,26 @@ def _stop_when_due(folder: Path, parent_pid: int) -> None:
         signal.raise_signal(signal.SIGTERM)
 
 
-def _serve(folder: Path, parent_pid: int) -> None:
+def _serve(folder: Path, parent_pid: int) -> int:
     if requeue := requeue_signal():
         signal.signal(requeue, signal.SIG_IGN)  # Slurm signals every process; the parent acts.
     threading.Thread(target=_stop_when_due, args=(folder, parent_pid), daemon=True).start()
     function, arguments = pickle.loads((folder / _TASK).read_bytes())
-    answer = folder / _ANSWER
     try:
-        answer.write_bytes(pickle.dumps(function(*arguments)))
+        result = function(*arguments)
     except Exception as error:
         # Other errors may not survive pickling.
-        plain = error if isinstance(error, UserError) else RuntimeError(str(error))
-        answer.write_bytes(pickle.dumps(plain))
+        _write_answer(folder, error if isinstance(error, UserError) else RuntimeError(str(error)))
         raise
+    return 0 if _write_answer(folder, result) else DISK_FULL
+
+
+def _write_answer(folder: Path, answer: Any) -> bool:
+    try:
+        (folder / _ANSWER).write_bytes(pickle.dumps(answer))
+    except OSError:
+        return False
+    return True
 
 
 if __name__ == "__main__":

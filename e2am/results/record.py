@@ -146,8 +146,14 @@ class Command(_Part):
     params: dict[str, str] = {}
     # Each file that it names and does not itself write, with a hash of its contents.
     files: list[tuple[str, str]] = []
-    # The same for all seeds of a variant, until the command or one of its files is edited.
+    # The same for all seeds of a variant, until something that it may depend on changes.
     version: str = ""
+    # Whether the version has a manifest in `.code/`. If not, only `files` is known of it.
+    has_manifest: bool = False
+    # Whether its code was edited after that manifest was taken, and before the run was over.
+    edited: bool = False
+    # The pattern of --quality that its figures were read with.
+    quality: str | None = None
     # Those of `e2am compare` itself.
     arguments: list[str] = []
     # False under --no-turns. A command that waits costs less in turns, so the two are kept apart.

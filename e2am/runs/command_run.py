@@ -19,8 +19,7 @@ from e2am.energy import EnergySettings, Usage
 from e2am.energy.process import Descendants
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import Record
-from e2am.runs import own_figures
-from e2am.runs.command_output import Output
+from e2am.runs.command_output import Output, set_quality
 from e2am.runs.own_gpus import OwnGpus
 from e2am.runs.own_meter import OwnMeter
 
@@ -102,7 +101,15 @@ class _Running:
         self.all_collected.set()
 
 
-def run(job: CommandJob) -> Record:
+def run(job: CommandJob) -> Record | OSError:
+    """An error with the disk is handed back, for the comparison to tell once."""
+    try:
+        return _run(job)
+    except OSError as error:
+        return error
+
+
+def _run(job: CommandJob) -> Record:
     own_gpus, output, note = OwnGpus("auto"), Output(), Note(job.note)
     own_gpus.count(job.gpus)
     with StopRequest() as stop, _CommandMeter(job.energy, own_gpus) as meter:
@@ -113,9 +120,13 @@ def run(job: CommandJob) -> Record:
             try:
                 while not running.shell_ended.wait(_POLL_SEC) and not stop.number:
                     note.write({"seconds": meter.clock.now() - began})
+                    if output.write_error:
+                        raise output.write_error
                 usage = _after_background_work(meter, running, stop)
             finally:
                 _end_descendants(meter)
+    if output.write_error:
+        raise output.write_error
     builder, status = job.builder, running.shell.returncode
     builder.record.hardware = own_gpus.describe()
     builder.set_meter(meter)
@@ -129,12 +140,9 @@ def run(job: CommandJob) -> Record:
         ending = f"status {status}" if status > 0 else f"signal {-status}"
         said = f" ({output.last_error_line})" if output.last_error_line else ""
         return builder.end("failed", f"it ended with {ending}{said}.")
-    figures, builder.record.data_warnings = output.figures()
-    totals, diverged = own_figures.as_totals(figures)
-    builder.set_totals(**totals)
-    return (
-        builder.end("diverged", "its loss is not finite.") if diverged else builder.end("completed")
-    )
+    record = builder.end("completed")
+    set_quality(record, output.results, job.log)
+    return record
 
 
 def _after_background_work(meter: _CommandMeter, running: _Running, stop: StopRequest) -> Usage:

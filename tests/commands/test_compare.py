@@ -117,6 +117,86 @@ def test_no_process_outlives_it(number):
     assert [store.status_of(record) for record in store.records()] == ["interrupted"] * 2
 
 
+@pytest.fixture
+def without_turns():
+    """A comparison whose first command is at work, and that command's processes."""
+    line = f"setsid {RUN} 500 & {RUN} 500"
+    command = [sys.executable, "-m", "e2am", "compare", line, "--no-turns", "--seeds=1"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    process = subprocess.Popen(command, text=True, start_new_session=True, **output)
+    family = []
+    try:
+        wait_for(lambda: len(list(Path().glob("*.started"))) == 2)
+        family += [psutil.Process(int(path.stem)) for path in Path().glob("*.started")]
+        yield process, family
+    finally:
+        process.kill()
+        for left in psutil.wait_procs(family, 0)[1]:
+            left.kill()
+
+
+@pytest.mark.slow
+def test_without_turns_ctrl_z_suspends_them_and_a_kill_ends_them(without_turns):
+    process, family = without_turns
+
+    def stopped():
+        return {
+            one.status() == psutil.STATUS_STOPPED for one in [*family, psutil.Process(process.pid)]
+        }
+
+    process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: stopped() == {True}, 20)
+    process.send_signal(signal.SIGCONT)
+    wait_for(lambda: stopped() == {False}, 20)
+    process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: stopped() == {True}, 20)
+    process.kill()
+    all_gone(family, 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--no-turns"], ["true"]], ids=["alone", "in turns"])
+def test_a_command_ends_with_the_process_that_meters_it(flags):
+    line = "setsid sleep 60 & echo $! $$ > pids; kill -9 $PPID; sleep 60"
+    result = e2am("compare", line, *flags, "--seeds=1")
+    assert result.returncode == 1 and "metered it ended with status -9" in result.stderr
+    pids = set(map(int, Path("pids").read_text().split()))
+    all_gone([process for process in psutil.process_iter() if process.pid in pids], 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--no-turns"], ["sleep 60"]], ids=["alone", "in turns"])
+def test_a_log_that_cannot_be_written_is_one_clear_line(flags):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+
+    result = e2am("compare", "yes", *flags, "--seeds=1", preexec_fn=limit)
+    _, error = result.stderr.splitlines()
+    assert result.returncode == 2 and error.startswith("error: cannot use") and "train.log" in error
+
+
+@pytest.mark.slow
+def test_an_edit_of_an_imported_module_runs_again():
+    for folder in ("base", "pr"):
+        Path(folder).mkdir()
+        Path(folder, "model.py").write_text("RIGHT = 170")
+        Path(folder, "train.py").write_text(
+            "import model, os; open('weights.pt', 'wb').write(os.urandom(9))\n"
+            "print(f'Accuracy: {model.RIGHT}/200')"
+        )
+    commands = [f"{sys.executable} {folder}/train.py" for folder in ("base", "pr")]
+    arguments = ["compare", *commands, *names("a", "b"), "--seeds=1", r"--quality=(\d+)/(\d+)"]
+    e2am(*arguments)
+    assert "2 of 2 runs are finished" in e2am(*arguments).stderr
+    Path("pr/model.py").write_text("RIGHT = 90")
+    result = e2am(*arguments, "--json")
+    assert "as pr/model.py changed" in result.stderr
+    variants = json.loads(result.stdout)["sets"][0]["variants"]
+    assert [v["figures"]["best_accuracy"]["mean"] for v in variants] == [0.85, 0.45]
+
+
 def test_a_failed_command_is_shown_and_not_ranked():
     fails = "yes | (echo 'no such layer' >&2; exit {seed}) | tee log"
     result = e2am("compare", f"{RUN} 0.1", fails, *names("good", "bad"), "--seeds=2", "--json")
