@@ -34,8 +34,9 @@ def _git_root(folder: Path) -> Path:
 
 
 def _head(path: Path) -> str:
+    """The text that it begins with."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(_MAX_READ).decode(errors="replace")
+        return file.read(_MAX_READ).partition(b"\0")[0].decode(errors="replace")
     return ""
 
 
@@ -60,6 +61,8 @@ class Scope:
                 self._add_library(expand(entry))
         for line in lines:
             self._add_line(line, Path())
+        if not self._sites and any(path.endswith(".py") for path in self.files):
+            self._add_program("python3")  # A script may choose its interpreter in a variable.
 
     def holds(self, path: str) -> bool:
         return path in self.files or _is_within(path, self._prefixes)
@@ -125,12 +128,16 @@ class Scope:
         if _PYTHON.fullmatch(path.name) and os.access(path, os.X_OK):
             self._add_interpreter(path)
             return
+        if path.suffix and not (file_kinds.is_code(path.name) or os.access(path, os.X_OK)):
+            return  # It is data.
         text, home = _head(path), path.resolve().parent
         shebang = text[2:].partition("\n")[0] if text.startswith("#!") else ""
         self._add_line(shebang, Path())
         if _SYSTEM_PROGRAMS.fullmatch(str(path.absolute().parent)):
             return
-        if home.name in ("bin", "Scripts") and (python := shutil.which("python", path=home)):
+        if home.name in ("bin", "Scripts", "shims") and (
+            python := shutil.which("python", path=home)
+        ):
             self._add_path(Path(python))  # It is a tool of that environment's, or its `activate`.
             return
         is_program = file_kinds.is_source(path.name) or os.access(path, os.X_OK) or shebang
