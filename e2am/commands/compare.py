@@ -14,6 +14,7 @@ from e2am.common.errors import JobsFailed, UserError, unknown
 
 if TYPE_CHECKING:
     from e2am.energy import EnergySettings
+    from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +76,16 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
 
+def _for_output(runs: list[Run]) -> list[Run]:
+    """As a report has them, but under the names that their user has just typed."""
+    from e2am.results import sharing
+
+    shared = sharing.share(runs)
+    for run, typed in zip(shared, runs, strict=True):
+        run.record.variant_name = typed.record.variant_name
+    return shared
+
+
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
@@ -106,7 +117,7 @@ def main(argv: list[str]) -> None:
 
     from e2am.analysis import caveats, cohorts, formats, study
 
-    studies = study.analyse_all(cohorts.gather(runs), baseline=wanted.variants[0].name)
+    studies = study.analyse_all(cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name)
     report = formats.Report(studies, notes=caveats.of_unfinished(runs))
     if args.json:
         print(formats.as_json(report))

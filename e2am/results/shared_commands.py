@@ -38,6 +38,7 @@ def withheld(record: Record, listed: set[tuple[str, str]]) -> tuple[Command, str
         params=params,
         # A plain hash of the command, against which guesses could be tried.
         version=command.version and stand_in(command.version, VERSION),
+        quality=command.quality and stand_in(command.quality),
         turns=command.turns,
     )
     if (label, params) == (command.label, command.params):

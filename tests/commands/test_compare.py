@@ -71,7 +71,7 @@ def test_its_runs_are_exported():
     result = e2am("export", "results", "--out", "dataset")
     assert result.returncode == 0, result.stderr
     card = Path("dataset/README.md").read_text("utf-8")
-    assert "e2am compare" in card
+    assert "--with-commands" in card and "work.py" not in card
     for path in Path("dataset").rglob("*.*"):
         assert b"hf_secret123" not in path.read_bytes(), path
 

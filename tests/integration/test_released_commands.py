@@ -46,7 +46,7 @@ def assert_the_released_verdict(printed):
 
 
 def test_it_reports_the_same_verdict(capsys):
-    report.main(["--json"])
+    report.main(["--json", "--with-commands"])
     assert_the_released_verdict(capsys.readouterr().out)
 
 
@@ -111,7 +111,7 @@ def test_each_version_meets_the_baseline_of_its_own_time(released, capsys, turns
         record.command.version = "later"
         record.totals.total_energy_j *= 6 if record.position else 3
         store.save(record)
-    report.main(["--json"])
+    report.main(["--json", "--with-commands"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]
     changes = {
         (
