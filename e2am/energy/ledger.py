@@ -1,5 +1,6 @@
 """A run's usage by phase. Phases follow one another without gaps, so they sum to the total."""
 
+import copy
 from dataclasses import asdict
 from typing import Any
 
@@ -35,6 +36,14 @@ class Ledger:
 
     def total_so_far(self) -> Usage:
         return self.total + (self._meter.read_cheaply() - self._mark)
+
+    def estimate(self, phase: str) -> "Ledger":
+        """A copy in which `phase` is charged up to now, from a cheap reading."""
+        ledger, since = copy.copy(self), self._meter.read_cheaply() - self._mark
+        # An estimate may fall short of the last real reading.
+        usage = Usage(*(value and max(value, 0) for value in vars(since).values()))
+        ledger.phases = self.phases | {phase: self.phases.get(phase, Usage()) + usage}
+        return ledger
 
     def state_dict(self) -> dict[str, Any]:
         phases = {name: asdict(usage) for name, usage in self.phases.items()}

@@ -1,14 +1,15 @@
 """One fit by another framework's trainer, metered by phase and stored as a run.
 
-Under several ranks, all make the same calls, and the first alone writes.
+Under several ranks, all make the same calls, and the first alone writes. Nothing is stored before
+the first step has ended.
 """
 
 import logging
 import math
+import os
 import threading
-import uuid
+from collections import deque
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,78 +19,61 @@ from e2am.energy import EnergySettings, Meter, Usage
 from e2am.energy.joint import JointMeter
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
+from e2am.integrations.curve import Curve
+from e2am.integrations.facts import Facts, first_group
+from e2am.integrations.guard import FitRanks
+from e2am.integrations.resume import Checkpoint, EarlierPart, NoEarlierPart, find_earlier_part
+from e2am.integrations.splits import Split, weights_digest
+from e2am.integrations.stored_fit import FitState, StoredFit
 from e2am.models import stats
-from e2am.results import table
-from e2am.results.builder import RecordBuilder, epoch_costs
+from e2am.results.builder import RecordBuilder
 from e2am.results.record import Status
-from e2am.results.store import Epoch, Store
-from e2am.runs import own_figures
+from e2am.results.store import Busy, Store
 from e2am.runs.metric_names import Scores
 from e2am.runs.own_gpus import OwnGpus
 from e2am.runs.own_meter import OwnMeter
+from e2am.runs.recorder import RECORD_EVERY_SEC
 from e2am.training import device as devices
-from e2am.training import distributed
 
 log = logging.getLogger(__name__)
 
-NOT_TESTED = "it comes from validation, and not from a test after the training"
-SEVERAL_SETS = "of several validation sets, the first was taken; see accuracy_metric"
+ONLY_TRAINING_DATA = "it was validated on its training data alone, which gives no quality"
 # Each thread's last fit. Hugging Face's Trainer tells no callback of an error that ends one.
 _latest = threading.local()
-
-
-@dataclass
-class Facts:
-    """What a trainer says of its fit."""
-
-    device: torch.device
-    model: str
-    seed: int | None
-    precision: str
-    settings: dict[str, Any]
-    libraries: dict[str, str]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: vars(_latest).clear())
 
 
 class MeteredFit:
+    """It meters from when it is made. `begin` follows once the trainer has restored its state."""
+
     def __init__(
-        self, variant: str, dataset: str, facts: Facts, energy: EnergySettings, store: Store
+        self, device: torch.device, ranks: FitRanks, energy: EnergySettings, store: Store
     ) -> None:
         if earlier := getattr(_latest, "fit", None):
             earlier.abandon("interrupted", "its training never ended.")
-        self._store, self._ranks = store, distributed.of_another_framework()
-        self._meter, self._gpus = self._open_meter(facts.device, energy)
-        self._builder = RecordBuilder(
-            variant,
-            facts.seed,
-            {"torch": str(torch.__version__), **facts.libraries},
-            # No fit is ever skipped. The key only names the lock that shows it to be running.
-            config_key=uuid.uuid4().hex[:16],
-            model_name=facts.model,
-            dataset_name=dataset,
-            method_group="custom",
-            precision=facts.precision,
-            config={"train": facts.settings},
-            hardware=devices.describe(facts.device, ranks=self._ranks),
-        )
-        self.record, self._device = self._builder.record, facts.device
+        self._device, self._ranks, self._store = device, ranks, store
+        self._meter, self._gpus = self._open_meter(energy)
+        self.hardware = devices.describe(device, ranks=ranks)
         self._ledger, self._phase = Ledger(self._meter), "train"
-        self._curve: list[Epoch] = []
-        self._trained_before = Usage()
-        # By step, what each validation gave.
-        self._validations: dict[int, Scores] = {}
-        self._tested = self._diverged = self._warned_of_saving = False
-        self.resumed_from_step = 0
+        self._curve = Curve([])
+        self.step, self.epochs_done = 0, 0.0
+        self._checkpoints = {0: Checkpoint(epochs_done=0, ledger=self._ledger.state_dict())}
+        # Estimates of the ledger after the last steps, for checkpoints that a stop brings about.
+        self._last_steps: deque[tuple[int, float, Ledger]] = deque(maxlen=2)
+        self._earlier: EarlierPart | None = None
+        # Why it will have no row, if it resumed and its cost is only a part.
+        self._partial: str | None = None
+        self._kept = self._restart = Usage()
+        self._recorded_at_sec = 0.0
+        self._saw_training_scores = False
+        self.has_begun = self.is_stored = self._restarting = self._saving = False
         self._open = ExitStack()
-        if self._ranks.leads:
-            self._open.enter_context(store.claim(self.record))
-            store.save(self.record)
         self._meter.start()
         self.running, _latest.fit = True, self
 
-    def _open_meter(
-        self, device: torch.device, energy: EnergySettings
-    ) -> tuple[Meter, OwnGpus | None]:
-        ranks = self._ranks
+    def _open_meter(self, energy: EnergySettings) -> tuple[Meter, OwnGpus | None]:
+        device, ranks = self._device, self._ranks
         if ranks.size > 1:
             devices.reset_peak_vram(device)
             return JointMeter(energy, *devices.metered(device), ranks.rank, ranks.gather), None
@@ -97,68 +81,193 @@ class MeteredFit:
         gpus = OwnGpus(device.type if device.type in ("cuda", "mps") else "cpu")
         return OwnMeter(energy, gpus), gpus
 
+    def begin(self, builder: RecordBuilder, facts: Facts, state: FitState) -> None:
+        self._builder, self.record, self.step = builder, builder.record, facts.step
+        self._optimizers = [] if facts.rate_is_stated else facts.optimizers
+        builder.set_meter(self._meter)
+        self.stored = StoredFit(builder, state, facts.training_data, self._store, self._ranks.leads)
+        self.has_begun = True
+        if facts.step:
+            found = self._claim_earlier_part(facts.resumed_run_id) if self._ranks.leads else ""
+            found = self._ranks.gather(found)[0]
+            if isinstance(found, EarlierPart):
+                self._carry_on(found)
+            else:
+                self._partial = f"it resumed at step {facts.step}, and {found}."
+        if self._ranks.leads and not (self._earlier and self._earlier.is_continued):
+            self._open.enter_context(self._store.claim(self.record))
+
+    def _claim_earlier_part(self, run_id: str | None) -> EarlierPart | str:
+        """Or why there is none."""
+        try:
+            earlier = find_earlier_part(self._store, self.record, self.step, run_id)
+            if earlier.is_continued:
+                self._open.enter_context(self._store.claim(earlier.record, wait=False))
+        except NoEarlierPart as error:
+            return str(error)
+        except Busy:
+            return "the earlier run is still running"
+        return earlier
+
+    def _carry_on(self, earlier: EarlierPart) -> None:
+        self._earlier, self._restarting = earlier, True
+        self._restart = self._ledger.total
+        self._ledger.load_state_dict(earlier.resumed.ledger)
+        self._kept = self._ledger.total
+        self._curve, self._checkpoints = Curve(earlier.points), earlier.checkpoints
+        self.epochs_done = earlier.resumed.epochs_done
+        if earlier.is_continued:
+            self._builder.carry_on(earlier.record)
+            self.record.config_key = earlier.record.config_key
+        else:
+            self._builder.branch_from(earlier.record, self._ledger.phases)
+        self.record.model_name = earlier.record.model_name
+        if earlier.record.optimizers:  # A schedule may since have lowered the rate for good.
+            self.record.optimizers = earlier.record.optimizers
+            self.record.config["train"]["lr"] = earlier.record.config["train"]["lr"]
+
+    @property
+    def resumes_cut_run(self) -> bool:
+        return self._earlier is not None and not self._earlier.record.finished
+
+    @property
+    def run_id(self) -> str:
+        """Of the run that has the weights so far."""
+        earlier = None if self.is_stored else self._earlier
+        return (earlier.record if earlier else self.record).run_id
+
+    def _charge(self) -> None:
+        if self._restarting:
+            self._restart += self._ledger.lap()
+        else:
+            self._ledger.charge(self._phase)
+
     def switch(self, phase: str) -> None:
         if phase != self._phase:
-            self._ledger.charge(self._phase)
+            self._charge()
             self._phase = phase
+            if self._saving:  # A fit that resumes from this checkpoint has paid for it.
+                self._saving = False
+                self._keep_checkpoint()
 
-    def add_point(self, step: int, epochs_done: float, **numbers: Any) -> None:
-        """To the curve. Points of one step are one row, as an epoch's end and its validation."""
-        self._ledger.charge(self._phase)
-        if step == self.resumed_from_step:
-            return
-        trained = self._ledger.phases.get("train", Usage())
-        costs = epoch_costs(trained - self._trained_before, self._ledger.total)
-        if self._curve and self._curve[-1]["step"] == step:
-            costs = {key: value for key, value in costs.items() if key.startswith("cumulative")}
+    def start_checkpoint(self) -> None:
+        """Before the trainer writes it, since the fit may be killed at any time afterwards."""
+        if not self._saving:
+            self.switch("checkpoint")
+            self._saving = True
+            self._keep_checkpoint()
+
+    def _keep_checkpoint(self) -> None:
+        self._add_checkpoint(self.step, self.epochs_done, self._ledger)
+        self._save(with_checkpoints=True)
+
+    def _add_checkpoint(self, step: int, epochs_done: float, ledger: Ledger) -> None:
+        if self.is_stored and step and not self._partial:
+            self._checkpoints[step] = Checkpoint(
+                epochs_done=epochs_done, ledger=ledger.state_dict()
+            )
+
+    def start_step(self) -> None:
+        if self._restarting:
+            self._charge()
+            self._restarting = False
+        self.switch("train")
+        self._follow_rates()
+
+    def end_step(self, step: int, epochs_done: float) -> None:
+        self.step, self.epochs_done = step, epochs_done
+        estimate = self._ledger.estimate(self._phase)
+        if self._last_steps and self._last_steps[-1][0] == step:  # Gradients are accumulating.
+            self._last_steps.pop()
+        self._last_steps.append((step, epochs_done, estimate))
+        if not self.is_stored:
+            self._store_first()
+        elif estimate.total.time_sec - self._recorded_at_sec >= RECORD_EVERY_SEC:
+            self._charge()
+            self._save()
+
+    def _store_first(self) -> None:
+        self.is_stored = True
+        if earlier := self._earlier:
+            epochs_kept = math.floor(round(earlier.resumed.epochs_done, 6))
+            self._builder.add_interruption(epochs_kept, self._kept, self._restart, None)
+        self._save(with_checkpoints=True)
+
+    def add_point(self, epochs_done: float | None = None, **numbers: Any) -> None:
+        self._charge()
+        if self.is_stored or self._earlier:
+            self.epochs_done = epochs_done or self.epochs_done
+            self._curve.add_point(self.step, self.epochs_done, self._ledger)
+        self.add_numbers(**numbers)
+        if self.step in self._checkpoints:  # A resume keeps this point, and so its cost too.
+            self._keep_checkpoint()
         else:
-            self._trained_before = trained
-            empty = dict.fromkeys(["train_loss", "val_loss", "val_accuracy", "lr"])
-            self._curve.append({"epoch": len(self._curve) + 1, **empty, "step": step})
-        self._curve[-1] |= {**costs, "epochs_done": epochs_done}
-        self.add_to_point(step, **numbers)
-        self._save()
+            self._save()
 
-    def add_to_point(self, step: int, **numbers: Any) -> None:
-        """Nothing, if that step has no point."""
-        if self._curve and self._curve[-1]["step"] == step:
-            self._curve[-1] |= {key: float(n) for key, n in numbers.items() if n is not None}
+    def add_numbers(self, **numbers: Any) -> None:
+        self._curve.add_numbers(self.step, **numbers)
 
-    def add_validation(self, step: int, epochs_done: float, scores: Scores) -> None:
-        """Of several at one step, as on several sets, the first that has a figure gives it."""
-        first = self._validations.get(step, Scores())
-        doubts = [SEVERAL_SETS] if first.figures.keys() & scores.figures.keys() else scores.doubts
-        self._validations[step] = Scores(scores.figures | first.figures, doubts)
-        figures, _ = own_figures.readable(self._validations[step].figures)
-        columns = {f"val_{name}": figures[name] for name in ("accuracy", "loss", "perplexity")}
-        self.add_point(step, epochs_done, **columns)
+    def _follow_rates(self) -> None:
+        """A cyclic schedule, or a warm-up that the user wrote, shows its peak only as it goes."""
+        if len(self._optimizers) == len(self.record.optimizers):
+            for stored, optimizer in zip(self.record.optimizers, self._optimizers, strict=True):
+                rate = first_group(optimizer).get("lr")
+                if isinstance(rate, float):  # Reading a tensor would wait for the GPU.
+                    stored.lr = max(stored.lr, rate)
 
-    def finish(
-        self, model: torch.nn.Module | None, epochs_done: float, kept_step: int | None = None
-    ) -> None:
-        """`model` is None if no rank holds it whole. `kept_step` is whose weights it has now."""
-        self._ledger.charge(self._phase)
+    def add_validation(self, scores: Scores, held_out: list[Split], **numbers: Any) -> None:
+        """`held_out` is what was validated on, without the training data."""
+        self.add_point(**numbers)
+        self.stored.quality.add_validation_data(self.step, held_out)
+        self._saw_training_scores |= not held_out
+        # A trainer may repeat the validation that its checkpoint followed.
+        is_repeat = self._restarting and self.step in self._curve.validations
+        if held_out and self.step and not is_repeat:
+            self._curve.add_validation(self.step, scores)
+            self._save()
+
+    def finish(self, model: torch.nn.Module, is_sharded: bool, kept_step: int | None) -> None:
+        """`kept_step` is whose weights the model has now, if they are not the last."""
+        self._charge()
         peak = highest(self._ranks.gather(devices.peak_vram_mb(self._device)))
+        self._ranks.part()
         self._meter.stop()
+        # A run that was cut after its last step needs no other to be whole.
+        if not self.is_stored and self.resumes_cut_run:
+            self._store_first()
+        if self.is_stored:
+            if self._gpus:
+                peak, self.record.hardware = self._gpus.peak_vram_mb, self._gpus.describe()
+            self._builder.raise_peaks(peak_vram_mb=peak)
+            self._describe_model(model, is_sharded)
+            self._end(kept_step)
         self.running = False
-        if self._gpus:
-            peak, self.record.hardware = self._gpus.peak_vram_mb, self._gpus.describe()
-        losses = [row["train_loss"] for row in self._curve if row["train_loss"] is not None]
-        self._diverged = bool(losses) and not math.isfinite(losses[-1])
-        if model is not None:
+        self._open.close()
+
+    def _describe_model(self, model: torch.nn.Module, is_sharded: bool) -> None:
+        state = self.stored.state
+        state.training_diverged = self._curve.diverged
+        if not is_sharded:
             with suppress(RuntimeError):  # Offloaded or quantised weights cannot be read.
                 self._builder.set_totals(**stats.sizes(model))
                 # Hugging Face's Trainer leaves a loss that is not finite out of its logs.
-                self._diverged |= any(weights.isnan().any() for weights in model.parameters())
-        accuracies = (row["val_accuracy"] for row in self._curve)
+                state.training_diverged |= any(w.isnan().any() for w in model.parameters())
+                state.weights_digest = weights_digest(model)
+
+    def _end(self, kept_step: int | None) -> None:
         self._builder.set_totals(
-            peak_vram_mb=peak,
-            epochs_run=math.ceil(round(epochs_done, 6)),
-            best_val_accuracy=highest(accuracies),
+            epochs_run=math.ceil(round(self.epochs_done, 6)),
+            best_val_accuracy=highest(point["val_accuracy"] for point in self._curve.points),
         )
-        last = list(self._validations.values())[-1] if self._validations else Scores()
-        with self._open:
-            self.score(self._validations.get(kept_step or -1, last), is_test=False)
+        self.stored.quality.take_fingerprints()
+        scores = self._curve.validation_at(kept_step)
+        if self._saw_training_scores and not scores.figures:
+            scores = Scores(doubts=[ONLY_TRAINING_DATA])
+        self.stored.end_with(scores)
+        if self._partial:
+            self.record.finished_at = None
+            self._builder.end("interrupted", self._partial)
+        self._save_last()
         if self._ranks.leads:
             totals, folder = self.record.totals, self._store.folder(self.record)
             costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)
@@ -166,53 +275,33 @@ class MeteredFit:
             if self.record.error:
                 log.warning("this run adds no row: %s", self.record.error)
 
-    def score(self, scores: Scores, is_test: bool) -> None:
-        """After the fit. A test's figures replace a validation's, and not the other way round."""
-        figures, replaces = scores.figures, is_test or not self._tested
-        if self.record.status != "running" and not (figures and replaces and self.record.finished):
-            return
-        self._tested = is_test
-        readable, faults = own_figures.readable(figures)
-        totals, diverged = own_figures.as_totals({name: readable[name] for name in figures})
-        cleared = dict.fromkeys(["loss", "perplexity", "final_f1_score"])
-        self._builder.set_totals(**cleared | totals)
-        self.record.data_warnings = faults + scores.doubts
-        if figures and not is_test:
-            self.record.data_warnings.append(NOT_TESTED)
-        if self.resumed_from_step:
-            cause = f"it resumed at step {self.resumed_from_step}, so its cost is only a part."
-            self._builder.end("interrupted", cause)
-        elif diverged or self._diverged:
-            self._builder.end("diverged", "its loss is not finite.")
-        else:
-            self._builder.end("completed")
-        self._save()
-
     def abandon(self, status: Status, error: str) -> None:
         """Sends nothing to other ranks, so it works after one has died."""
-        if self.running:
-            self.running = False
-            with self._open:
-                self._meter.__exit__(error)
+        if not self.running:
+            return
+        self.running = False
+        self._ranks.part()
+        with self._open:
+            self._meter.__exit__(error)
+            if self.is_stored:
+                ledgers = [self._ledger, *(ledger for *_, ledger in self._last_steps)]
+                self._ledger = max(ledgers, key=lambda ledger: ledger.total.time_sec)
                 self._builder.end(status, error)
-                self._save()
+                self._save_last()
 
-    def row(self) -> dict[str, Any] | None:
-        return table.row(self.record) if self.record.has_row else None
+    def _save_last(self) -> None:
+        if self.record.finished or self.step not in self._checkpoints:
+            self._add_checkpoint(self.step, self.epochs_done, self._ledger)
+        for step, epochs_done, ledger in self._last_steps:
+            if step not in self._checkpoints:
+                self._add_checkpoint(step, epochs_done, ledger)
+        self._save(with_checkpoints=True)
 
-    def _save(self) -> None:
+    def _save(self, with_checkpoints: bool = False) -> None:
+        if not self.is_stored:
+            return
         self._builder.set_meter(self._meter)
         if self._ledger.phases:
             self._builder.set_costs(self._meter, self._ledger.total, self._ledger.phases)
-        if not self._ranks.leads:
-            return
-        try:
-            self._store.save(self.record)
-            if self._curve:
-                self._store.save_epochs(self.record, self._curve)
-            if self.record.finished:
-                self._store.rebuild_table(self.record)
-        except OSError as error:  # The user's training matters more than its record.
-            if not self._warned_of_saving or not self.running:
-                log.warning("cannot store the run in %s (%s).", self._store.root, error.strerror)
-            self._warned_of_saving = True
+        self._recorded_at_sec = self._ledger.total.time_sec
+        self.stored.save(self._curve.points, self._checkpoints if with_checkpoints else None)

@@ -7,28 +7,21 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch import LightningModule, Trainer, strategies
+from lightning.pytorch.utilities import CombinedLoader
 
 from e2am.common.errors import first_line
-from e2am.integrations.callback import BaseCallback
-from e2am.integrations.fit import Facts
+from e2am.integrations import facts
+from e2am.integrations.callback import CHECKPOINT_KEY, BaseCallback
+from e2am.integrations.fit import MeteredFit
+from e2am.integrations.guard import guard_hooks
+from e2am.integrations.splits import PROBED, REMEMBERED, Split
+from e2am.runs import metric_names
 
 __all__ = ["EnergyCallback"]
 
-_PRECISIONS = {"64": "float64", "32": "float32", "16": "float16", "bf16": "bfloat16"}
+_PRECISIONS = {"64": "float64", "16": "float16", "bf16": "bfloat16"}
 _VALIDATION = r"(?i)(^|[^a-z])val(id|idation)?([^a-z]|$)"
 _SHARDED = (strategies.FSDPStrategy, strategies.DeepSpeedStrategy, strategies.ModelParallelStrategy)
-
-
-def _settings(trainer: Trainer) -> dict[str, Any]:
-    settings: dict[str, Any] = {
-        "epochs": trainer.max_epochs,
-        "max_steps": trainer.max_steps,
-        "batches_per_update": trainer.accumulate_grad_batches,
-    }
-    if trainer.optimizers:
-        group = trainer.optimizers[0].param_groups[0]
-        settings["lr"] = float(group.get("initial_lr", group.get("lr")) or 0)
-    return {key: value for key, value in settings.items() if value and value > 0}
 
 
 def _seed() -> int | None:
@@ -37,41 +30,107 @@ def _seed() -> int | None:
     return seed if seed < 2**32 else None
 
 
-def _epochs_done(trainer: Trainer, batches: int) -> float:
-    return trainer.current_epoch + min(batches / (trainer.num_training_batches or 1), 1)
+def _precision(trainer: Trainer, model: LightningModule) -> str:
+    stated = trainer.precision_plugin.precision
+    if stated == "32-true":  # It leaves the weights as they are.
+        return facts.weights_dtype(model)
+    return _PRECISIONS.get(stated.partition("-")[0], stated)
 
 
+def _loaders(loaders: Any) -> list[Any]:
+    return [] if loaders is None else CombinedLoader(loaders).flattened
+
+
+def _splits(loaders: Any, digests: int = PROBED) -> list[Split]:
+    return [Split(loader, digests) for loader in _loaders(loaders)]
+
+
+def _batch_size(trainer: Trainer) -> int | None:
+    """Over all ranks, and over all loaders if a step takes a batch from each."""
+    sizes = [facts.batch_size(loader) for loader in _loaders(trainer.train_dataloader)]
+    return sum(filter(None, sizes)) * trainer.world_size if all(sizes) else None
+
+
+@guard_hooks
 class EnergyCallback(BaseCallback, lightning.Callback):
     """`Trainer(callbacks=[EnergyCallback("amp")])`. docs/callbacks.md has the arguments."""
 
+    # The run that wrote the checkpoint which this call of the trainer has loaded.
+    _checkpoint_run_id: str | None = None
+    _last_loss: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_last_loss": None, "_metrics_before": {}}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._checkpoint_run_id = None
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._checkpoint_run_id = checkpoint.get(CHECKPOINT_KEY, self._checkpoint_run_id)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if (fit := self._running) and fit.has_begun:
+            checkpoint[CHECKPOINT_KEY] = fit.run_id
+            fit.start_checkpoint()
+        elif stored := self._run_of(pl_module, None):
+            checkpoint[CHECKPOINT_KEY] = stored.record.run_id
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        precision = _PRECISIONS.get(trainer.precision.partition("-")[0], trainer.precision)
-        facts = Facts(
-            trainer.strategy.root_device,
-            type(pl_module).__name__,
-            _seed(),
-            precision,
-            _settings(trainer),
-            {"lightning": lightning.__version__},
-        )
-        self._batches, self._epochs_done = 0, 0.0
-        self._begin(facts, pl_module)
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        self._join_ranks()
+        # A trainer that fits again goes on from its last step, without a checkpoint.
+        if not trainer.ckpt_path and (stored := self._run_of(pl_module, None)):
+            self._checkpoint_run_id = stored.record.run_id
+        self._last_loss = None
+        self._start_meter(trainer.strategy.root_device)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._running:
-            self._running.resumed_from_step = trainer.global_step
-            if batch_size := getattr(trainer.train_dataloader, "batch_size", None):
-                settings = self._running.record.config["train"]
-                settings.setdefault("batch_size", batch_size * trainer.world_size)
+            self._describe(self._running, trainer, pl_module)
+
+    def _describe(self, fit: MeteredFit, trainer: Trainer, model: LightningModule) -> None:
+        settings = {
+            "epochs": trainer.max_epochs,
+            "max_steps": trainer.max_steps,
+            "batches_per_update": trainer.accumulate_grad_batches,
+            "batch_size": _batch_size(trainer),
+        }
+        stated = facts.Facts(
+            model=type(model).__name__,
+            seed=_seed(),
+            precision=_precision(trainer, model),
+            settings=settings,
+            libraries={"lightning": lightning.__version__},
+            optimizers=trainer.optimizers,
+            training_data=_splits(trainer.train_dataloader, REMEMBERED),
+            step=trainer.global_step,
+            resumed_run_id=self._checkpoint_run_id,
+        )
+        self._begin(fit, stated, model)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._switch("train")
+        if self._running:
+            self._running.start_step()
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        self._batches = batch_idx + 1
-        self._switch("train")
+        if self._running:
+            self._running.start_step()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self._running:
+            # Kept as it is, since reading it would wait for the GPU.
+            self._last_loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+            share = min((batch_idx + 1) / (trainer.num_training_batches or 1), 1)
+            self._running.end_step(trainer.global_step, trainer.current_epoch + share)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._switch("validate")
@@ -79,62 +138,52 @@ class EnergyCallback(BaseCallback, lightning.Callback):
         self._metrics_before = dict(trainer.callback_metrics)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        metrics = trainer.callback_metrics
-        named = {name: value for name, value in metrics.items() if re.search(_VALIDATION, name)}
-        new = {
-            name: value
-            for name, value in metrics.items()
-            if "train" not in name.lower() and value is not self._metrics_before.get(name)
-        }
-        if not self._running:
-            self._score_afterwards(pl_module, named | new, is_test=False)
-            return
-        if not trainer.sanity_checking:
-            done = _epochs_done(trainer, self._batches)
-            self._running.add_validation(trainer.global_step, done, self._scores(named | new))
-            self._running.add_to_point(trainer.global_step, **self._training_numbers(trainer))
+        if trainer.state.fn != "fit":
+            self._score(trainer, pl_module, trainer.val_dataloaders, is_test=False)
+        elif (fit := self._running) and not trainer.sanity_checking:
+            logged = {
+                name: value
+                for name, value in trainer.callback_metrics.items()
+                if re.search(_VALIDATION, name) or value is not self._metrics_before.get(name)
+            }
+            scores = self._held_out_scores(fit.stored, logged, _splits(trainer.val_dataloaders))
+            fit.add_validation(*scores, **self._training_numbers(trainer))
         self._switch("train")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # A loader without a length has no share of an epoch.
-        self._epochs_done = _epochs_done(trainer, self._batches)
-        if self._epochs_done == trainer.current_epoch:
-            self._epochs_done += 1
-        if self._running:
-            numbers = self._training_numbers(trainer)
-            self._running.add_point(trainer.global_step, self._epochs_done, **numbers)
-
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **kwargs: Any
-    ) -> None:
-        # Kept as it is, since reading it would wait for the GPU.
-        self._last_loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
+        if fit := self._running:
+            # A loader without a length has no share of an epoch.
+            has_share = trainer.num_training_batches != float("inf")
+            epochs_done = fit.epochs_done if has_share else trainer.current_epoch + 1
+            fit.add_point(epochs_done, **self._training_numbers(trainer))
 
     def _training_numbers(self, trainer: Trainer) -> dict[str, Any]:
         """The training loss that the module logs, or else the last batch's."""
-        logged = {k: v for k, v in trainer.callback_metrics.items() if "train" in k.lower()}
+        logged = {k: v for k, v in trainer.callback_metrics.items() if metric_names.is_training(k)}
         loss = self._scores(logged).figures.get("loss")
         if loss is None and self._last_loss is not None:
             loss = self._last_loss * trainer.accumulate_grad_batches
-        groups = trainer.optimizers[0].param_groups if trainer.optimizers else [{}]
-        return {"train_loss": loss, "lr": groups[0].get("lr")}
-
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        self._switch("checkpoint")
+        group = facts.first_group(trainer.optimizers[0]) if trainer.optimizers else {}
+        return {"train_loss": loss, "lr": group.get("lr")}
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._running:
-            whole = None if isinstance(trainer.strategy, _SHARDED) else pl_module
-            self._running.finish(whole, self._epochs_done)
+        if fit := self._running:
+            if not fit.has_begun:  # It had no step left, but may complete a run that was cut.
+                self._describe(fit, trainer, pl_module)
+            self._finish(fit, pl_module, isinstance(trainer.strategy, _SHARDED))
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._score_afterwards(pl_module, trainer.callback_metrics, is_test=True)
+        self._score(trainer, pl_module, trainer.test_dataloaders, is_test=True)
+
+    def _score(self, trainer: Trainer, model: LightningModule, loaders: Any, is_test: bool) -> None:
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            stored = self._run_of(model, self._checkpoint_run_id)
+            self._score_afterwards(stored, trainer.callback_metrics, _splits(loaders), is_test)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        if self._fit:
-            stopped = isinstance(exception, KeyboardInterrupt | SystemExit)
-            self._fit.abandon("interrupted" if stopped else "failed", first_line(exception))
+        if isinstance(exception, KeyboardInterrupt | SystemExit):
+            self._abandon("interrupted", "its training was stopped.")
+        else:
+            self._abandon("failed", f"its training raised an error ({first_line(exception)}).")

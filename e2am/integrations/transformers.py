@@ -6,10 +6,15 @@ from typing import Any
 import transformers
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
-from e2am.integrations.callback import BaseCallback
-from e2am.integrations.fit import Facts
+from e2am.integrations import facts
+from e2am.integrations.callback import CHECKPOINT_KEY, BaseCallback
+from e2am.integrations.guard import guard_hooks
+from e2am.integrations.splits import REMEMBERED, Split
 
 __all__ = ["EnergyCallback"]
+
+_PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp8": "float8"}
+_VALIDATION_PREFIXES = ("eval_", "val_", "valid_", "validation_", "dev_")
 
 
 def _model_name(model: Any) -> str:
@@ -20,55 +25,87 @@ def _model_name(model: Any) -> str:
     return name or type(model).__name__
 
 
-def _settings(args: TrainingArguments) -> dict[str, Any]:
+def _settings(args: TrainingArguments, loader: Any) -> dict[str, Any]:
     epochs: float = args.num_train_epochs
     if args.max_steps > 0:
         budget: dict[str, float] = {"max_steps": args.max_steps}
     else:
         budget = {"epochs": int(epochs)} if epochs == int(epochs) else {"max_epochs": epochs}
+    ranks = 1 if args.accelerator_config.split_batches else args.world_size  # type: ignore[union-attr]
     return budget | {
-        "batch_size": args.train_batch_size * args.world_size,
+        "batch_size": (facts.batch_size(loader) or 0) * ranks,
         "batches_per_update": args.gradient_accumulation_steps,
-        "lr": args.learning_rate,
     }
 
 
+def _precision(args: TrainingArguments, model: Any) -> str:
+    """`mixed_precision` is what accelerate is given, from the arguments or the environment."""
+    mixed = args.mixed_precision
+    is_ignored = mixed == "fp16" and args.device.type == "cpu"
+    return facts.weights_dtype(model) if mixed == "no" or is_ignored else _PRECISIONS[mixed]
+
+
+@guard_hooks
 class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     """`Trainer(..., callbacks=[EnergyCallback("lora")])`. docs/callbacks.md has the arguments."""
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        facts = Facts(
-            args.device,
-            _model_name(kwargs["model"]),
-            args.seed,
-            "bfloat16" if args.bf16 else "float16" if args.fp16 else _weights_type(kwargs["model"]),
-            _settings(args),
-            {"transformers": transformers.__version__},
+        self._join_ranks()
+        model, optimizer, loader = kwargs["model"], kwargs["optimizer"], kwargs["train_dataloader"]
+        # The Trainer writes this into each checkpoint, and reads it back.
+        saved: Any = state.stateful_callbacks
+        stated = facts.Facts(
+            model=_model_name(model),
+            seed=args.seed,
+            precision=_precision(args, model),
+            settings=_settings(args, loader),
+            libraries={"transformers": transformers.__version__},
+            optimizers=[optimizer],
+            training_data=[Split(loader, REMEMBERED)],
+            step=state.global_step,
+            resumed_run_id=saved.pop(CHECKPOINT_KEY, {}).get("run_id"),
         )
         self._last_log: dict[str, Any] = {}
-        self._begin(facts, kwargs["model"]).resumed_from_step = state.global_step
+        fit = self._start_meter(args.device)
+        self._begin(fit, stated, model)
+        if 0 < args.max_steps <= state.global_step and not fit.resumes_cut_run:
+            # In the middle of an epoch, the Trainer would make one step beyond the budget.
+            self._finish(fit, model, is_sharded=False)
+            return
+        saved[CHECKPOINT_KEY] = {"run_id": fit.record.run_id}
         if args.eval_on_start:
             self._switch("validate")
 
-    def on_step_begin(self, *_: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, *_: Any, **kwargs: Any) -> None:
         self._switch("train")
 
-    on_epoch_begin = on_save = on_step_begin
+    on_save = on_epoch_begin
+
+    def on_step_begin(self, *_: Any, **kwargs: Any) -> None:
+        if self._running:
+            self._running.start_step()
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        if control.should_evaluate or control.should_save:
-            self._switch("validate" if control.should_evaluate else "checkpoint")
+        if self._running:
+            self._running.end_step(state.global_step, state.epoch or 0)
+            self._prepare_for(control.should_evaluate, control.should_save)
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         if self._running:
-            self._running.add_point(state.global_step, state.epoch or 0, **self._take_log())
-        self.on_step_end(args, state, control)
+            self._running.add_point(**self._take_log())
+            self._prepare_for(control.should_evaluate, control.should_save)
+
+    def _prepare_for(self, evaluation: bool, checkpoint: bool) -> None:
+        if evaluation:
+            self._switch("validate")
+        elif checkpoint and self._running:
+            self._running.start_checkpoint()
 
     def on_prediction_step(self, *_: Any, **kwargs: Any) -> None:
         self._switch("validate")  # For an evaluation that a later callback asked for.
@@ -79,7 +116,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
         logs = kwargs["logs"]
         if self._running and "loss" in logs:
             self._last_log = {"train_loss": logs["loss"], "lr": logs.get("learning_rate")}
-            self._running.add_to_point(state.global_step, **self._last_log)
+            self._running.add_numbers(**self._last_log)
 
     def _take_log(self) -> dict[str, Any]:
         logged, self._last_log = self._last_log, {}
@@ -88,34 +125,30 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        metrics = kwargs["metrics"]
-        validation = {name: value for name, value in metrics.items() if name.startswith("eval_")}
-        if not self._running:
-            test = {name: value for name, value in metrics.items() if name.startswith("test_")}
-            self._score_afterwards(kwargs["model"], test or validation, is_test=bool(test))
+        metrics, splits = kwargs["metrics"], [Split(kwargs["eval_dataloader"])]
+        if not (fit := self._running):
+            is_test = any(name.startswith("test_") for name in metrics)
+            self._score_afterwards(self._run_of(kwargs["model"], None), metrics, splits, is_test)
             return
-        if validation:
-            step = state.global_step
-            self._running.add_validation(step, state.epoch or 0, self._scores(validation))
-            self._running.add_to_point(step, **self._take_log())
+        if validation := {name: x for name, x in metrics.items() if name.startswith("eval_")}:
+            scores = self._held_out_scores(fit.stored, validation, splits)
+            fit.add_validation(*scores, **self._take_log())
         # The Trainer decides only after this whether a new best is saved.
-        may_save = control.should_save or args.save_strategy == "best"
-        self._switch("checkpoint" if may_save else "train")
+        if control.should_save or args.save_strategy == "best":
+            fit.start_checkpoint()
+        else:
+            fit.switch("train")
 
     def on_predict(self, *_: Any, metrics: dict[str, Any], **kwargs: Any) -> None:  # type: ignore[override]
         if not self._running:
-            self._score_afterwards(kwargs["model"], metrics, is_test=True)
+            stored, split = self._run_of(kwargs["model"], None), Split(kwargs["eval_dataloader"])
+            is_test = not any(name.startswith(_VALIDATION_PREFIXES) for name in metrics)
+            self._score_afterwards(stored, metrics, [split], is_test)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         if self._running:
-            self._running.finish(
-                None if args.fsdp or args.deepspeed else kwargs["model"],
-                state.epoch or 0,
-                state.best_global_step if args.load_best_model_at_end else None,
-            )
-
-
-def _weights_type(model: Any) -> str:
-    return str(next(model.parameters()).dtype).removeprefix("torch.")
+            kept_step = state.best_global_step if args.load_best_model_at_end else None
+            is_sharded = bool(args.fsdp or args.deepspeed)
+            self._finish(self._running, kwargs["model"], is_sharded, kept_step)

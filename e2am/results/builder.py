@@ -27,11 +27,25 @@ class RecordBuilder:
         self.record = Record(variant_name=variant, seed=seed, **fields)
         self._earlier = Energy()
 
+    @classmethod
+    def reopen(cls, record: Record) -> "RecordBuilder":
+        """To change a stored record's figures."""
+        builder = cls.__new__(cls)
+        builder.record, builder._earlier = record, record.energy
+        return builder
+
     def carry_on(self, interrupted: Record) -> None:
         """Become the rest of an unfinished run."""
         for field in ("run_id", "started_at", "interruptions", "totals", "phases"):
             setattr(self.record, field, getattr(interrupted, field))
         self._earlier = interrupted.energy
+
+    def branch_from(self, finished: Record, kept: dict[str, Usage]) -> None:
+        """Become another run that begins with `kept`, some of a finished one's work."""
+        self.record.totals = finished.totals
+        self.record.phases = {name: asdict(usage) for name, usage in kept.items()}
+        # With the same spans, each run would seem to have been billed for the other's work.
+        self._earlier = finished.energy.model_copy(update={"spans": []})
 
     def add_interruption(
         self, epochs_kept: int, kept: Usage, restart: Usage, resumed_with: str | None

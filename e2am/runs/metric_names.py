@@ -27,6 +27,11 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", re.sub(r"(top|acc)[_@-]?(\d)", r"acc top\2", spaced)))
 
 
+def is_training(name: str) -> bool:
+    """Whether the name says that the metric is on the training data."""
+    return bool(_words(name) & {"train", "training", "trainset", "trn"})
+
+
 def _candidates(figure: str, names: list[str]) -> list[str]:
     """Those with the fewest other words, as `val_loss` beside `val_kl_loss`."""
     others = {}
@@ -48,7 +53,8 @@ def read(metrics: Mapping[str, Any], named: Mapping[str, str | None]) -> Scores:
         if names:
             scores.figures[figure] = metrics[names[0]]
         if len(names) > 1 and figure in named:
-            scores.doubts.append(f"of {', '.join(names)}, the first was taken; see {figure}_metric")
+            doubt = f"of several metrics, the first was taken; see {figure}_metric"
+            scores.doubts.append(f"{doubt} ({', '.join(names)})")
         if ending and metrics and not names:
-            scores.doubts.append(f"no metric's name ends in '{ending}', as {figure}_metric says")
+            scores.doubts.append(f"no metric's name ends as {figure}_metric says ({ending})")
     return scores

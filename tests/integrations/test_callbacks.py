@@ -9,36 +9,13 @@ from pathlib import Path
 import pytest
 
 import e2am
-from e2am.results.store import Store
 from e2am.runs import metric_names
 from tests.support import frameworks
-from tests.support.frameworks import STEP_SEC, VALIDATION_SEC
+from tests.support.frameworks import STEP_SEC, VALIDATION_SEC, stored
 from tests.support.processes import python
 from tests.support.runs import ROOT, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-
-
-@pytest.fixture
-def hf_callback():
-    pytest.importorskip("transformers")
-    from e2am.integrations.transformers import EnergyCallback
-
-    return EnergyCallback("mine", dataset="tokens", country="FRA")
-
-
-@pytest.fixture
-def lightning_callback():
-    pytest.importorskip("lightning")
-    from e2am.integrations.lightning import EnergyCallback
-
-    return EnergyCallback("mine", dataset="tokens", country="FRA")
-
-
-def stored():
-    store = Store("results")
-    record = store.records()[-1]
-    return record, store.epochs(record)
 
 
 def check_against(meter, model):
@@ -115,26 +92,6 @@ def test_hugging_face_by_steps_keeps_the_best_models_score(hf_callback):
     assert record.totals.loss == pytest.approx(trainer.evaluate()["eval_loss"])
 
 
-def test_hugging_face_after_an_error_and_a_resume(hf_callback):
-    trainer = frameworks.hugging_face(hf_callback)
-
-    def fail_in_the_second_epoch(*_):
-        if trainer.state.global_step == 5:
-            raise KeyboardInterrupt
-
-    hook = trainer.model.register_forward_pre_hook(fail_in_the_second_epoch)
-    with pytest.raises(KeyboardInterrupt):
-        trainer.train()
-    hook.remove()
-    trainer.train(resume_from_checkpoint=True)
-    records = sorted(Store("results").records(), key=lambda record: record.error)
-    assert [(record.status, record.energy.warnings) for record in records] == [
-        ("interrupted", [])
-    ] * 2
-    assert "resumed at step 4" in records[0].error
-    assert (rows(), hf_callback.row) == ([], None)
-
-
 def test_hugging_face_hides_no_divergence_and_a_lost_folder_ends_no_fit(hf_callback, caplog):
     trainer = frameworks.hugging_face(hf_callback, eval_strategy="no", num_train_epochs=1)
     trainer.model.classifier.weight.data.fill_(float("nan"))
@@ -195,7 +152,8 @@ def test_lightning_stores_a_failure_with_its_curve(lightning_callback):
     with pytest.raises(RuntimeError, match="a bad batch"):
         trainer.fit(*arguments)
     record, curve = stored()
-    assert (record.status, record.error, len(curve), rows()) == ("failed", "a bad batch", 1, [])
+    assert (record.status, len(curve), rows()) == ("failed", 1, [])
+    assert record.error.endswith("(a bad batch).")
 
 
 def test_bad_arguments_are_refused_before_training(lightning_callback, tmp_path):

@@ -6,9 +6,11 @@
 import json
 import sys
 import time
+from pathlib import Path
 
 import torch
-import torch.nn.functional as F
+
+from e2am.results.store import Store
 
 STEP_SEC, VALIDATION_SEC = 0.04, 0.02
 # Four batches to train on, and two to validate on.
@@ -27,7 +29,8 @@ def examples(count, seed):
     return [{"input_ids": row, "labels": row[0] % 2} for row in tokens]
 
 
-def hugging_face(callback, lora=False, **settings):
+def hugging_face(callback, lora=False, parts=None, **settings):
+    """`parts` makes further arguments of the Trainer from the model."""
     import transformers
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -49,57 +52,57 @@ def hugging_face(callback, lora=False, **settings):
         "seed": 5,
     }
     quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True}
+    usual = {
+        "train_dataset": examples(TRAIN, 0),
+        "eval_dataset": examples(VALIDATION, 1),
+        "compute_metrics": lambda p: {"accuracy": (p.predictions.argmax(1) == p.label_ids).mean()},
+    }
     return transformers.Trainer(
         model,
         transformers.TrainingArguments("out", **quiet, **defaults | settings),
-        train_dataset=examples(TRAIN, 0),
-        eval_dataset=examples(VALIDATION, 1),
-        compute_metrics=lambda p: {"accuracy": (p.predictions.argmax(1) == p.label_ids).mean()},
-        callbacks=[callback],
+        callbacks=[callback] if callback else [],
+        **usual | (parts(model) if parts else {}),
     )
+
+
+def fail_at(trainer, step):
+    """Makes a Hugging Face Trainer raise, once, after that many steps."""
+
+    def fail(model, *_):
+        if model.training and trainer.state.global_step == step:
+            hook.remove()
+            raise RuntimeError("a bad batch")
+
+    hook = trainer.model.register_forward_pre_hook(fail)
+
+
+def last_checkpoint():
+    """Of those that Lightning wrote."""
+    return max(Path("checkpoints").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+
+
+def stored():
+    """The one run in `results`, and its curve."""
+    store = Store("results")
+    (record,) = store.records()
+    return record, store.epochs(record)
 
 
 def loader(count, seed):
     return torch.utils.data.DataLoader(examples(count, seed), BATCH)
 
 
-def lightning_fit(callback, **settings):
+def lightning_fit(callback, *others, **settings):
     """The trainer, and the arguments of its `fit`."""
     import lightning
 
-    class Net(lightning.LightningModule):
-        fails_at = None
-
-        def __init__(self):
-            super().__init__()
-            self.layer = torch.nn.Linear(6, 2)
-            self.layer.register_forward_pre_hook(spend)
-
-        def scored(self, batch, stage):
-            logits = self.layer(batch["input_ids"] / 20)
-            loss = F.cross_entropy(logits, batch["labels"])
-            accuracy = (logits.argmax(1) == batch["labels"]).float().mean()
-            self.log_dict({f"{stage}/loss": loss, f"{stage}/acc": accuracy}, sync_dist=True)
-            return loss
-
-        def training_step(self, batch):
-            if self.global_step == self.fails_at:
-                raise RuntimeError("a bad batch")
-            return self.scored(batch, "train")
-
-        def validation_step(self, batch):
-            self.scored(batch, "val")
-
-        def test_step(self, batch):
-            self.scored(batch, "test")
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
+    from tests.support.lightning_net import Net
 
     lightning.seed_everything(5, verbose=False)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     settings = {"max_epochs": 2, "accelerator": "cpu", "num_sanity_val_steps": 0} | settings
-    trainer = lightning.Trainer(callbacks=[callback], **quiet, **settings)
+    callbacks = [each for each in (callback, *others) if each]
+    trainer = lightning.Trainer(callbacks=callbacks, **quiet, **settings)
     return trainer, (Net(), loader(TRAIN, 0), loader(VALIDATION, 1))
 
 

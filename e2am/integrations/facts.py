@@ -1,0 +1,62 @@
+"""What a fit really uses, read from its optimisers, its loader and its weights."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from e2am.integrations.splits import Split
+from e2am.results.record import Optimizer
+
+
+@dataclass
+class Facts:
+    """What a trainer says of its fit, as its first step is about to begin."""
+
+    model: str
+    seed: int | None
+    precision: str
+    settings: dict[str, Any]
+    libraries: dict[str, str]
+    optimizers: list[torch.optim.Optimizer]
+    training_data: list[Split]
+    # Above 0 if it resumes. The checkpoint then names its run, unless the callback did not see it.
+    step: int
+    resumed_run_id: str | None
+    rate_is_stated: bool = False
+
+
+def first_group(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    return next((group for group in optimizer.param_groups if group["params"]), {})
+
+
+def peak_rates(optimizers: Iterable[torch.optim.Optimizer]) -> list[Optimizer]:
+    """Each optimiser's class, and its first group's rate before a schedule lowers it."""
+    rates = []
+    for optimizer in optimizers:
+        group = first_group(optimizer)
+        # Adafactor may have no rate.
+        if rate := max(float(group.get(key) or 0) for key in ("max_lr", "initial_lr", "lr")):
+            while hasattr(optimizer, "optimizer"):  # The trainers wrap the user's.
+                optimizer = optimizer.optimizer
+            rates.append(Optimizer(name=type(optimizer).__name__, lr=rate))
+    return rates
+
+
+def batch_size(loader: Any) -> int | None:
+    """On one rank. None where batches have no stated size."""
+    while loader is not None and not getattr(loader, "batch_size", None):
+        loader = getattr(loader, "batch_sampler", None)
+    return None if loader is None else int(loader.batch_size)
+
+
+def weights_dtype(model: torch.nn.Module) -> str:
+    """That of most of them: adapters and norms are often kept in float32."""
+    counts: Counter[torch.dtype] = Counter()
+    for weights in model.parameters():
+        if weights.is_floating_point() and not torch.nn.parameter.is_lazy(weights):
+            counts[weights.dtype] += weights.numel()
+    dtype = max(counts, key=counts.__getitem__, default=torch.get_default_dtype())
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,135 @@
+"""A fit's record in the results folder, which later scores update, from any process."""
+
+import logging
+import time
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import torch
+from pydantic import BaseModel, ValidationError
+
+from e2am.common import files
+from e2am.integrations import resume
+from e2am.integrations.quality import Quality, QualityState, Standing
+from e2am.integrations.splits import Split, weights_digest
+from e2am.results import table
+from e2am.results.builder import RecordBuilder
+from e2am.results.store import Epoch, Store
+from e2am.runs import own_figures
+from e2am.runs.metric_names import Scores
+
+log = logging.getLogger(__name__)
+
+STATE_FILE = "callback.json"
+NOT_TESTED = "it comes from validation, and not from a test after the training"
+
+
+class FitState(BaseModel):
+    """How the process that launched a fit finds it, and how a later one knows its model."""
+
+    callback_id: str
+    saved_at: float = 0
+    model_id: int | None = None
+    weights_digest: str | None = None
+    training_diverged: bool = False
+    quality: QualityState = QualityState()
+
+
+class StoredFit:
+    def __init__(
+        self,
+        builder: RecordBuilder,
+        state: FitState,
+        training_data: list[Split],
+        store: Store,
+        writes: bool,
+    ) -> None:
+        self.builder, self.record, self.state = builder, builder.record, state
+        self.quality = Quality(state.quality, training_data)
+        self._store, self._writes = store, writes
+        # Only in the process that made the fit.
+        self.model: weakref.ref | None = None
+        self._warned_of_saving = False
+
+    @classmethod
+    def load_latest(
+        cls, store: Store, callback_id: str, saved_after: float, writes: bool
+    ) -> "StoredFit | None":
+        states = {}
+        for path in store.root.glob(f"runs/*/{STATE_FILE}"):
+            with suppress(OSError, ValidationError):
+                state = FitState.model_validate_json(path.read_bytes())
+                if state.callback_id == callback_id and state.saved_at > saved_after:
+                    states[path.parent.name] = state
+        records = (
+            [record for record in store.records() if record.run_id in states] if states else []
+        )
+        if not records:
+            return None
+        record = max(records, key=lambda record: states[record.run_id].saved_at)
+        return cls(RecordBuilder.reopen(record), states[record.run_id], [], store, writes)
+
+    def row(self) -> dict[str, Any] | None:
+        return table.row(self.record) if self.record.has_row else None
+
+    def has_model(self, model: torch.nn.Module, checkpoint_run_id: str | None) -> bool:
+        """A forked process has the object at the same address. A spawned one has only a copy."""
+        if self.model:
+            return self.model() is model
+        if id(model) == self.state.model_id or checkpoint_run_id == self.record.run_id:
+            return True
+        digest = self.state.weights_digest
+        return digest is not None and weights_digest(model) == digest
+
+    def offer_score(self, scores: Scores, split: Split, is_test: bool) -> None:
+        """After the fit."""
+        if refusal := self.quality.offer(split, is_test):
+            self.ignore_score(refusal)
+            return
+        self.end_with(scores)
+        self.save()
+        if self._writes:
+            log.info("This score is the quality of run %s.", self.record.run_id)
+
+    def ignore_score(self, reason: str) -> None:
+        if self._writes:
+            log.warning("this score is not the quality of run %s: %s.", self.record.run_id, reason)
+
+    def end_with(self, scores: Scores) -> None:
+        readable, faults = own_figures.readable(scores.figures)
+        totals, diverged = own_figures.as_totals({name: readable[name] for name in scores.figures})
+        cleared = dict.fromkeys(["loss", "perplexity", "final_f1_score"])
+        self.builder.set_totals(**cleared | totals)
+        self.record.data_warnings = faults + scores.doubts
+        if scores.figures and self.state.quality.standing != Standing.TEST:
+            self.record.data_warnings.append(NOT_TESTED)
+        if diverged or self.state.training_diverged:
+            self.builder.end("diverged", "its loss is not finite.")
+        else:
+            self.builder.end("completed")
+
+    def save(
+        self,
+        points: list[Epoch] | None = None,
+        checkpoints: dict[int, resume.Checkpoint] | None = None,
+    ) -> None:
+        self.state.saved_at = time.time()
+        if not self._writes:
+            return
+        store, record = self._store, self.record
+        try:
+            store.folder(record).mkdir(parents=True, exist_ok=True)
+            # First, since a record without this file passes for one from before it was kept.
+            if checkpoints is not None:
+                resume.save_checkpoints(store.folder(record), checkpoints)
+            store.save(record)
+            if points:
+                store.save_epochs(record, points)
+            files.write_text(store.folder(record) / STATE_FILE, self.state.model_dump_json() + "\n")
+            if record.finished:
+                store.rebuild_table(record)
+        except OSError as error:  # The user's training matters more than its record.
+            if not self._warned_of_saving or record.status != "running":
+                log.warning("cannot store the run in %s (%s).", store.root, error.strerror)
+            self._warned_of_saving = True
