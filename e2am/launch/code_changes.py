@@ -58,7 +58,18 @@ class Changes:
         if path in self._named:  # It is another command's, unless this one's code refers to it.
             return self._is_mentioned(Path(path).stem, scope, but=path)
         is_program = file_kinds.is_library(path) or os.access(path, os.X_OK)
-        return path in self._then.files or file_kinds.is_code(path) or is_program
+        if path in self._then.files or file_kinds.is_code(path) or is_program:
+            return True
+        return any(self._is_mentioned(word, scope) for word in self._names_of_new(path))
+
+    def _names_of_new(self, path: str) -> list[str]:
+        """By which code may read a new file: as settings, or as by `glob("data/*.csv")`."""
+        as_settings = [Path(path).name] if path.endswith(".json") else []
+        return as_settings + ([Path(path).parent.name] if _kind(path) in self._kinds_then else [])
+
+    @cached_property
+    def _kinds_then(self) -> set[tuple[str, str]]:
+        return {kind for kind in map(_kind, self._then.files) if kind[0]}
 
     def _is_mentioned(self, word: str, scope: Scope, but: str = "") -> bool:
         if re.search(_whole_word(word), os.fsencode(scope.text)):
@@ -69,6 +80,8 @@ class Changes:
     def _mentions(self) -> dict[str, list[str]]:
         """By each word that may be asked for, the code that has it. The files are read once."""
         words = {*self._variables, *(Path(p).stem for p in self._paths if p in self._named)}
+        new = (path for path in self._paths if path not in self._then.files)
+        words |= {word for path in new for word in self._names_of_new(path)}
         patterns = [(word, os.fsencode(word), re.compile(_whole_word(word))) for word in words]
         found = defaultdict(list)
         for path, entry in self._now.files.items():
@@ -80,6 +93,11 @@ class Changes:
                         if plain in text and b"\0" not in text and pattern.search(text):
                             found[word].append(path)
         return found
+
+
+def _kind(path: str) -> tuple[str, str]:
+    """Its folder and its suffix."""
+    return os.path.dirname(path), os.path.splitext(path)[1]  # noqa: PTH120, PTH122
 
 
 def _whole_word(word: str) -> bytes:

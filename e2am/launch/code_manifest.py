@@ -23,7 +23,8 @@ _IN_RESULTS = {"runs", "sweeps", "results.csv", "emissions.csv"}
 # These differ from one shell or job to the next, or are secrets. PATH counts by what it finds.
 _UNWATCHED_VARIABLES = re.compile(
     r"_|(OLD)?PWD|SHLVL|PATH|TERM.*|COLUMNS|LINES|DISPLAY|HOSTNAME|TMUX.*|STY|WINDOWID|TMPDIR"
-    r"|(SSH|XDG|DBUS|VSCODE|GITHUB|RUNNER|CI|SLURM|PBS|PYTEST|E2AM)_.*|.*(TOKEN|KEY|SECRET|PASS\w*)"
+    r"|(SSH|XDG|DBUS|VSCODE|GITHUB|RUNNER|CI|SLURM|PBS|PYTEST|E2AM)_.*"
+    r"|.*(API_?KEY|ACCESS_KEY|SECRET|PASSW(OR)?D)|(HF|HUB|GH|API|AUTH|ACCESS)_TOKEN|.*_PASS"
 )
 
 # Size, time of the last write, time of the last change of any kind, and a hash or nothing.

@@ -24,6 +24,7 @@ _SYSTEM_PROGRAMS = re.compile(r"(/usr(/local)?|/opt/homebrew)?/s?bin|/usr/lib.*|
 _SHELL_SCRIPT = re.compile(r"\.(ba|z)?sh$|\.mk$|makefile$", re.IGNORECASE)
 # In source of any language: a path that leads out of its folder, or is added to Python's.
 _PATH_IN_SOURCE = re.compile(r"""["'](\.\.(?:/[^"'\n]*)?)["']|sys\.path.*?["']([^"'\n]+)["']""")
+_FILE_IN_SOURCE = re.compile(r"""["']([\w./-]{1,200}\.\w{1,5})["']""")
 _MAX_READ = 2**17
 
 
@@ -158,6 +159,13 @@ class Scope:
             for path in (home / (match[1] or match[2]), Path(match[1] or match[2])):
                 if not _is_everyones(path):
                     self._add_library(path)
+        if "sys.path" in text and "__file__" in text:
+            for folder in home.parents[: _levels_up(text) - 1]:
+                if not _is_everyones(folder):
+                    self._add_library(folder)
+        # Prose is otherwise ignored, but a prompt or a template that is opened by name is an input.
+        for name in filter(file_kinds.is_prose, _FILE_IN_SOURCE.findall(text)):
+            self.files.update(self.key(p) for p in (home / name, Path(name)) if p.is_file())
 
     def _add_interpreter(self, path: Path) -> None:
         if packages := python_packages.find(path):
@@ -178,6 +186,14 @@ class Scope:
     def _add_folder(self, path: Path) -> None:
         if os.path.isdir(path):  # noqa: PTH112
             self.folders.add(self.key(path))
+
+
+def _levels_up(source: str) -> int:
+    """How far Python source may climb from its own file. Its folder is the first level."""
+    indexed = [int(number) + 1 for number in re.findall(r"\.parents\[(\d)]", source)]
+    climbs = [len(re.findall(r"\.parent\b|dirname\(|pardir", line)) for line in source.splitlines()]
+    # The climb may be spread over two lines, the first of which only finds the file's folder.
+    return max([*indexed, min(sum(climbs), max(climbs) + 1), 1])
 
 
 def _is_everyones(folder: Path) -> bool:

@@ -6,6 +6,7 @@ depend on differs from that manifest, apart from what runs wrote.
 
 import json
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -154,6 +155,7 @@ class CodeVersions:
             earlier = known.get(path)
             # One that was there before, and that no run is known to have made, may be an input.
             may_be_input = earlier.left is not None if earlier else path in before.files
+            may_be_input |= path.endswith(".json")  # A script may write its defaults, to be edited.
             left = self._now.files.get(path) or before.files.get(path)
             known[path] = Written(
                 by=sorted({self._comparison, *(earlier.by if earlier else [])}),
@@ -171,7 +173,8 @@ class CodeVersions:
         # What is written during every seed is the runs' own doing. A wrong guess about source
         # would keep stale runs, so that is only kept from splitting the seeds.
         always = set.intersection(*self._written) if len(self._written) > 1 else set()
-        generated = {path for path in always if not file_kinds.is_source(path)}
+        generated = {p for p in always | self._with_namesakes() if not file_kinds.is_source(p)}
+        always |= generated
         self._note_outputs(generated, self._now)
         later: dict[str, str] = {}
         for records, edited in zip(groups, self._edited, strict=False):
@@ -189,6 +192,17 @@ class CodeVersions:
                 command.edited = bool(edit) or variant in later
                 command.version = later.get(variant, command.version)
             later |= {variant: version for variant in self._scopes if splits.first(variant)}
+
+    def _with_namesakes(self) -> set[str]:
+        """Those written as each run writes its own, like `out/a-0/config.json`, `out/a-1/…`."""
+
+        def pattern(path: str) -> tuple:
+            parts = Path(path).parts
+            return parts[0], len(parts), parts[-1]
+
+        written = set().union(*self._written)
+        counts = Counter(map(pattern, written | self._store.outputs.files.keys()))
+        return {path for path in written if counts[pattern(path)] > 1}
 
     def _among(self, paths: Iterable[str]) -> Changes:
         return Changes(self._now, self._now, sorted(paths), self._scopes)

@@ -15,24 +15,27 @@ QUALITIES = ("accuracy", "loss", "perplexity")
 COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 _MAY_HOLD_QUALITY = re.compile(r"acc|top|loss|perplexity|ppl", re.IGNORECASE)
-# What stands before a result is nothing, or a progress bar that did not end its line.
-_START = re.compile(r"(?:^|[]|%]|it/s|s/it|\d/\d)[^A-Za-z{]*(\{)")
+# What stands before a result is nothing, a progress bar that did not end its line, or a label.
+_LABEL = r"(?i:^(?!.*(?:train|config|arg)).*?(?:final|result|test|eval|valid|metrics)[\w ]*)"
+_START = re.compile(rf"(?:^|[]|%]|it/s|s/it|\d/\d|{_LABEL})[^A-Za-z{{]*(\{{)")
 _MAX_STARTS = 5
 # As Python, numpy and torch print one.
 _NUMBER = re.compile(r"(?:[\w.]+\()?([-+]?(?:nan|inf(?:inity)?|[\d.]+(?:e[-+]?\d+)?))\b", re.I)
 _METRIC = r"(accuracy|acc|acc[_@]?1|(acc_)?top[_-]?1(_acc|_accuracy)?|loss|perplexity|ppl|f1)"
 # In order of preference. Other names with such a word, as `grad_acc`, are no figures.
-_NAMES = [
+_TEST, _DOCUMENTED, _VALIDATION, _UNPREFIXED = _NAMES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"accuracy|loss|perplexity",
         rf"(final_)?(test|predict)[\W_]?(.*[\W_])?{_METRIC}|{_METRIC}[\W_]test",
+        r"accuracy|loss|perplexity",
         rf"(final_)?(eval|val|dev)(id|idation)?[\W_]?(.*[\W_])?{_METRIC}"
         rf"|{_METRIC}[\W_](eval|val|valid|validation)",
         rf"(final_)?{_METRIC}",
     )
 ]
-_UNPREFIXED = _NAMES[-1]
+# A line with one of these reports progress, and one of these may say which data it is of.
+_PROGRESS = {"epoch", "step", "global_step", "iter", "iteration", "batch", "lr", "learning_rate"}
+_SPLIT_KEYS = ("split", "phase", "mode", "stage", "set", "subset", "dataset", "type")
 
 
 def _python_value(node: ast.expr) -> Any:
@@ -56,8 +59,18 @@ def _dict_ending(line: str) -> dict[str, Any]:
     return {}
 
 
-def _held_out(values: Mapping[str, Any]) -> dict[str, Any]:
+def _named_as_held_out(values: Mapping[str, Any]) -> set[str]:
+    """The figures whose names say that they are of validation or test data."""
+    names = [name for name in values if _TEST.fullmatch(name) or _VALIDATION.fullmatch(name)]
+    return set(metric_names.read(dict.fromkeys(names), {}).figures)
+
+
+def _held_out(values: Mapping[str, Any], named_so_far: set[str]) -> dict[str, Any]:
     """The figures of a line, without those of the training set."""
+    split = " ".join(str(values[key]) for key in _SPLIT_KEYS if key in values)
+    if metric_names.is_training(split):
+        return {}
+    is_progress = _PROGRESS & set(values) and not re.search(r"(?i)\b(test|val|eval|dev)", split)
     is_hugging_face_step = "accuracy" not in values and (
         "epoch" in values and ("learning_rate" in values or "grad_norm" in values)
     )
@@ -68,7 +81,11 @@ def _held_out(values: Mapping[str, Any]) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     for pattern in _NAMES:
         metrics = {name: values[name] for name in names if pattern.fullmatch(name)}
-        figures = metric_names.read(metrics, {}).figures | figures
+        found = metric_names.read(metrics, {}).figures
+        # A script that says when a figure is of held-out data means the training data otherwise.
+        if is_progress and pattern in (_DOCUMENTED, _UNPREFIXED):
+            found = {name: found[name] for name in found.keys() - named_so_far}
+        figures = found | figures
     if not figures.keys() & set(QUALITIES):
         return {}
     others = (name for name in own_figures.FIGURES if name in values and name not in QUALITIES)
@@ -88,6 +105,8 @@ class ResultLines:
         self.diverged = False
         self._with_accuracy: dict[str, Any] = {}
         self._with_loss: dict[str, Any] = {}
+        self._named_as_held_out: set[str] = set()
+        self._lines_in_per_cent: set[frozenset[str]] = set()
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -99,10 +118,23 @@ class ResultLines:
         if not line.endswith("}") or not _MAY_HOLD_QUALITY.search(line):
             return
         values = _dict_ending(line)
-        if figures := _held_out(values):
+        self._named_as_held_out |= _named_as_held_out(values)
+        if figures := _held_out(values, self._named_as_held_out):
             self.diverged = any(is_lost(figures.get(name)) for name in QUALITIES)
             if "accuracy" in figures:
-                self._with_accuracy = figures
+                accuracy = self._on_its_scale(figures["accuracy"], frozenset(values))
+                self._with_accuracy = figures | {"accuracy": accuracy}
             else:
                 self._with_loss = figures
         self.diverged |= any(is_lost(values.get(name)) for name in ("loss", "train_loss"))
+        # JavaScript and pandas write NaN as null.
+        self.diverged |= all(values.get(name, 0) is None for name in ("accuracy", "loss"))
+
+    def _on_its_scale(self, accuracy: Any, names: frozenset[str]) -> Any:
+        """After 2.1, which can only be per cent, 0.9 in a line of the same names is too."""
+        with suppress(TypeError, ValueError, OverflowError):
+            if names in self._lines_in_per_cent and float(accuracy) <= 1:
+                return float(accuracy) / 100
+            if 1 < float(accuracy) <= 100:
+                self._lines_in_per_cent.add(names)
+        return accuracy

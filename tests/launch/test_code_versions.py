@@ -227,3 +227,47 @@ def test_runs_before_and_after_an_edit_are_not_pooled_or_kept():
     assert "pr/fast.sh" in during.energy.warnings[0]
     write("pr/fast.sh", "first")
     assert comparison.run() == {"b"}
+
+
+@pytest.mark.parametrize(
+    "climb", ["Path(__file__).resolve().parents[1]", "dirname(dirname(abspath(__file__)))"]
+)
+def test_code_that_a_script_finds_from_its_own_path_is_watched(climb):
+    write("../other/exp/t.py", f"sys.path.insert(0, {climb})")
+    write("../other/lib/model.py", "first")
+    comparison = after_a_run("sh base/train.sh", "./../other/exp/t.py")
+    write("../other/lib/model.py")
+    assert comparison.run() == {"b"}
+
+
+@pytest.mark.parametrize("path", ["prompt.md", "data/more.csv"])
+def test_prose_and_new_files_count_if_the_code_reads_them(path):
+    write("pr/read.py", 'open("prompt.md"); glob("data/*.csv")')
+    write("prompt.md", "first")
+    comparison = after_a_run("./pr/read.py", "./pr/read.py 2")
+    write(path)
+    assert comparison.run() == BOTH
+
+
+def test_a_variable_that_only_resembles_a_password_is_watched(monkeypatch):
+    write("pr/model.py", 'os.environ["NUM_PASSES"]')
+    comparison = after_a_run()
+    monkeypatch.setenv("NUM_PASSES", "5")
+    assert comparison.run() == BOTH
+
+
+def test_defaults_that_a_run_wrote_and_its_user_edited_count():
+    write("pr/model.py", 'json.load(open("hp.json"))')
+    comparison = Comparison()
+    comparison.run(lambda: write("hp.json", "defaults"))
+    assert comparison.run() == set()
+    write("hp.json")
+    assert comparison.run() == BOTH
+
+
+def test_the_output_of_a_run_by_hand_is_no_edit_when_a_run_replaces_it():
+    write("out/a-0/config.json", "by hand")
+    comparison = Comparison()
+    comparison.run(lambda: write("out/a-0/config.json"), lambda: write("out/a-1/config.json"))
+    assert comparison.run() == set()
+    assert len({record.command.version for record in comparison.stored["a"]}) == 1
