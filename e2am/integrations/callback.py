@@ -67,11 +67,13 @@ class BaseCallback:
         self._ranks: FitRanks | None = None
         self._fit: MeteredFit | None = None
         self._stored: StoredFit | None = None
+        # The finished run that the last fit resumed, with no step left. A test may still follow.
+        self._requeued: StoredFit | None = None
         self._has_failed = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy finds the last fit in the results folder."""
-        return vars(self) | dict.fromkeys(["_ranks", "_fit", "_stored"])
+        return vars(self) | dict.fromkeys(["_ranks", "_fit", "_stored", "_requeued"])
 
     @property
     def row(self) -> dict[str, Any] | None:
@@ -135,10 +137,10 @@ class BaseCallback:
         self,
         fit: MeteredFit,
         model: torch.nn.Module,
-        is_sharded: bool,
         kept_step: int | None = None,
     ) -> None:
-        fit.finish(model, is_sharded, kept_step)
+        fit.finish(model, kept_step)
+        self._requeued = fit.finished_earlier_part()
         self._ranks = None
 
     def _abandon(self, status: Status, error: str) -> None:
@@ -151,7 +153,7 @@ class BaseCallback:
         cause = f"{type(error).__name__}: {first_line(error)}"
         if not self._has_failed:
             log.warning("e2am's callback failed, and the trainer goes on without it (%s).", cause)
-        log.debug("The callback failed.", exc_info=error)
+        log.debug("Its traceback:", exc_info=error)
         self._has_failed = True
         if self._ranks:  # Only during a fit.
             self._ranks.withdraw()
@@ -166,8 +168,8 @@ class BaseCallback:
 
     def _run_of(self, model: torch.nn.Module, checkpoint_run_id: str | None) -> StoredFit | None:
         """The last fit, if this is its model."""
-        stored = self._last_stored()
-        return stored if stored and stored.has_model(model, checkpoint_run_id) else None
+        fits = filter(None, [self._last_stored(), self._requeued])
+        return next((fit for fit in fits if fit.has_model(model, checkpoint_run_id)), None)
 
     def _score_afterwards(
         self,
@@ -176,7 +178,12 @@ class BaseCallback:
         splits: list[Split],
         is_test: bool,
     ) -> None:
-        if stored and stored.record.finished and self._scores(logged).figures:
+        if not self._scores(logged).figures:
+            return
+        if not stored and (last := self._last_stored()):
+            last.ignore_score("its model has none of that run's weights")
+        elif stored and stored.record.finished:
+            self._stored = stored
             scores, held_out = self._held_out_scores(stored, logged, splits)
             if held_out and scores.figures:
                 stored.offer_score(scores, held_out[0], is_test)

@@ -25,6 +25,8 @@ class Facts:
     # Above 0 if it resumes. The checkpoint then names its run, unless the callback did not see it.
     step: int
     resumed_run_id: str | None
+    # Whether no rank holds the whole model.
+    is_sharded: bool
     rate_is_stated: bool = False
 
 

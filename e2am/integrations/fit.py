@@ -67,6 +67,8 @@ class MeteredFit:
         self._kept = self._restart = Usage()
         self._recorded_at_sec = 0.0
         self._saw_training_scores = False
+        # By the optimiser's number, the highest rate that a step has used.
+        self._highest_rates: dict[int, float] = {}
         self.has_begun = self.is_stored = self._restarting = self._saving = False
         self._open = ExitStack()
         self._meter.start()
@@ -83,6 +85,7 @@ class MeteredFit:
 
     def begin(self, builder: RecordBuilder, facts: Facts, state: FitState) -> None:
         self._builder, self.record, self.step = builder, builder.record, facts.step
+        self._is_sharded = facts.is_sharded
         self._optimizers = [] if facts.rate_is_stated else facts.optimizers
         builder.set_meter(self._meter)
         self.stored = StoredFit(builder, state, facts.training_data, self._store, self._ranks.leads)
@@ -155,6 +158,9 @@ class MeteredFit:
         if not self._saving:
             self.switch("checkpoint")
             self._saving = True
+            if self.stored.model and (model := self.stored.model()) and not self._is_sharded:
+                with suppress(RuntimeError):  # Offloaded or quantised weights cannot be read.
+                    self.stored.state.checkpoint_digests.append(weights_digest(model))
             self._keep_checkpoint()
 
     def _keep_checkpoint(self) -> None:
@@ -210,10 +216,12 @@ class MeteredFit:
     def _follow_rates(self) -> None:
         """A cyclic schedule, or a warm-up that the user wrote, shows its peak only as it goes."""
         if len(self._optimizers) == len(self.record.optimizers):
-            for stored, optimizer in zip(self.record.optimizers, self._optimizers, strict=True):
+            for number, optimizer in enumerate(self._optimizers):
                 rate = first_group(optimizer).get("lr")
                 if isinstance(rate, float):  # Reading a tensor would wait for the GPU.
+                    stored = self.record.optimizers[number]
                     stored.lr = max(stored.lr, rate)
+                    self._highest_rates[number] = max(rate, self._highest_rates.get(number, 0))
 
     def add_validation(self, scores: Scores, held_out: list[Split], **numbers: Any) -> None:
         """`held_out` is what was validated on, without the training data."""
@@ -226,7 +234,7 @@ class MeteredFit:
             self._curve.add_validation(self.step, scores)
             self._save()
 
-    def finish(self, model: torch.nn.Module, is_sharded: bool, kept_step: int | None) -> None:
+    def finish(self, model: torch.nn.Module, kept_step: int | None) -> None:
         """`kept_step` is whose weights the model has now, if they are not the last."""
         self._charge()
         peak = highest(self._ranks.gather(devices.peak_vram_mb(self._device)))
@@ -239,15 +247,24 @@ class MeteredFit:
             if self._gpus:
                 peak, self.record.hardware = self._gpus.peak_vram_mb, self._gpus.describe()
             self._builder.raise_peaks(peak_vram_mb=peak)
-            self._describe_model(model, is_sharded)
+            self._describe_model(model)
             self._end(kept_step)
         self.running = False
         self._open.close()
 
-    def _describe_model(self, model: torch.nn.Module, is_sharded: bool) -> None:
+    def finished_earlier_part(self) -> StoredFit | None:
+        """The run that it resumed, if that had finished and it made no further step."""
+        if self.is_stored or not self._earlier:
+            return None
+        earlier = StoredFit.load(self._store, self._earlier.record, self._ranks.leads)
+        if earlier:
+            earlier.model = self.stored.model
+        return earlier
+
+    def _describe_model(self, model: torch.nn.Module) -> None:
         state = self.stored.state
         state.training_diverged = self._curve.diverged
-        if not is_sharded:
+        if not self._is_sharded:
             with suppress(RuntimeError):  # Offloaded or quantised weights cannot be read.
                 self._builder.set_totals(**stats.sizes(model))
                 # Hugging Face's Trainer leaves a loss that is not finite out of its logs.
@@ -259,6 +276,10 @@ class MeteredFit:
             epochs_run=math.ceil(round(self.epochs_done, 6)),
             best_val_accuracy=highest(point["val_accuracy"] for point in self._curve.points),
         )
+        for number, rate in () if self._earlier else self._highest_rates.items():
+            # The rate that a schedule multiplies may be only a scale, as in Noam's.
+            if 0 < rate < self.record.optimizers[number].lr / 2:
+                self.record.optimizers[number].lr = rate
         self.stored.quality.take_fingerprints()
         scores = self._curve.validation_at(kept_step)
         if self._saw_training_scores and not scores.figures:

@@ -7,6 +7,7 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch import LightningModule, Trainer, strategies
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 from lightning.pytorch.utilities import CombinedLoader
 
 from e2am.common.errors import first_line
@@ -49,6 +50,14 @@ def _batch_size(trainer: Trainer) -> int | None:
     """Over all ranks, and over all loaders if a step takes a batch from each."""
     sizes = [facts.batch_size(loader) for loader in _loaders(trainer.train_dataloader)]
     return sum(filter(None, sizes)) * trainer.world_size if all(sizes) else None
+
+
+def _batches_per_update(trainer: Trainer) -> int:
+    """In the first epoch, if a scheduler sets it."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, GradientAccumulationScheduler):
+            return callback.get_accumulate_grad_batches(0)
+    return trainer.accumulate_grad_batches
 
 
 @guard_hooks
@@ -97,7 +106,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
         settings = {
             "epochs": trainer.max_epochs,
             "max_steps": trainer.max_steps,
-            "batches_per_update": trainer.accumulate_grad_batches,
+            "batches_per_update": _batches_per_update(trainer),
             "batch_size": _batch_size(trainer),
         }
         stated = facts.Facts(
@@ -110,6 +119,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
             training_data=_splits(trainer.train_dataloader, REMEMBERED),
             step=trainer.global_step,
             resumed_run_id=self._checkpoint_run_id,
+            is_sharded=isinstance(trainer.strategy, _SHARDED),
         )
         self._begin(fit, stated, model)
 
@@ -170,7 +180,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
         if fit := self._running:
             if not fit.has_begun:  # It had no step left, but may complete a run that was cut.
                 self._describe(fit, trainer, pl_module)
-            self._finish(fit, pl_module, isinstance(trainer.strategy, _SHARDED))
+            self._finish(fit, pl_module)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._score(trainer, pl_module, trainer.test_dataloaders, is_test=True)

@@ -37,14 +37,18 @@ class Quality:
     def is_training_data(self, split: Split, during_fit: bool) -> bool:
         if any(map(split.is_part_of, self._training)):
             return True
-        known = self.state.training
-        if during_fit:  # Reading items is then billed, and could change what is trained on.
-            known = [
-                training.fingerprint
-                for training in self._training
-                if (split.is_plain and training.is_plain) or split.size == training.size
-            ]
-        return any(split.fingerprint.is_part_of(fingerprint) for fingerprint in known)
+        if not during_fit:
+            return any(split.sampled_fingerprint.is_part_of(known) for known in self.state.training)
+        # Reading items is now billed, and could change what is trained on.
+        return any(
+            split.fingerprint.is_part_of(training.fingerprint)
+            for training in self._training
+            if (split.is_plain and training.is_plain) or split.size == training.size
+        )
+
+    def _may_be_training_data(self, size: int | None) -> bool:
+        """Under another transform, nothing but its size gives it away."""
+        return size is not None and any(size == known.size for known in self.state.training)
 
     def add_validation_data(self, step: int, splits: list[Split]) -> None:
         """Only the latest step's are kept, since a trainer may build its loaders anew each time."""
@@ -53,7 +57,7 @@ class Quality:
         self._validation += splits
 
     def take_fingerprints(self) -> None:
-        self.state.training = [split.fingerprint for split in self._training]
+        self.state.training = [split.sampled_fingerprint for split in self._training]
         self.state.validation = [split.fingerprint for split in self._validation]
 
     def offer(self, split: Split, is_test: bool) -> str | None:
@@ -65,12 +69,16 @@ class Quality:
             standing = Standing.TEST
         elif _among(split, validation, fingerprints):
             return "it is not on the first of the validation sets"
+        elif self._may_be_training_data(split.size):
+            return "it is no test, and its data has the size of the training data"
         else:
             standing = Standing.EVALUATION_ON_OTHER_DATA
         if standing < self.state.standing:
             return "the run has a score on held-out data that stands above it"
         same_data = _among(split, self._scored, self.state.scored)
-        if standing == self.state.standing > Standing.VALIDATION_AFTER_FIT and not same_data:
+        was_doubtful = any(self._may_be_training_data(known.size) for known in self.state.scored)
+        replaces = same_data or (was_doubtful and not self._may_be_training_data(split.size))
+        if standing == self.state.standing > Standing.VALIDATION_AFTER_FIT and not replaces:
             return "the run has an earlier score on other held-out data"
         self.state.standing, self._scored = standing, [split]
         self.state.scored = [split.fingerprint]

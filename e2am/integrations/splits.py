@@ -2,9 +2,11 @@
 
 import hashlib
 import random
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,10 @@ from torch.utils import data
 
 # A split's first PROBED items are looked for among the first REMEMBERED of the training data.
 PROBED, REMEMBERED = 8, 128
+# After the fit, a random sample of each is compared too: so many items, or as many as take so long.
+SAMPLED, SAMPLING_SEC = 4096, 2.0
+# Of the matches that a part of the training data would have, it must show this share, and two.
+_MIN_SHARE_OF_MATCHES = 0.6
 # These draw from all of a data set, however many items they draw.
 _WHOLE_SAMPLERS = (data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
 
@@ -23,10 +29,15 @@ class Fingerprint(BaseModel):
 
     size: int | None = None
     items: list[str] = []
+    sample: list[str] = []
 
     def is_part_of(self, other: "Fingerprint") -> bool:
         fits = (self.size or 0) <= (other.size or 0)
-        return bool(self.items) and fits and set(self.items[:PROBED]) <= set(other.items)
+        begins_alike = bool(self.items) and set(self.items[:PROBED]) <= set(other.items)
+        known = set(other.sample)
+        matches = sum(digest in known for digest in self.sample)
+        expected = len(self.sample) * len(other.sample) / (other.size or 1)
+        return fits and (begins_alike or matches >= max(2, _MIN_SHARE_OF_MATCHES * expected))
 
     def is_same_as(self, other: "Fingerprint") -> bool:
         ours, theirs = self.items[:PROBED], other.items[:PROBED]
@@ -86,6 +97,19 @@ class Split:
             return Fingerprint()
         # Items that are made up as they are read all come out alike, in every split.
         return Fingerprint(size=self.size, items=items if len(set(items)) > 1 else [])
+
+    @cached_property
+    def sampled_fingerprint(self) -> Fingerprint:
+        """It finds a shuffled copy too, and takes too long for use within a fit."""
+        if not (self.fingerprint.items and self.size):
+            return self.fingerprint
+        indices = range(self.size) if self.indices is None else self.indices
+        chosen = random.Random(self._digests).sample(indices, min(self.size, SAMPLED))
+        sample, deadline = [], time.monotonic() + SAMPLING_SEC
+        with suppress(Exception), _random_streams_kept():
+            for index in takewhile(lambda _: time.monotonic() < deadline, chosen):
+                sample.append(_digest(self.source, index))
+        return self.fingerprint.model_copy(update={"sample": sample})
 
 
 def _sampler(loader: Any) -> Any:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from pydantic import BaseModel, ValidationError
 
 from e2am.common import files
@@ -15,6 +16,7 @@ from e2am.integrations.quality import Quality, QualityState, Standing
 from e2am.integrations.splits import Split, weights_digest
 from e2am.results import table
 from e2am.results.builder import RecordBuilder
+from e2am.results.record import Record
 from e2am.results.store import Epoch, Store
 from e2am.runs import own_figures
 from e2am.runs.metric_names import Scores
@@ -32,6 +34,8 @@ class FitState(BaseModel):
     saved_at: float = 0
     model_id: int | None = None
     weights_digest: str | None = None
+    # Of the weights in each of its checkpoints, which may be loaded into another object.
+    checkpoint_digests: list[str] = []
     training_diverged: bool = False
     quality: QualityState = QualityState()
 
@@ -47,7 +51,7 @@ class StoredFit:
     ) -> None:
         self.builder, self.record, self.state = builder, builder.record, state
         self.quality = Quality(state.quality, training_data)
-        self._store, self._writes = store, writes
+        self._store, self._leads = store, writes
         # Only in the process that made the fit.
         self.model: weakref.ref | None = None
         self._warned_of_saving = False
@@ -70,17 +74,30 @@ class StoredFit:
         record = max(records, key=lambda record: states[record.run_id].saved_at)
         return cls(RecordBuilder.reopen(record), states[record.run_id], [], store, writes)
 
+    @classmethod
+    def load(cls, store: Store, record: Record, writes: bool) -> "StoredFit | None":
+        with suppress(OSError, ValidationError):
+            state = FitState.model_validate_json((store.folder(record) / STATE_FILE).read_bytes())
+            return cls(RecordBuilder.reopen(record), state, [], store, writes)
+        return None
+
+    @property
+    def _writes(self) -> bool:
+        """Each rank that is forked later has a copy of the launching process's."""
+        return self._leads and not (
+            dist.is_available() and dist.is_initialized() and dist.get_rank()
+        )
+
     def row(self) -> dict[str, Any] | None:
         return table.row(self.record) if self.record.has_row else None
 
     def has_model(self, model: torch.nn.Module, checkpoint_run_id: str | None) -> bool:
         """A forked process has the object at the same address. A spawned one has only a copy."""
-        if self.model:
-            return self.model() is model
-        if id(model) == self.state.model_id or checkpoint_run_id == self.record.run_id:
+        is_same = self.model() is model if self.model else id(model) == self.state.model_id
+        if is_same or checkpoint_run_id == self.record.run_id:
             return True
-        digest = self.state.weights_digest
-        return digest is not None and weights_digest(model) == digest
+        digests = list(filter(None, [self.state.weights_digest, *self.state.checkpoint_digests]))
+        return bool(digests) and weights_digest(model) in digests
 
     def offer_score(self, scores: Scores, split: Split, is_test: bool) -> None:
         """After the fit."""

@@ -49,10 +49,14 @@ def _precision(args: TrainingArguments, model: Any) -> str:
 class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     """`Trainer(..., callbacks=[EnergyCallback("lora")])`. docs/callbacks.md has the arguments."""
 
+    # From a resume with no step left, to the end of that `train()`.
+    _is_past_budget = False
+
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         self._join_ranks()
+        self._is_past_budget = False
         model, optimizer, loader = kwargs["model"], kwargs["optimizer"], kwargs["train_dataloader"]
         # The Trainer writes this into each checkpoint, and reads it back.
         saved: Any = state.stateful_callbacks
@@ -66,13 +70,15 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
             training_data=[Split(loader, REMEMBERED)],
             step=state.global_step,
             resumed_run_id=saved.pop(CHECKPOINT_KEY, {}).get("run_id"),
+            is_sharded=bool(args.fsdp or args.deepspeed),
         )
         self._last_log: dict[str, Any] = {}
         fit = self._start_meter(args.device)
         self._begin(fit, stated, model)
         if 0 < args.max_steps <= state.global_step and not fit.resumes_cut_run:
             # In the middle of an epoch, the Trainer would make one step beyond the budget.
-            self._finish(fit, model, is_sharded=False)
+            self._finish(fit, model)
+            self._is_past_budget = True
             return
         saved[CHECKPOINT_KEY] = {"run_id": fit.record.run_id}
         if args.eval_on_start:
@@ -125,6 +131,8 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        if self._is_past_budget:
+            return
         metrics, splits = kwargs["metrics"], [Split(kwargs["eval_dataloader"])]
         if not (fit := self._running):
             is_test = any(name.startswith("test_") for name in metrics)
@@ -148,7 +156,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
+        self._is_past_budget = False
         if self._running:
             kept_step = state.best_global_step if args.load_best_model_at_end else None
-            is_sharded = bool(args.fsdp or args.deepspeed)
-            self._finish(self._running, kwargs["model"], is_sharded, kept_step)
+            self._finish(self._running, kwargs["model"], kept_step)

@@ -98,3 +98,16 @@ def test_hugging_face_stores_nothing_for_a_resume_at_the_last_step(hf_callback, 
     row, before = hf_callback.row, stored()
     trainer.train(resume_from_checkpoint=True)
     assert (hf_callback.row, stored()) == (row, before) and row
+
+
+def test_a_rate_that_is_only_a_scale_and_a_scheduled_accumulation(lightning_callback):
+    from lightning.pytorch.callbacks import GradientAccumulationScheduler
+
+    scheduler = GradientAccumulationScheduler({0: 2})
+    trainer, (net, *loaders) = frameworks.lightning_fit(lightning_callback, scheduler)
+    optimizer = torch.optim.Adam(net.parameters(), 1.0)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda epoch: 1e-3 / (epoch + 1))
+    net.configure_optimizers = lambda: ([optimizer], [schedule])
+    trainer.fit(net, *loaders)
+    assert lightning_callback.row["lr"] == 1e-3
+    assert frameworks.stored()[0].config["train"]["batches_per_update"] == 2

@@ -140,3 +140,39 @@ def test_training_data_is_recognised_without_drawing_random_numbers(training, sc
     quality.take_fingerprints()
     assert quality.is_training_data(Split(scored), during_fit=False) == expected
     assert streams() == before
+
+
+@pytest.mark.parametrize(("size", "part"), [(300, 300), (20_000, 100)])
+def test_a_shuffled_copy_of_the_training_data_is_recognised(size, part):
+    items = list(range(size))
+    quality = Quality(QualityState(), [Split(DataLoader(items), REMEMBERED)])
+    quality.take_fingerprints()
+    copied = random.Random(1).sample(items, part)
+    assert quality.is_training_data(Split(DataLoader(copied)), during_fit=False)
+    a_few_duplicates = [item if n % 20 == 0 else -1 - n for n, item in enumerate(copied)]
+    assert not quality.is_training_data(Split(DataLoader(a_few_duplicates)), during_fit=False)
+
+
+def test_data_of_the_training_size_never_blocks_the_real_test():
+    quality = Quality(QualityState(), [Split(DataLoader(list(range(50))), REMEMBERED)])
+    quality.take_fingerprints()
+    transformed, test = (Split(DataLoader(list(range(100, n)))) for n in (150, 120))
+    assert quality.offer(transformed, is_test=False)
+    assert quality.offer(transformed, is_test=True) is None
+    assert quality.offer(test, is_test=True) is None
+    assert quality.offer(transformed, is_test=True)
+
+
+def test_a_test_counts_of_weights_loaded_anew_and_after_a_requeue(lightning_callback):
+    trainer, arguments = frameworks.lightning_fit(lightning_callback)
+    trainer.fit(*arguments)
+    loaded = type(arguments[0]).load_from_checkpoint(frameworks.last_checkpoint())
+    (scores,) = trainer.test(loaded, loader(7, 2), verbose=False)
+    assert stored()[0].totals.loss == pytest.approx(scores["test/loss"])
+
+    requeued = type(lightning_callback)("mine", dataset="tokens", country="FRA")
+    trainer, arguments = frameworks.lightning_fit(requeued)
+    trainer.fit(*arguments, ckpt_path=frameworks.last_checkpoint())
+    arguments[0].layer.bias.data += torch.tensor([0.0, 1.0])
+    (later,) = trainer.test(arguments[0], loader(7, 2), verbose=False)
+    assert requeued.row["loss"] == stored()[0].totals.loss == pytest.approx(later["test/loss"])
