@@ -54,7 +54,8 @@ def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
 
 
 def _each(records: list[Record], describe: Callable[[Record], Any], joiner: str = " or ") -> str:
-    values = list(dict.fromkeys(filter(lambda value: value is not None, map(describe, records))))
+    stated = (value for value in map(describe, records) if value is not None)
+    values = list(dict.fromkeys(str(v) if isinstance(v, dict | list) else v for v in stated))
     if values and all(isinstance(value, int | float) for value in values):
         values = [f"{v:,}" if isinstance(v, int) else f"{v:g}" for v in sorted(values)]
         if len(values) > _MAX_VALUES:

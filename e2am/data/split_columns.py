@@ -47,8 +47,8 @@ def read(path: Path, columns: Mapping[str, Sequence[object]], held_out: bool = F
     unused = [name for name, values in cells.items() if any(values)]
     if unused and not (named or flagged or held_out):
         log.warning(
-            "%s: the column %s is not used, since it is not certain to give splits. If it does, "
-            "call it split, and write train, val or test in it.",
+            "%s: the column %s is not used, since it is not certain to give splits. Those go in a "
+            "column named split, as train, val or test.",
             *(path, unused[0]),
         )
     return named or flagged

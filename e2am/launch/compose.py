@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from e2am.common import environment
 from e2am.common.errors import UserError, unknown
-from e2am.common.paths import HOME
+from e2am.common.paths import HOME, config_file
 from e2am.launch import arguments, hydra_adapter
 from e2am.launch.mistakes import explaining
 from e2am.results.record import Search
@@ -38,11 +38,13 @@ class Request:
     overrides: list[str]
     position: int = field(default=0, compare=False)
     search: Search | None = None
+    config_files: list[str] = field(default_factory=list)
 
     def origin(self) -> dict[str, Any]:
         """What a record keeps of how it was asked for."""
         searches = [self.search] if self.search else []
-        return {"overrides": self.overrides, "position": self.position, "searches": searches}
+        kept = {name: getattr(self, name) for name in ("overrides", "position", "config_files")}
+        return kept | {"searches": searches}
 
 
 class _Folders(SearchPathPlugin):
@@ -93,7 +95,16 @@ def request_of(
         if not isinstance(values.get(key), kind) or values[key] == "":
             raise UserError(f"{key} should be set{' to a folder' if key == 'results_dir' else ''}.")
     values["results_dir"] = str(values["results_dir"])
-    return Request(values, arguments.shareable(overrides), position)
+    return Request(values, arguments.shareable(overrides), position, None, _users_files(config))
+
+
+def _users_files(config: DictConfig) -> list[str]:
+    """Those under the working directory that were chosen. One may replace a file of e2am's."""
+    choices = OmegaConf.select(config, "hydra.runtime.choices", default={})
+    paths = [config_file(group, str(name)) for group, name in choices.items()]
+    if Path.cwd().resolve() == HOME:
+        return []
+    return [path for path in paths if Path(path).is_file() and not path.startswith("conf/hydra/")]
 
 
 @contextmanager

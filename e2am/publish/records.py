@@ -71,7 +71,7 @@ def join(held: list[Run], local: list[Run], with_commands: bool) -> list[Run]:
     twins = [local_by_identity.get(identity(run), run) for run in stay]
     staying = set(map(identity, stay))
     new = [run for run in local if identity(run) not in staying]
-    shared = sharing.share([*twins, *new], with_commands)
+    shared = sharing.share([*twins, *new], with_commands, stay)
     added = shared[len(twins) :]
     _use_the_datasets_terms(added, shared[: len(twins)], stay)
     joined = [*stay, *added]

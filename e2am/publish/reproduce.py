@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from e2am.analysis.formats import markdown_text
 from e2am.common import environment
 from e2am.common.overrides import key_of
-from e2am.common.paths import HOME
+from e2am.common.paths import HOME, config_file
 from e2am.common.settings import flatten
 from e2am.common.text_table import one_line
 from e2am.results import stand_ins
@@ -40,7 +40,7 @@ def _needs(record: Record) -> Iterator[str]:
     elif not record.engine:
         yield f"the code that trained {record.model_name}, which no e2am command repeats"
     else:
-        yield from _config_files(record)
+        yield from (f"the file {path}" for path in record.config_files or _config_files(record))
         yield from _code_and_data(record)
         in_use = record.config | {"techniques": techniques_on(record)}
         for key, value in flatten(in_use).items():
@@ -54,17 +54,16 @@ def _needs(record: Record) -> Iterator[str]:
 
 
 def _config_files(record: Record) -> Iterator[str]:
-    """Those that the command chooses, and that do not come with e2am."""
+    """For a record that lists none: those that its command chooses, and that e2am lacks."""
     for text in record.overrides:
         group, choice = key_of(text).partition("@")[0], text.partition("=")[2].strip("'\"")
         is_setting = "." in group or not isinstance(record.config.get(group, {}), dict)
         if is_setting or group in _UNSTORED_SETTINGS or text.startswith("~") or "{" in choice:
             continue
-        folder = "experiments" if group == "experiment" else f"conf/{group}"
         for name in choice.strip("[]").split(","):
-            path = f"{folder}/{name.strip().removesuffix('.yaml')}.yaml"
+            path = config_file(group, name.strip())
             if not (HOME / path).is_file():
-                yield f"the file {path}, and any config file that it includes"
+                yield f"{path}, and any config file that it includes"
 
 
 def _code_and_data(record: Record) -> Iterator[str]:

@@ -39,6 +39,8 @@ def load(paths: list[Path], with_commands: bool) -> Sources:
     stored, skipped = store.load(folders) if folders else ([], {})
     rows, notes_on_rows = imported.load(files) if files else ([], [])
     runs = records.join(list(exported.values()), stored + rows, with_commands)
+    if exported and not with_commands:  # A dataset may have been published with its commands.
+        runs = sharing.share(runs, published=runs)
     notes = caveats.of_unfinished(runs) + _notes_on_skipped(skipped, runs) + notes_on_rows
     return Sources(runs, notes, stored + rows)
 

@@ -5,25 +5,28 @@ import re
 import socket
 from contextlib import suppress
 
-# What is given under such a name is secret even if it is a number. `max_token=64` is not.
+# What is given under such a name is secret even if it is a short number.
 _PASSWORD_WORDS = r"pass(?:w\w*|phrase|code)?|pwd?|pin|secrets?"
 _SECRET_WORDS = rf"{_PASSWORD_WORDS}|(?:api|access)?(?:key|token)|auth\w*|cred\w*|sig|cookie|dsn"
+_TOKENS_OF_TEXT = r"(?:^|_)(?:max|min|num|n|per|new|pad|eos|bos|unk|cls|sep|mask)_token(?:$|_)"
 
 _SECRET = re.compile(
     "|".join(
         [
             # The tokens of well-known services.
-            r"(?<![A-Za-z0-9])(?:hf_|gh[pousr]_|github_pat_|glpat-|[srp]k[-_]|xox\w-)[\w-]{16,}",
+            r"(?<![A-Za-z0-9])(?:hf_|gh[pousr]_|github_pat_|glpat-|[srp]k[-_]|xox\w-)[\w-]*[A-Za-z0-9]{16}",
             r"(?<![A-Za-z0-9])hf_(?=[A-Za-z]*\d)[A-Za-z0-9]{8,}",
             r"(?<![A-Za-z0-9])(?:AKIA|ASIA|AIza|eyJ)[\w-]{12,}",
             # Any other: a long run in which letters and digits alternate as they do in no name.
             r"(?=[A-Za-z0-9]{20})(?:[A-Za-z]*\d+[A-Za-z]){4}",
-            r"(?i:\bbearer\s+\S)",
+            r"(?i:\bbearer\s+\S)|(?:-u|--user)[ =]\S+:\S",
             # A URL, and an address of mail or of a login.
             r"://|\w@[\w-]+[.:][A-Za-z/~]|:\S+@",
         ]
     )
 )
+# As `name=value`, a header's `Name: value` or `--name value`. One may lie inside another.
+_ASSIGNMENT = r"(?=(?<![\w-])(?:([\w-]+)(?:=|: )|(--[\w-]+) +)([^\s-]\S*))"
 _PATH = re.compile(
     "|".join(
         [
@@ -48,8 +51,9 @@ def is_private(name: str) -> bool:
 
 
 def looks_secret(name: str) -> bool:
-    assignments = re.findall(r"([\w-]+)=(\S+)", name)
-    return bool(_SECRET.search(name)) or any(names_a_secret(*pair) for pair in assignments)
+    assignments = re.findall(_ASSIGNMENT, name)
+    is_given = any(names_a_secret(key or flag, value) for key, flag, value in assignments)
+    return is_given or bool(_SECRET.search(name))
 
 
 def _names_user_or_host(name: str) -> bool:
@@ -63,7 +67,9 @@ def _names_user_or_host(name: str) -> bool:
 def names_a_secret(key: str, value: str) -> bool:
     """Whether a value that is given under this name should be taken for a secret."""
     words = "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()))
-    if is_number(value):
+    if re.search(_TOKENS_OF_TEXT, words):
+        return False
+    if is_number(value) and not re.fullmatch(r"\d{6,}", value):
         return bool(re.search(rf"(?:^|_)(?:{_PASSWORD_WORDS})$", words))
     return bool(re.search(rf"(?:^|_)(?:{_SECRET_WORDS})(?:$|_)", words))
 

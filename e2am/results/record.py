@@ -191,6 +191,8 @@ class Record(_Part):
     kernels: dict[str, bool | str] | None = None
     config: dict[str, Any] = {}
     overrides: list[str] = []
+    # The user's own config files that it was composed from.
+    config_files: list[str] = []
     # By `model` or `techniques.NAME`, a hash of the user's own code and files that it reaches.
     code: dict[str, str] = {}
     data: dict[str, Any] = {}

@@ -2,24 +2,32 @@
 
 import csv
 import re
-from collections.abc import Iterable
 
 from e2am.results import private_names
 from e2am.results.record import Command, Record
-from e2am.results.stand_ins import COMMAND, VERSION, stand_in
+from e2am.results.stand_ins import COMMAND, PATTERN, VERSION, stand_in
 
 _PARAM = "--param="
 
 
-def listed_values(records: Iterable[Record]) -> set[tuple[str, str]]:
-    """The names and values of each --param that had several."""
+def listed_values(records: list[Record], published: list[Record]) -> set[tuple[str, str]]:
+    """The names and values of each --param that had several.
+
+    A value that a dataset already has goes as it went there, or its variant would be split in two.
+    """
     words = {word for record in records if record.command for word in record.command.arguments}
     found: set[tuple[str, str]] = set()
     for word in (word for word in words if word.startswith(_PARAM)):
         name, _, listed = word.removeprefix(_PARAM).partition("=")
         values = [value for row in csv.reader(listed.splitlines()) for value in row]
         found |= {(name, value) for value in values if len(values) > 1}
-    return found
+    known = {pair for r in published if r.command for pair in r.command.params.items()}
+    # A record without arguments has been shared before, and so have its values.
+    shared = (r.command for r in published if r.command and not r.command.arguments)
+    found |= {pair for command in shared for pair in command.params.items()}
+    has_stand_ins = {name for name, value in known if PATTERN.fullmatch(value)}
+    earlier = {pair for pair in found - known if pair[0] in has_stand_ins}
+    return found - {(name, value) for name, value in earlier if (name, stand_in(value)) in known}
 
 
 def withheld(record: Record, listed: set[tuple[str, str]]) -> tuple[Command, str]:

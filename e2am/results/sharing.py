@@ -43,11 +43,16 @@ _APART = {
 }
 
 
-def share(runs: Iterable[Run], with_commands: bool = False) -> list[Run]:
-    """`with_commands` adds what was typed on a command line, and nothing else."""
+def share(
+    runs: Iterable[Run], with_commands: bool = False, published: Iterable[Run] = ()
+) -> list[Run]:
+    """`with_commands` adds what was typed on a command line, and nothing else.
+
+    `published` are the runs of the dataset that these will join.
+    """
     runs = list(runs)
     records = [run.record for run in runs]
-    listed = shared_commands.listed_values(records)
+    listed = shared_commands.listed_values(records, [run.record for run in published])
     typed = {text for r in records for text in _typed_texts(r)} if with_commands else set()
     shared = []
     for record, epochs in runs:
@@ -140,7 +145,8 @@ class _RecordCleaner:
             return not private_names.names_a_secret(path.rpartition(".")[2], text)
         if path == "config.data.revision" and _COMMIT.fullmatch(text):
             return True
-        if self._record.imported and path == "variant_name":  # It may be a file's.
+        is_file_name = path == "config_files" or (self._record.imported and path == "variant_name")
+        if is_file_name and re.fullmatch(r"[\w@.-][\w@. /-]*\.(yaml|csv)", text):
             return not private_names.looks_secret(text)
         # A model that came from a folder has a hash of its files.
         if _NAMES.fullmatch(path) or (_HUB_MODEL.fullmatch(path) and not self._record.code):

@@ -15,7 +15,7 @@ import e2am
 from e2am.analysis import cohorts, formats, plots, study
 from e2am.commands import compare, export, report
 from e2am.common.errors import UserError
-from e2am.launch import command_lines
+from e2am.launch import command_lines, compose
 from e2am.results import private_names, sharing, store
 from e2am.results.builder import new_run_id
 from e2am.results.record import Command
@@ -68,7 +68,7 @@ def printed_report(capsys, *arguments):
 def findings(printed):
     """For each set, its variants' figures and verdicts, whatever they are called."""
     sets = []
-    for found in json.loads(printed)["sets"]:
+    for found in json.loads(printed, parse_float=lambda text: f"{float(text):.9g}")["sets"]:
         described = []
         for variant in found["variants"]:
             compared = variant["vs_baseline"] or {}
@@ -161,7 +161,7 @@ def planted_runs(plant):
                 record.__pydantic_extra__["from_a_later_release"] = {"note": plant()}
                 runs.append(run)
     for variant, joules in ((f"baseline /home/{plant()}", 50), ("a_first", 40)):
-        settings = {"train": {"epochs": 2, "prompt": "be " + plant()}}
+        settings = {"train": {"epochs": 2, "prompt": {"system": ["be " + plant()]}}}
         runs += [
             simulated.run(variant, n, joules + n / 9, engine=None, config=settings, model_name="m")
             for n in range(3)
@@ -218,7 +218,13 @@ def test_values_that_tell_variants_apart_stay(capsys):
         ("timm/vit_base_patch16_clip_224.laion2b_ft_in12k_in1k", False),
         ("Qwen2ForSequenceClassification", False),
         ("max_token=64 w/o amp", False),
-        ("sk-learn", False),
+        ("sk-learn-random-forest-baseline", False),
+        ("hf_trainer_baseline_fp32", False),
+        ("pad_token=eos --max-token 1000000 --opt sgd", False),
+        ("-u bob:x", True),
+        ("flags=--amp --api-key x", True),
+        ("X-Api-Key: x", True),
+        ("token=4441234567", True),
         ("hf_" + "a1" * 17, True),
         ("try sk-" + "x" * 30, True),
         ("d41d8cd98f00b204e9800998ecf8427e", True),
@@ -261,6 +267,31 @@ def test_stand_ins_cannot_be_guessed_and_survive_a_lost_key(capsys, monkeypatch)
     export.main(["--out", "dataset"])
     assert findings(printed_report(capsys, "dataset")) == unshared_findings("results")
     assert findings(printed_report(capsys, "dataset", "results")) == unshared_findings("results")
+
+
+@pytest.mark.parametrize("order", [("one", "two"), ("two", "one")])
+def test_the_order_of_exports_splits_no_variant(order, capsys):
+    simulated.save(compared(["run {n}"], params=["n=a"], seeds=[2, 3]), "one")
+    simulated.save(compared(["run {n}"], params=["n=a,b"], seeds=[0, 1]), "two")
+    for folder in order:
+        export.main([folder, "--out", "dataset"])
+    assert findings(printed_report(capsys, "dataset")) == unshared_findings("one", "two")
+
+
+def test_the_report_of_a_dataset_with_commands_withholds_them_too(capsys):
+    simulated.save(compared(["run --key hunter2 {n}"], params=["n=a,b"]))
+    export.main(["--out", "dataset", "--with-commands"])
+    printed = printed_report(capsys, "dataset")
+    assert "hunter2" not in printed and '"name": "n=b"' in printed
+
+
+def test_the_card_names_a_file_that_replaces_one_of_e2ams():
+    Path("conf/variant").mkdir(parents=True)
+    Path("conf/variant/C1_cache.yaml").write_text("name: C1_cache\ntechniques: [l1]")
+    (request,) = compose.requests([["+variant=C1_cache"]])
+    simulated.save([simulated.run("C1_cache", 0, **request.origin())])
+    export.main(["--out", "dataset"])
+    assert "- the file conf/variant/C1_cache.yaml" in Path("dataset/README.md").read_text("utf-8")
 
 
 def test_a_report_takes_a_baseline_by_the_name_that_its_user_knows(capsys):
