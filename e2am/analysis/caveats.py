@@ -3,20 +3,23 @@
 import re
 from collections import defaultdict
 
-from e2am.analysis import pairing, stats
+from e2am.analysis import stats
 from e2am.analysis.arms import RECIPES, Arm, leading_keys, varying_keys
 from e2am.analysis.comparison import Comparison
+from e2am.analysis.conclusion import listed
 from e2am.analysis.findings import Study
+from e2am.analysis.judged_energy import lacks_a_gpu
+from e2am.analysis.means import Means
+from e2am.analysis.noise import Noise
 from e2am.common import units
 from e2am.results.commands import failed_commands
 from e2am.results.store import Run, count_unfinished
 
 MAX_WARNINGS = 5
-_UNPAIRED = [
-    "These runs are unpaired: they have no seeds and took no turns. If the machine's speed or load "
-    "changed between one variant's runs and another's, that passes for an effect.",
-    "CodeCarbon's rows hold no accuracy, and do not say which parts of the energy are estimates.",
-]
+_OF_CODECARBON = (
+    "CodeCarbon's rows have no seeds, so they are unpaired. They hold no accuracy, and do not say "
+    "which parts of the energy are estimates."
+)
 
 
 def _without_details(warning: str) -> str:
@@ -32,8 +35,8 @@ def _how_to_repeat(arm: Arm) -> str:
     return f"One seed gives no verdict. Add {cure} to the command."
 
 
-def of(study: Study, arms: list[Arm], noise: pairing.Noise) -> list[str]:
-    notes = [] if study.paired else list(_UNPAIRED)
+def of(study: Study, arms: list[Arm], noise: Noise) -> list[str]:
+    notes = [] if study.paired else [_OF_CODECARBON]
     scored_by = study.scored_by
     if study.noise_floor is not None:
         twins = "; ".join(" and ".join(pair) for pair in study.twins[:3])
@@ -50,16 +53,7 @@ def of(study: Study, arms: list[Arm], noise: pairing.Noise) -> list[str]:
     elif spreads:
         points = 100 * stats.root_mean_square(spreads)
         notes.append(f"Accuracy varies by {points:.2f} points (SD) from seed to seed.")
-    if study.measured_parts:
-        notes.append(
-            f"Changes in energy, and their verdicts, are of {study.judged}, which is measured. "
-            "The rest is estimated, and counts only in totals, CO2 and the energy to a target."
-        )
-    elif study.estimated:
-        notes.append(
-            "Energy is estimated, in part or whole. "
-            "An estimate is little more than time multiplied by a guess at power."
-        )
+    notes += _on_evidence(study, arms)
     if (
         len(arms) > 1
         and arms[0].group != RECIPES
@@ -93,7 +87,7 @@ def of(study: Study, arms: list[Arm], noise: pairing.Noise) -> list[str]:
         "Other work kept the machine busy during": [
             (arm, sum(run.record.disturbed for run in arm.runs)) for arm in arms
         ],
-        "Energy is too high where another run was on the same counter at the same time": [
+        "Not judged, since another run was on the same counter at the same time": [
             (arm, sum(run.record.overlapped for run in arm.runs)) for arm in arms
         ],
         "An earlier e2am billed a second pass over the test set, which can pass for a cost": [
@@ -131,31 +125,57 @@ def of_unfinished(runs: list[Run]) -> list[str]:
     return notes
 
 
-def _largest_drift(arms: list[Arm]) -> float | None:
-    """How much more a baseline's dearest run of a seed cost than its cheapest, with controls."""
-    by_seed = defaultdict(list)
-    for arm in (arm for arm in arms if arm.controls):
-        for run in arm.runs + arm.controls:
-            if joules := pairing.judged_energy(run):
-                by_seed[arm.name, run.record.seed].append(joules)
-    return max((max(own) / min(own) - 1 for own in by_seed.values() if len(own) > 1), default=None)
-
-
-def of_turns(arms: list[Arm], compared: list[Comparison], noise: pairing.Noise) -> list[str]:
-    notes = []
-    if (drift := _largest_drift(arms)) is not None:
+def _on_evidence(study: Study, arms: list[Arm]) -> list[str]:
+    notes, judged = [], study.judged.replace("Energy", "energy")
+    if study.measured_parts:
         notes.append(
-            "A seed's runs took turns in more than one group. The baseline ran again in later "
-            f"groups as a control, and its energy differed by up to {drift:.1%} between groups. "
-            "Plain means and the plots of joules hold that drift, so compare variants by their "
-            "changes, which are taken within a group or through a control."
+            f"Verdicts, rankings and plots are of {judged}, which is measured. "
+            "The rest is estimated, and counts only in totals and CO2."
         )
-    if any(arm.blocks for arm in arms):
-        if apart := sum(pair.energy is not None and not pair.in_turns for pair in compared):
-            notes.append(
-                f"In {apart} of {len(compared)} comparisons some runs did not take turns "
-                "together, so the machine's drift widens those intervals."
-            )
-        if noise.twins_apart.names and not noise.twins_in_turns.names:
-            notes.append("No twins took turns together, so that floor is not for runs that did.")
+    elif study.estimated:
+        ram = " The guess at RAM counts only in totals and CO2." if study.judged_parts else ""
+        notes.append(f"Energy is estimated: it is CPU time multiplied by a guess at power.{ram}")
+    elif study.judged_parts:
+        notes.append(f"Verdicts are of {judged}. The guess at RAM counts only in totals and CO2.")
+    if unmetered := [arm.name for arm in arms if any(lacks_a_gpu(r.record) for r in arm.runs)]:
+        notes.append(
+            f"A GPU was used and not metered, so no verdict is given: {listed(unmetered)}."
+        )
+    return notes
+
+
+def of_drift(arms: list[Arm], compared: list[Comparison], noise: Noise) -> list[str]:
+    notes = []
+    if apart := sum(bool(pair.drift_allowance) for pair in compared):
+        cure = "" if arms[0].record and arms[0].record.engine else " Run the variants alternately."
+        notes.append(
+            f"In {apart} of {units.counted(len(compared), 'comparison')}, the variants' runs "
+            "neither took turns nor alternated. Those intervals allow for a drift of "
+            f"{noise.drift:.0%} (SD) between them.{cure}"
+        )
+    has_turns = any(arm.blocks for arm in arms)
+    if has_turns and noise.twins_apart.names and not noise.twins_in_turns.names:
+        notes.append("No twins took turns together, so that floor is not for runs that did.")
+    return notes
+
+
+def of_means(means: Means) -> list[str]:
+    notes = []
+    if names := list(means.through_controls):
+        notes.append(
+            f"The mean costs of {listed(names)} are adjusted through the controls, since the "
+            f"baseline's energy differed by up to {means.largest_drift:.1%} between groups. "
+            "results.csv has what was measured."
+        )
+    if names := means.with_unused_seeds:
+        notes.append(f"The means of {listed(names)} leave out seeds that no comparison has.")
+    if names := list(means.for_missing_seeds):
+        notes.append(
+            f"The means of {listed(names)} are adjusted for the seeds that only the baseline has."
+        )
+    if means.carbon_intensity is not None:
+        notes.append(
+            "The runs' carbon intensities differ, so all CO2 is stated at "
+            f"{means.carbon_intensity:g} g/kWh. --by energy.country gives each its own."
+        )
     return notes

@@ -82,9 +82,9 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         shared, topics = conditions.of(record), {topic for key in by for topic in topics_of(key)}
         topics |= set(_RECIPES_OWN) if group_of(record) == RECIPES else set()
         cohort = Cohort(shared | dict.fromkeys(topics), [], record, by)
-        _, arms = cohorts.setdefault(json.dumps(cohort.conditions, sort_keys=True), (cohort, {}))
+        _, arms = cohorts.setdefault(conditions.key_of_set(cohort.conditions), (cohort, {}))
         settings, techniques = conditions.settings_of(record)
-        settings |= conditions.as_settings(shared, topics)
+        settings |= conditions.as_settings(record, shared, topics)
         group, variant = group_of(record), record.variant_name
         if record.command and variant in edited:
             settings["version"] = record.command.version

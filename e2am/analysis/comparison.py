@@ -1,14 +1,17 @@
 """One arm against another, paired by seed where runs have one, and the verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from statistics import fmean
 
-from e2am.analysis import pairing, stats
+from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
-from e2am.analysis.pairing import Noise, total
+from e2am.analysis.judged_energy import judged_energy
+from e2am.analysis.noise import COSTS, Noise, share_apart
+from e2am.analysis.pairing import Timing, total
 from e2am.analysis.quality import ACCURACY, Quality
+from e2am.results.store import Run
 
 DEFAULT_MARGIN = 0.02
 # With this few, the seeds may agree by luck, so a change must also pass the noise floor.
@@ -47,6 +50,10 @@ class Comparison:
     quality: stats.Effect | None = None
     # The reference's mean of that.
     reference_quality: float | None = None
+    # The SD of the drift that its intervals allow for, if its runs were apart in time.
+    drift_allowance: float | None = None
+    # What else could have made a change in this direction.
+    other_cause: str | None = None
 
 
 def _acted(arm: Arm, names: frozenset[str]) -> bool:
@@ -58,16 +65,17 @@ def _change_in(quality: Quality, arm: Arm, reference: Arm) -> stats.Effect | Non
     return stats.difference([a - b for a, b in pairing.pairs(arm, reference, total(quality.total))])
 
 
-def _unpaired(arm: Arm, reference: Arm) -> Comparison:
+def _unpaired(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
     """Its `seeds` are the runs of the arm that has fewer."""
+    drift = noise.drift * share_apart(noise.match(*map(_numbered_by_time, (arm, reference))))
 
     def change(measure: pairing.Measure) -> stats.Effect | None:
         ours, theirs = (pairing.by_seed(side, measure).values() for side in (arm, reference))
-        return stats.unpaired_ratio(list(ours), list(theirs))
+        return stats.unpaired_ratio(list(ours), list(theirs), drift)
 
-    energy, time = map(change, pairing.COSTS)
+    energy, time = map(change, COSTS)
     runs = min(len(arm.runs), len(reference.runs))
-    result = Comparison(reference.name, runs, energy, time, None, [])
+    result = Comparison(reference.name, runs, energy, time, None, [], drift_allowance=drift or None)
     if runs < 2:
         result.reason = "one run"
     elif energy is None or energy.p is None:
@@ -75,28 +83,35 @@ def _unpaired(arm: Arm, reference: Arm) -> Comparison:
     return result
 
 
+def _numbered_by_time(arm: Arm) -> Arm:
+    """With 0, 1, 2 as the seeds of its runs, to see whether they alternated with another's."""
+    runs = enumerate(sorted(arm.runs, key=pairing.start_sec))
+    return replace(arm, runs=[Run(r.model_copy(update={"seed": n}), []) for n, (r, _) in runs])
+
+
 def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY) -> Comparison:
     """The changes. Where no `reason` already settles the verdict, `judge` gives it."""
     if arm.is_imported:
-        return _unpaired(arm, reference)
-    energy, time = (pairing.log_ratios(arm, reference, c, noise.links) for c in pairing.COSTS)
-    fixed_work = pairing.has_fixed_work(arm) and pairing.has_fixed_work(reference)
-    poolable = fixed_work and not time.linked and not time.apart
-    energy_pool, time_pool = (noise.pooled[cost] if poolable else None for cost in pairing.COSTS)
+        return _unpaired(arm, reference, noise)
+    matches = noise.match(arm, reference)
+    energy, time = (noise.change(arm, reference, cost) for cost in COSTS)
+    timings = {match.timing for match in matches.values()}
     settings_are_the_point = arm.variant == reference.variant or arm.is_command
     result = Comparison(
         reference.name,
-        len(pairing.pairs(arm, reference, lambda _: 1.0)),
-        stats.ratio(energy.values, energy_pool),
-        stats.ratio(time.values, time_pool),
+        len(matches),
+        energy,
+        time,
         _change_in(ACCURACY, arm, reference),
         [] if settings_are_the_point else arm.differences(reference),
-        in_turns=bool(time.values) and not time.apart,
+        in_turns=bool(timings) and timings <= {Timing.SAME_TURNS, Timing.LINKED_TURNS},
         quality=_change_in(quality, arm, reference),
+        drift_allowance=noise.drift * share_apart(matches) or None,
     )
     if scores := pairing.by_seed(reference, total(quality.total)):
         result.reference_quality = fmean(scores.values())
-    if variance := stats.variance_of(energy.values, energy_pool):
+    pooled = noise.pooled(arm, reference, matches, judged_energy)
+    if variance := stats.variance_of(pairing.log_ratios(matches, judged_energy), pooled):
         result.energy_sd, result.degrees_of_freedom = math.sqrt(variance.value), variance.degrees
     switched = arm.techniques ^ reference.techniques
     if arm.diverged or reference.diverged:
@@ -108,7 +123,9 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
     elif switched and not (_acted(arm, switched) or _acted(reference, switched)):
         result.verdict, result.reason = Verdict.DID_NOT_ACT, ", ".join(sorted(switched))
     elif result.energy is None or result.energy.p is None:
-        result.reason = "no energy reading"
+        result.reason = confounders.of_readings(arm, reference) or "no energy reading"
+    elif other_cause := confounders.of_circumstances(matches, math.log1p(result.energy.change)):
+        result.other_cause = other_cause
     if result.reason == "one seed" and result.energy:
         result.more_seeds = FEW_SEEDS - 1  # One seed shows no scatter, so this is the least.
     return result
@@ -128,16 +145,25 @@ def judge(
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
         worse = quality.is_worse(comparison.quality)
-        if -margin <= (energy.low or 0) and (energy.high or 0) <= margin:
+        is_within = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
+        if comparison.other_cause == confounders.SHARED_COUNTER:
+            comparison.reason = comparison.other_cause
+        elif is_within:
             comparison.verdict, comparison.reason = (
                 Verdict.NO_DIFFERENCE,
                 f"within {100 * margin:g}%",
             )
             if worse:
                 comparison.reason += f", but {how_worse}"
+        elif comparison.other_cause == confounders.OTHER_LOAD:
+            comparison.reason = comparison.other_cause
         elif p >= stats.ALPHA:
-            if (energy.p or 0) < stats.ALPHA:  # Else an interval clear of zero would puzzle.
+            if comparison.drift_allowance:
+                comparison.reason = "the runs did not alternate"
+            elif (energy.p or 0) < stats.ALPHA:  # Else an interval clear of zero would puzzle.
                 comparison.reason = "after correction"
+        elif comparison.other_cause:
+            comparison.reason = comparison.other_cause
         elif size <= _floor_for(comparison.seeds, floor):
             comparison.reason = "within the noise floor"
         elif energy.change > 0:
@@ -153,7 +179,10 @@ def judge(
                     if quality.lower_is_better
                     else "may be less accurate"
                 )
-        if comparison.verdict is Verdict.CANNOT_TELL and comparison.energy_sd is not None:
+        is_open = comparison.verdict is Verdict.CANNOT_TELL and comparison.energy_sd is not None
+        is_confounded = comparison.reason and comparison.reason == comparison.other_cause
+        # More runs of the same kind would meet the same drift or load.
+        if is_open and not (is_confounded or comparison.drift_allowance):
             alpha = stats.ALPHA / len(tested)
             comparison.more_seeds = _more_seeds(comparison, size, floor, margin, alpha)
 
@@ -165,10 +194,9 @@ def _floor_for(seeds: int, floor: float) -> float:
 def _more_seeds(pair: Comparison, size: float, floor: float, margin: float, alpha: float) -> int:
     """Until a change of this size would probably get a verdict, of either kind."""
     sd = max(pair.energy_sd or 0, floor)
-    degrees_a_seed = (pair.degrees_of_freedom or 1) / (pair.seeds - 1)
     for more in range(1, stats.MAX_SEEDS):
         seeds = pair.seeds + more
-        error, degrees = sd / math.sqrt(seeds), degrees_a_seed * (seeds - 1)
+        error, degrees = sd / math.sqrt(seeds), seeds - 1
         shows = size > (stats.critical_t(degrees, alpha) + stats.POWER_Z) * error
         within = size + (stats.critical_t(degrees) + stats.POWER_Z) * error < math.log1p(margin)
         if within or (shows and size > _floor_for(seeds, floor)):

@@ -28,21 +28,27 @@ def _is_clear(effect: Effect | None) -> bool:
     return bool(effect and (effect.low or 0) * (effect.high or 0) > 0)
 
 
-def _score(study: Study, effect: Effect | None) -> str:
-    if not effect or effect.low is None:
-        return ""
-    if study.scored_by.lower_is_better and _is_clear(effect):
+def _score(study: Study, compared: Comparison) -> str:
+    """It claims no more than the interval does."""
+    effect, quality = compared.quality, study.scored_by
+    if not effect:
+        return _ENERGY_ALONE
+    if effect.low is None or effect.high is None:
+        return f"; its {quality.name} is not settled"
+    if quality.lower_is_better and _is_clear(effect):
         direction = "higher" if effect.change > 0 else "lower"
-        return f", and has a {study.quality} {abs(effect.change):.3g} {direction}"
+        return f", and has a {quality.name} {abs(effect.change):.3g} {direction}"
     if _is_clear(effect):
-        return (
-            f", and is {_size(effect)[0]} points {'more' if effect.change > 0 else 'less'} accurate"
-        )
+        direction = "more" if effect.change > 0 else "less"
+        return f", and is {_size(effect)[0]} points {direction} accurate"
     if effect.low == effect.high:
-        return f", at the same {study.quality}"
-    if study.scored_by.lower_is_better:
-        return f", with no clear change in {study.quality} ({effect.change:+.3g})"
-    return f", with no clear change in accuracy ({100 * effect.change:+.1f} points)"
+        return f", at the same {quality.name}"
+    if quality.is_unchanged(effect, compared.reference_quality or 0):
+        return f", with its {quality.name} within {'1%' if quality.lower_is_better else 'a point'}"
+    interval = f"{100 * effect.low:+.1f} to {100 * effect.high:+.1f} points"
+    if quality.lower_is_better:
+        interval = f"{effect.low:+.3g} to {effect.high:+.3g}"
+    return f"; its {quality.name} is not settled ({interval})"
 
 
 def _change(study: Study, name: str, compared: Comparison) -> str:
@@ -51,8 +57,7 @@ def _change(study: Study, name: str, compared: Comparison) -> str:
     energy = study.judged.replace("Energy", "energy")
     direction = "more" if compared.energy.change > 0 else "less"
     text = f"{name} uses {size}% {direction} {energy} than {compared.reference}"
-    score = _score(study, compared.quality) if compared.quality else _ENERGY_ALONE
-    text += f" (95% interval: {low} to {high}%){score}."
+    text += f" (95% interval: {low} to {high}%){_score(study, compared)}."
     if compared.confounded_by:
         text += f" It also differs in {listed(compared.confounded_by)}."
     return text
@@ -87,7 +92,7 @@ def _verdicts(study: Study) -> list[str]:
             sentences.append(pattern.format(names=listed([n for n, _ in entries]), reason=reason))
     others = [entry for kind in by_verdict if kind not in kinds for entry in by_verdict[kind]]
     for name, compared in [e for e in others if _is_clear(e[1].quality)][:MAX_SENTENCES]:
-        change = _score(study, compared.quality).removeprefix(", and ")
+        change = _score(study, compared).removeprefix(", and ")
         sentences.append(f"{name} {change} than {compared.reference}.")
     return sentences
 

@@ -1,15 +1,18 @@
 """Of one record: what other runs must share to be compared with it, and what they may vary."""
 
+import json
 import re
 from typing import Any
 
 from e2am.analysis.arms import RECIPES
+from e2am.analysis.judged_energy import measured_parts
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
 from e2am.results.identity import UNSTORED_DEFAULTS, revision_of
 from e2am.results.record import Record
 from e2am.results.table import hardware_name
 
+CARBON = "carbon intensity"
 # For `--by`: how a key begins, and the topics that then tell arms apart.
 _TOPICS_OF_KEYS = {
     r"model": ("model", "engine"),
@@ -19,6 +22,7 @@ _TOPICS_OF_KEYS = {
     r"hardware|device|(train\.)?threads": ("hardware", "energy source", "engine"),
     r"engine": ("engine",),
     r"software": ("software",),
+    r"(energy\.)?(country|region|carbon)": (CARBON,),
 }
 
 # By topic, its values; or None where each recipe has its own.
@@ -43,7 +47,7 @@ def _watts_per_thread(record: Record) -> str | None:
     by_cpu_time &= hardware.get("nodes", 1) == 1 and record.energy.methods.get("cpu") == ESTIMATED
     if not (by_cpu_time and totals.cpu_energy_j and totals.cpu_time_sec):
         return None
-    if record.energy.measured_parts:  # Verdicts then owe nothing to the estimate.
+    if measured_parts(record):  # Verdicts then owe nothing to the estimate.
         return None
     if record.command:  # One that only waits takes too little CPU time to tell the factor from.
         return None
@@ -75,14 +79,19 @@ def of(record: Record) -> Conditions:
         "energy source": _stated(
             {"source": source, "pue": energy.pue, "watts": _watts_per_thread(record)}
         ),
-        "carbon intensity": _stated({"g_per_kwh": energy.carbon_intensity_g_per_kwh}),
+        CARBON: _stated({"g_per_kwh": energy.carbon_intensity_g_per_kwh}),
     }
     if record.command:
         shared["first command"] = {"line": record.command.baseline, "turns": record.command.turns}
     return shared
 
 
-def as_settings(shared: Conditions, topics: set[str]) -> dict[str, Any]:
+def key_of_set(shared: Conditions) -> str:
+    """Joules compare whatever the carbon intensity, so it sets no runs apart."""
+    return json.dumps(shared | {CARBON: None}, sort_keys=True)
+
+
+def as_settings(record: Record, shared: Conditions, topics: set[str]) -> dict[str, Any]:
     """Those that tell arms apart, as settings."""
     model, data, engine = (shared[topic] or {} for topic in ("model", "data", "engine"))
     own = {
@@ -91,8 +100,16 @@ def as_settings(shared: Conditions, topics: set[str]) -> dict[str, Any]:
         "data": {f"data.{key}": value for key, value in data.items()},
         "hardware": {"hardware": hardware_name(shared["hardware"] or {})},
         "software": shared["software"] or {},
+        CARBON: {"energy.country": _place(record)},
     }
     return {key: value for topic in topics for key, value in own.get(topic, {}).items()}
+
+
+def _place(record: Record) -> str:
+    energy = record.energy
+    named = " ".join(filter(None, [energy.country and energy.country.upper(), energy.region]))
+    intensity = f"{energy.carbon_intensity_g_per_kwh or 0:.4g} g/kWh"
+    return f"{named} at {intensity}" if named else intensity
 
 
 def settings_of(record: Record) -> tuple[dict[str, Any], frozenset[str]]:

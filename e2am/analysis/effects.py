@@ -1,7 +1,6 @@
 """The main effects and two-way interactions of a full grid."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
@@ -9,6 +8,10 @@ from typing import Any
 
 from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm, by_value, leading_keys, shown, varying_keys
+from e2am.analysis.judged_energy import judged_energy
+from e2am.analysis.means import Means
+from e2am.analysis.noise import Noise, share_apart
+from e2am.analysis.pairing import Seed
 from e2am.analysis.quality import ACCURACY, Quality
 
 Cell = tuple[str, ...]
@@ -38,8 +41,11 @@ def _label(key: str, level: str, first: str) -> str:
     return f"{key.removesuffix('.name')} {first} to {level}"
 
 
-def of_grid(arms: list[Arm], baseline: Arm, quality: Quality = ACCURACY) -> list[GridEffect]:
+def of_grid(
+    arms: list[Arm], baseline: Arm, noise: Noise, means: Means, quality: Quality
+) -> list[GridEffect]:
     """Empty unless two settings or more were run in every combination, once each."""
+    given, given_baseline = arms, baseline
     *arms, baseline = _with_switches([*arms, baseline])
     keys = leading_keys(arms, varying_keys(arms))
 
@@ -52,6 +58,12 @@ def of_grid(arms: list[Arm], baseline: Arm, quality: Quality = ACCURACY) -> list
     if len(keys) < 2 or not len(arms) == len(cells) == math.prod(map(len, levels)):
         return []
     first = cell(baseline)
+    log_joules = {
+        place: {s: math.log(j) for s, j in means.costs(arm, judged_energy).items() if j > 0}
+        for place, arm in cells.items()
+    }
+    others = (arm for arm in given if arm is not given_baseline)
+    drift = noise.drift * max(share_apart(noise.match(arm, given_baseline)) for arm in others)
     changes = [(n, level) for n, own in enumerate(levels) for level in own if level != first[n]]
     pairs = [(a, b) for a, b in combinations(changes, 2) if a[0] != b[0]]
     effects = []
@@ -59,22 +71,21 @@ def of_grid(arms: list[Arm], baseline: Arm, quality: Quality = ACCURACY) -> list
         inside = [c for c in cells if all(c[n] in (level, first[n]) for n, level in term)]
         # Plus where an even number of the term's settings is at its first level.
         signs = {c: (-1) ** sum(c[n] == first[n] for n, _ in term) * 2 ** len(term) for c in inside}
-        energy = _contrast(cells, signs, pairing.judged_energy, math.log)
+        # An interaction is the difference of two changes, each with a drift of its own.
+        energy = stats.ratio(_contrast(log_joules, signs), drift=drift * math.sqrt(len(term)))
         accuracy, score = (
-            stats.difference(_contrast(cells, signs, pairing.total(kind.total), float))
-            for kind in (ACCURACY, quality)
+            stats.difference(_contrast(_scores(cells, kind), signs)) for kind in (ACCURACY, quality)
         )
         name = " × ".join(_label(keys[n], level, first[n]) for n, level in term)
-        effects.append(GridEffect(name, len(term) > 1, stats.ratio(energy), accuracy, score))
+        effects.append(GridEffect(name, len(term) > 1, energy, accuracy, score))
     return effects
 
 
-def _contrast(
-    cells: dict[Cell, Arm], weights: dict[Cell, int], measure: pairing.Measure, scale: Callable
-) -> list[float]:
+def _scores(cells: dict[Cell, Arm], quality: Quality) -> dict[Cell, dict[Seed, float]]:
+    return {cell: pairing.by_seed(arm, pairing.total(quality.total)) for cell, arm in cells.items()}
+
+
+def _contrast(values: dict[Cell, dict[Seed, float]], weights: dict[Cell, int]) -> list[float]:
     """One value for each seed that every cell has."""
-    by_cell = {cell: pairing.by_seed(cells[cell], measure) for cell in weights}
-    seeds = set.intersection(*map(set, by_cell.values()))
-    if scale is math.log:
-        seeds = {seed for seed in seeds if all(own[seed] > 0 for own in by_cell.values())}
-    return [fmean(w * scale(by_cell[cell][seed]) for cell, w in weights.items()) for seed in seeds]
+    seeds = set.intersection(*(set(values[cell]) for cell in weights))
+    return [fmean(w * values[cell][seed] for cell, w in weights.items()) for seed in seeds]

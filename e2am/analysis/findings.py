@@ -18,7 +18,7 @@ class Variant:
     diverged: int
     inactive_techniques: list[str]
     figures: dict[str, Spread | None]
-    # Mean (joules, the study's quality on validation) by epoch, while every run lasts.
+    # Mean (judged joules, the study's quality on validation) by epoch, while every run lasts.
     curve: list[tuple[float, float]]
     is_baseline: bool = False
     energy_to_target_j: Spread | None = None
@@ -34,6 +34,8 @@ class Variant:
     as_published: dict[str, Any] = field(default_factory=dict)
     # The seeds for which its command failed.
     failed: int = 0
+    # What its change in energy is of: the total, less any parts that are not judged.
+    judged_energy_j: Spread | None = None
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Study:
     target_accuracy: float | None = None
     cheapest: str | None = None
     notes: list[str] = field(default_factory=list)
-    # If the GPU is measured and the host estimated: the parts that changes in energy are of.
+    # Where counters gave some parts of the total and the rest is estimated, those parts.
     measured_parts: list[str] = field(default_factory=list)
     # In plain sentences.
     conclusion: list[str] = field(default_factory=list)
@@ -59,6 +61,8 @@ class Study:
     quality: str = "accuracy"
     # If not, its runs have no seeds, and each variant's `seeds` counts its runs.
     paired: bool = True
+    # The parts of the total that changes in energy are of. Empty if they are of all of it.
+    judged_parts: list[str] = field(default_factory=list)
 
     @property
     def scored_by(self) -> Quality:
@@ -67,5 +71,5 @@ class Study:
     @property
     def judged(self) -> str:
         """What its changes in energy are of, to begin a heading."""
-        parts = " and ".join(part.upper() for part in self.measured_parts)
+        parts = " and ".join(part.upper() for part in self.judged_parts)
         return f"{parts} energy" if parts else "Energy"

@@ -275,10 +275,19 @@ def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
     if any(arm.blocks for arm in arms):
         text += (
             " Runs of a seed took short turns on the machine, so that its drift cancels, and "
-            "variants with a fixed amount of work pool their error as a randomised block design."
+            "variants with a fixed amount of work get the wider of their own interval and that of "
+            "a randomised block design."
+        )
+    if drift := max(v.vs_baseline.drift_allowance or 0 for v in study.variants if v.vs_baseline):
+        text += (
+            " Where runs neither took turns nor alternated, the intervals allow for drift with an "
+            f"SD of up to {drift:.0%}."
         )
     if any(arm.controls for arm in arms):
-        text += " Where a seed ran in several groups, each group had a run of the baseline."
+        text += (
+            " Where a seed ran in several groups, each group had a run of the baseline, through "
+            "which mean costs are adjusted."
+        )
     if arms[0].group == RECIPES:
         return text + " Recipes are ranked by their energy to a target validation accuracy."
     text += (

@@ -1,45 +1,39 @@
-"""Which runs of two arms are set against each other, and how noisy such pairs are.
+"""Which runs of two arms are set against each other, so that the machine's drift cancels.
 
 Runs that took turns met the same drift. They form a block, as in a randomised block design.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from functools import cache, lru_cache
+from itertools import product
 from statistics import fmean
 
-from e2am.analysis import stats
 from e2am.analysis.arms import Arm
 from e2am.results.record import Record
 from e2am.results.store import Run
 
 # Runs of a group are still in step if each resume found them within this share of one another.
 MAX_LAG = 0.1
+# Records give their start in whole seconds.
+_CLOCK_STEP_SEC = 1.0
 
 Measure = Callable[[Run], float | None]
+Seed = int | None
+RunPairs = list[tuple[Run, Run]]
 
 
+@cache
 def total(name: str) -> Measure:
     return lambda run: getattr(run.record.totals, name)
 
 
-def judged_energy(run: Run) -> float | None:
-    """What verdicts rest on. A guess at the host would blur a measurement with plain time."""
-    record = run.record
-    joules = [
-        getattr(record.totals, f"{part}_energy_j", None) for part in record.energy.measured_parts
-    ]
-    if not joules:
-        return record.totals.total_energy_j
-    return None if None in joules else record.energy.pue * sum(filter(None, joules))
-
-
-COSTS = (judged_energy, total("total_time_sec"))
-
-
-def by_seed(arm: Arm, measure: Measure) -> dict[int | None, float]:
+def by_seed(arm: Arm, measure: Measure) -> dict[Seed, float]:
     """Repeats of a seed are averaged: they are not further evidence about seeds."""
     values = defaultdict(list)
     for run in arm.runs:
@@ -80,108 +74,111 @@ def assign_blocks(arms: list[Arm]) -> None:
                 arm.blocks.setdefault(run.record.seed, {})[group, number] = run
 
 
-@dataclass
-class Ratios:
-    """The logs of an arm's cost over its reference's: one for each seed."""
+class Timing(Enum):
+    """How two runs of a seed met the machine's drift, from the best to the worst."""
 
-    # Of runs in one block; of runs in two, each set against a third arm's run there; of the rest.
-    direct: list[float] = field(default_factory=list)
-    linked: list[float] = field(default_factory=list)
-    apart: list[float] = field(default_factory=list)
-
-    @property
-    def values(self) -> list[float]:
-        return self.direct + self.linked + self.apart
-
-
-def _within_blocks(arm: Arm, other: Arm, seed: int | None, measure: Measure) -> float | None:
-    ours, theirs = arm.blocks.get(seed, {}), other.blocks.get(seed, {})
-    costs = [
-        (measure(run), measure(theirs[block])) for block, run in ours.items() if block in theirs
-    ]
-    logs = [math.log(a / b) for a, b in costs if a and b and a > 0 and b > 0]
-    return fmean(logs) if logs else None
-
-
-def log_ratios(arm: Arm, reference: Arm, measure: Measure, links: Sequence[Arm] = ()) -> Ratios:
-    """`links` are the arms that may have a run in the blocks of both."""
-    ratios, theirs = Ratios(), by_seed(reference, measure)
-    for seed, ours in by_seed(arm, measure).items():
-        steps = [
-            (
-                _within_blocks(arm, link, seed, measure),
-                _within_blocks(link, reference, seed, measure),
-            )
-            for link in links
-        ]
-        linked = [a + b for a, b in steps if a is not None and b is not None]
-        if (direct := _within_blocks(arm, reference, seed, measure)) is not None:
-            ratios.direct.append(direct)
-        elif linked:
-            ratios.linked.append(fmean(linked))
-        elif ours > 0 and theirs.get(seed, 0) > 0:
-            ratios.apart.append(math.log(ours / theirs[seed]))
-    return ratios
+    SAME_TURNS = auto()
+    # Each took turns with a run of a third arm.
+    LINKED_TURNS = auto()
+    # One came straight after the other, or each after or before a run of a third arm.
+    ALTERNATED = auto()
+    APART = auto()
 
 
 @dataclass
-class Twins:
-    gaps: list[float] = field(default_factory=list)
-    names: list[tuple[str, str]] = field(default_factory=list)
+class Match:
+    """One seed's runs of two arms. It has two steps if it goes through a third arm."""
 
-    @property
-    def gap(self) -> float | None:
-        """The typical difference in energy between two runs of one configuration and seed."""
-        return math.expm1(stats.root_mean_square(self.gaps)) if self.gaps else None
+    timing: Timing
+    steps: list[RunPairs]
 
+    def difference(self, measure: Measure) -> float | None:
+        steps = [[(measure(a), measure(b)) for a, b in step] for step in self.steps]
+        known = [[a - b for a, b in step if a is not None and b is not None] for step in steps]
+        return sum(map(fmean, known)) if all(known) else None
 
-def has_fixed_work(arm: Arm) -> bool:
-    """A run that ends early does an amount of work of its own, and misses some of the drift."""
-    return all(
-        record.totals.epochs_run == arm.settings.get("train.epochs")
-        and not record.totals.stopped_by
-        for record, _ in arm.runs + arm.controls
-    )
+    def log_ratio(self, measure: Measure) -> float | None:
+        def logarithm(run: Run) -> float | None:
+            cost = measure(run)
+            return math.log(cost) if cost and cost > 0 else None
 
-
-class Noise:
-    """What a cohort's runs say about its noise."""
-
-    def __init__(self, arms: list[Arm]) -> None:
-        assign_blocks(arms)
-        self.links = [arm for arm in arms if any(len(own) > 1 for own in arm.blocks.values())]
-        fixed = [arm for arm in arms if has_fixed_work(arm)]
-        self.pooled = {cost: _pooled_variance(fixed, cost) for cost in COSTS}
-        self.twins_in_turns, self.twins_apart = Twins(), Twins()
-        alike = defaultdict(list)
-        for arm in arms:
-            # Runs of someone's own loop may differ in ways that their records do not show.
-            if arm.runs and arm.runs[0].record.engine:
-                alike[str(sorted(arm.settings.items()))].append(arm)
-        for a, b in (pair for same in alike.values() for pair in pairwise(same)):
-            ratios = log_ratios(a, b, judged_energy, self.links)
-            for twins, gaps in (
-                (self.twins_in_turns, ratios.direct),
-                (self.twins_apart, ratios.apart),
-            ):
-                if gaps:
-                    twins.gaps += gaps
-                    twins.names.append((a.name, b.name))
+        return self.difference(logarithm)
 
 
-def _pooled_variance(arms: list[Arm], measure: Measure) -> stats.Variance | None:
-    """Of the log-ratio of two runs in one block."""
-    cells = [
-        (number, block, math.log(cost))
-        for number, arm in enumerate(arms)
-        for by_block in arm.blocks.values()
-        for block, run in by_block.items()
-        if (cost := measure(run)) and cost > 0
+def log_ratios(matches: dict[Seed, Match], measure: Measure) -> list[float]:
+    ratios = (match.log_ratio(measure) for match in matches.values())
+    return [ratio for ratio in ratios if ratio is not None]
+
+
+def match_runs(arm: Arm, reference: Arm, links: Sequence[Arm] = ()) -> dict[Seed, Match]:
+    """For each seed that both have. `links` are the arms that may have run beside both."""
+    ours, theirs = _runs_by_seed(arm.runs), _runs_by_seed(reference.runs)
+    links = [link for link in links if link is not arm and link is not reference]
+    ways = [
+        (Timing.SAME_TURNS, _in_one_block, [[arm, reference]]),
+        (Timing.LINKED_TURNS, _in_one_block, [[arm, link, reference] for link in links]),
+        (Timing.ALTERNATED, _next_in_time, [[arm, reference]]),
+        (Timing.ALTERNATED, _next_in_time, [[arm, link, reference] for link in links]),
     ]
-    residual = stats.residual_variance(cells)
-    if residual is None:
-        return None
-    # Repeats of a seed are no further evidence about seeds.
-    seeds = {seed for arm in arms for seed in arm.blocks}
-    most = (len({number for number, *_ in cells}) - 1) * (len(seeds) - 1)
-    return stats.Variance(2 * residual.value, min(residual.degrees, most))
+    seeds = [seed for seed in ours if seed in theirs]
+    found: dict[Seed, Match] = {}
+    for timing, find, routes in ways:
+        for route in routes if len(found) < len(seeds) else ():
+            steps = list(map(find, route, route[1:]))
+            for seed in seeds:
+                if seed not in found and all(step.get(seed) for step in steps):
+                    found[seed] = Match(timing, [step[seed] for step in steps])
+    return {
+        seed: found.get(seed) or Match(Timing.APART, [list(product(ours[seed], theirs[seed]))])
+        for seed in seeds
+    }
+
+
+def _runs_by_seed(runs: list[Run]) -> dict[Seed, list[Run]]:
+    grouped = defaultdict(list)
+    for run in runs:
+        grouped[run.record.seed].append(run)
+    return grouped
+
+
+def _in_one_block(arm: Arm, other: Arm) -> dict[Seed, RunPairs]:
+    return {
+        seed: [(run, theirs[block]) for block, run in ours.items() if block in theirs]
+        for seed, ours in arm.blocks.items()
+        if (theirs := other.blocks.get(seed))
+    }
+
+
+def start_sec(run: Run) -> float:
+    return _as_seconds(run.record.started_at)
+
+
+@lru_cache(maxsize=2**16)
+def _as_seconds(moment: str) -> float:
+    try:
+        return datetime.fromisoformat(moment).timestamp()
+    except ValueError:
+        return 0.0
+
+
+def _next_in_time(arm: Arm, other: Arm) -> dict[Seed, RunPairs]:
+    """Runs of one seed that overlapped, or that had no other run of the two arms between them."""
+    ours, theirs = (side.runs + side.controls for side in (arm, other))
+    starts = sorted(map(start_sec, ours + theirs))
+
+    def are_neighbours(pair: tuple[Run, Run]) -> bool:
+        first, second = sorted(pair, key=start_sec)
+        began, then = start_sec(first), start_sec(second)
+        overlapped = then - began <= (first.record.totals.total_time_sec or 0) - _CLOCK_STEP_SEC
+        between = bisect_right(starts, then) - bisect_left(starts, began) - 2
+        return overlapped or began == then or not between
+
+    found: dict[Seed, RunPairs] = defaultdict(list)
+    theirs_by_seed = _runs_by_seed(theirs)
+    for seed, runs in _runs_by_seed(ours).items():
+        candidates = filter(are_neighbours, product(runs, theirs_by_seed.get(seed, [])))
+        # The closest first, so that a control goes before the run that it repeats.
+        for a, b in sorted(candidates, key=lambda p: abs(start_sec(p[0]) - start_sec(p[1]))):
+            if not any(a is taken_a or b is taken_b for taken_a, taken_b in found[seed]):
+                found[seed].append((a, b))
+    return found

@@ -56,7 +56,11 @@ def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None
     else:
         axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter("J"))
-    axes.set_xlabel("Energy (estimated)" if study.estimated else "Energy")
+    axes.set_xlabel(study.judged + _if_estimated(study))
+
+
+def _if_estimated(study: Study) -> str:
+    return " (estimated)" if study.estimated and not study.measured_parts else ""
 
 
 def _score_label(study: Study) -> str:
@@ -88,17 +92,12 @@ def _savings(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     axes.set_xlim(right=min(axes.get_xlim()[1], max(100, 1.5 * worst)))
     axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    guessed = study.estimated and not study.measured_parts
-    axes.set_xlabel(f"{study.judged} change, %" + (" (estimated)" if guessed else ""))
+    axes.set_xlabel(f"{study.judged} change, %{_if_estimated(study)}")
     return bool(rows)
 
 
 def _waterfall(figure: Figure, study: Study, variants: list[Variant]) -> bool:
-    steps = [
-        (v, e.mean)
-        for v in variants
-        if v.group == CUMULATIVE and (e := v.measured_energy_j or v.figures["total_energy_j"])
-    ]
+    steps = [(v, e.mean) for v in variants if v.group == CUMULATIVE and (e := v.judged_energy_j)]
     axes = figure.add_subplot()
     level = {variant.name: joules for variant, joules in steps}
     for y, (variant, joules) in enumerate(steps):
@@ -115,8 +114,6 @@ def _waterfall(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     axes.invert_yaxis()
     axes.set_xlim(0, 1.18 * max(level.values(), default=0) or 1)
     _energy_axis(axes, study)
-    if study.measured_parts:
-        axes.set_xlabel(study.judged)
     return len(steps) > 1
 
 
@@ -161,7 +158,7 @@ def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     axes, handles, points = figure.add_subplot(), [], []
     drawn, scored_by = [], study.scored_by
     for variant in variants:
-        energy, score = variant.figures["total_energy_j"], variant.figures[scored_by.total]
+        energy, score = variant.judged_energy_j, variant.figures[scored_by.total]
         if not (energy and score) or variant.diverged or variant.failed:
             continue
         points.append(point := (energy.mean, scored_by.factor * score.mean))

@@ -29,6 +29,11 @@ class Quality:
             return False
         return change.low > 0 if self.lower_is_better else change.high < 0
 
+    def is_unchanged(self, change: Effect, reference_mean: float) -> bool:
+        """Whether its whole interval is too small to be notable."""
+        limit = NOTABLE * (abs(reference_mean) if self.lower_is_better else 1)
+        return max(abs(change.low or 0), abs(change.high or 0)) <= limit
+
     def may_be_worse(self, change: Effect | None, reference_mean: float) -> bool:
         if change is None:
             return False

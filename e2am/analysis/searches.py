@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from e2am.analysis.judged_energy import judged_curve
 from e2am.common import units
 from e2am.results.commands import repeating
 from e2am.results.store import Epoch, Run
@@ -64,7 +65,9 @@ def summarise(runs: Iterable[Run]) -> list[Outcome]:
 def _outcome(name: str, kind: str, trials: list[Run]) -> Outcome:
     def value(run: Run) -> float:
         target = run.record.config.get("train", {}).get("target_accuracy")
-        return objective(kind, run.epochs if run.record.status == "completed" else [], target)
+        return objective(
+            kind, judged_curve(run) if run.record.status == "completed" else [], target
+        )
 
     records = [run.record for run in trials]
     lost = [part for r in records for i in r.interruptions for part in (i.lost, i.restart)]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from scipy.special import fdtri, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
 # The normal quantile of the power, 80%, at which a number of seeds is said to be enough.
 POWER_Z = 0.84
 MAX_SEEDS = 1000
+# With so many, Student's t is the normal distribution.
+_NORMAL_DEGREES = 1e6
 
 
 @dataclass
@@ -61,41 +63,56 @@ def residual_variance(cells: Sequence[tuple[Hashable, Hashable, float]]) -> Vari
 
 
 def variance_of(changes: Sequence[float], pooled: Variance | None = None) -> Variance | None:
-    """Their own, or with the pool's degrees of freedom if they could have come from that pool.
+    """Their own or the pool's, whichever gives the wider interval.
 
-    Even then it is never less than their own, since a technique's cost may vary of itself.
+    Few seeds cannot show that one variant is noisier than the rest, so the pool never narrows.
     """
+    return max(_variances(changes, pooled), key=_half_width, default=None)
+
+
+def _variances(changes: Sequence[float], pooled: Variance | None) -> list[Variance]:
     if len(changes) < 2:
-        return None
+        return []
     own = Variance(float(np.var(changes, ddof=1)), len(changes) - 1)
-    if pooled is None or pooled.degrees <= own.degrees:
-        return own
-    # The pool holds these changes too, which must not vouch for themselves.
-    other_degrees = pooled.degrees - own.degrees
-    others = (pooled.value * pooled.degrees - own.value * own.degrees) / other_degrees
-    if own.value > others * fdtri(own.degrees, other_degrees, 1 - ALPHA):
-        return own
-    return Variance(max(own.value, pooled.value), pooled.degrees)
+    return [own, pooled] if pooled and pooled.degrees > own.degrees else [own]
 
 
-def difference(changes: Sequence[float], pooled: Variance | None = None) -> Effect | None:
-    """Student's t on the changes within pairs."""
-    if (variance := variance_of(changes, pooled)) is None:
+def _half_width(variance: Variance) -> float:
+    return critical_t(variance.degrees) * math.sqrt(variance.value)
+
+
+def difference(
+    changes: Sequence[float], pooled: Variance | None = None, drift: float = 0.0
+) -> Effect | None:
+    """Student's t on the changes within pairs. `drift` is the SD of an error that all share."""
+    if len(changes) < 2:
         return Effect(changes[0]) if changes else None
-    return _t_test(fmean(changes), math.sqrt(variance.value / len(changes)), variance.degrees)
+    errors = [Variance(v.value / len(changes), v.degrees) for v in _variances(changes, pooled)]
+    return _t_test(fmean(changes), errors, drift)
 
 
-def welch(*samples: tuple[Spread, int]) -> Effect:
+def welch(*samples: tuple[Spread, int], drift: float = 0.0) -> Effect:
     """The first sample's mean less the second's, when they cannot be paired."""
-    parts = [((sample.sd or 0) ** 2 / count, count - 1) for sample, count in samples]
-    variance = sum(part for part, _ in parts)
-    degrees = 1 / sum((part / variance) ** 2 / free for part, free in parts) if variance else 1
-    return _t_test(samples[0][0].mean - samples[1][0].mean, math.sqrt(variance), degrees)
+    error = _sum([Variance((sample.sd or 0) ** 2 / count, count - 1) for sample, count in samples])
+    return _t_test(samples[0][0].mean - samples[1][0].mean, [error], drift)
 
 
-def _t_test(mean: float, error: float, degrees: float) -> Effect:
-    p = 2 * stdtr(degrees, -abs(mean) / error) if error else float(mean == 0)
-    margin = critical_t(degrees) * error
+def _sum(parts: list[Variance]) -> Variance:
+    """With Satterthwaite's degrees of freedom."""
+    whole = sum(part.value for part in parts)
+    weight = sum((part.value / whole) ** 2 / part.degrees for part in parts) if whole else 1
+    return Variance(whole, min(1 / weight, _NORMAL_DEGREES) if weight else _NORMAL_DEGREES)
+
+
+def _t_test(mean: float, errors: list[Variance], drift: float) -> Effect:
+    """The widest interval and the highest p that any of these variances of the mean gives."""
+    if drift:
+        errors = errors + [_sum([error, Variance(drift**2, math.inf)]) for error in errors]
+    margin = max(map(_half_width, errors))
+    p = max(
+        2 * stdtr(error.degrees, -abs(mean) / math.sqrt(error.value)) if error.value else mean == 0
+        for error in errors
+    )
     return Effect(mean, mean - margin, mean + margin, float(p))
 
 
@@ -109,13 +126,17 @@ def from_logs(effect: Effect) -> Effect:
     return Effect(relative(effect.change), low, high, effect.p)
 
 
-def ratio(log_ratios: Sequence[float], pooled: Variance | None = None) -> Effect | None:
+def ratio(
+    log_ratios: Sequence[float], pooled: Variance | None = None, drift: float = 0.0
+) -> Effect | None:
     """The paired change for costs, whose noise grows with their size."""
-    effect = difference(log_ratios, pooled)
+    effect = difference(log_ratios, pooled, drift)
     return effect and from_logs(effect)
 
 
-def unpaired_ratio(costs: Sequence[float], references: Sequence[float]) -> Effect | None:
+def unpaired_ratio(
+    costs: Sequence[float], references: Sequence[float], drift: float = 0.0
+) -> Effect | None:
     """The change in the geometric mean, with Welch's interval if each side has two or more."""
     logs = [[math.log(cost) for cost in side if cost > 0] for side in (costs, references)]
     ours, theirs = map(spread, logs)
@@ -123,7 +144,7 @@ def unpaired_ratio(costs: Sequence[float], references: Sequence[float]) -> Effec
         return None
     if ours.sd is None or theirs.sd is None:
         return from_logs(Effect(ours.mean - theirs.mean))
-    return from_logs(welch((ours, len(logs[0])), (theirs, len(logs[1]))))
+    return from_logs(welch((ours, len(logs[0])), (theirs, len(logs[1])), drift=drift))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -60,6 +60,10 @@ def _summary_row(number: int, study: Study, variant: Variant) -> dict[str, tuple
                 getattr(compared and compared.quality, part, None),
             )
     row |= {"failed_runs": (int, variant.failed), "first_command": (str, first_command)}
+    row["judged_parts"] = str, "+".join(study.judged_parts) or None
+    row |= _spreads({"judged_energy_j": variant.judged_energy_j})
+    for side, compared in sides.items():
+        row[f"{side}_drift_allowance"] = float, compared and compared.drift_allowance
     return row
 
 

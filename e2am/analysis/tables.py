@@ -121,7 +121,7 @@ def _answer(study: Study, name: str, title: str, variants: list[Variant]) -> Tab
     columns = {
         "Variant": [variant.name for variant in variants],
         **_scores(study, variants),
-        **_amounts("Energy", [v.figures["total_energy_j"] for v in variants], units.joules),
+        **_amounts(study.judged, [v.judged_energy_j for v in variants], units.joules),
     }
     repeat = "seed" if study.paired else "run"
     if len({variant.seeds for variant in variants}) > 1:
@@ -161,6 +161,8 @@ def _details(study: Study, name: str, title: str, variants: list[Variant]) -> Ta
     columns = {"Variant": [variant.name for variant in variants]}
     if any(comparison and comparison.quality for comparison in compared):
         columns |= _score_changes(study, compared)
+    if study.judged_parts or not any(variant.judged_energy_j for variant in variants):
+        columns |= _amounts("Total energy", figure("total_energy_j"), units.joules, sd=False)
     columns |= _amounts("Time", figure("total_time_sec"), units.duration, sd=False)
     if any(compared):
         columns["Time change (%)"] = _changes(compared, lambda c: _effect(c.time, interval=False))

@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from functools import cmp_to_key
 
-from e2am.analysis import pairing, stats
+from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
+from e2am.analysis.judged_energy import CUMULATIVE, judged_curve, judged_energy
+from e2am.analysis.noise import Noise
 from e2am.results.store import Epoch, Run
 
 # How far a last epoch may stand above all that could confirm it.
@@ -19,7 +21,7 @@ def _held(run: Run) -> list[tuple[Epoch, float]]:
 
     The last has no next one, so the epoch before it or the test accuracy must bear it out.
     """
-    epochs = [epoch for epoch in run.epochs if not epoch.get("provisional")]
+    epochs = [epoch for epoch in judged_curve(run) if not epoch.get("provisional")]
     scores = [epoch.get("val_accuracy") or 0 for epoch in epochs]
     held = [min(scores[n : n + 2]) for n in range(len(scores))]
     if scores and (tested := run.record.totals.best_accuracy) is not None:
@@ -35,7 +37,7 @@ def _peak(run: Run) -> float:
 
 def energy_to(target: float) -> pairing.Measure:
     return lambda run: next(
-        (epoch.get("cumulative_energy_j") for epoch, held in _held(run) if held >= target), None
+        (epoch.get(CUMULATIVE) for epoch, held in _held(run) if held >= target), None
     )
 
 
@@ -55,13 +57,16 @@ def default(arms: list[Arm], baselines: list[Arm]) -> float | None:
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
-def lead(arm: Arm, rival: Arm, target: float, links: list[Arm]) -> stats.Effect | None:
+def lead(arm: Arm, rival: Arm, target: float, noise: Noise) -> stats.Effect | None:
     """Its change in energy to the target. A run that never got there counts with its total."""
 
     def at_least(run: Run) -> float | None:
-        return energy_to(target)(run) or run.record.totals.total_energy_j
+        return energy_to(target)(run) or judged_energy(run)
 
-    return stats.ratio(pairing.log_ratios(arm, rival, at_least, links).values)
+    change = noise.change(arm, rival, at_least)
+    if change and confounders.of_circumstances(noise.match(arm, rival), math.log1p(change.change)):
+        return None
+    return change
 
 
 def is_clear(saving: stats.Effect | None, rivals: int, least_lead: float) -> bool:
@@ -82,15 +87,14 @@ def clearly_cheapest(
     ranked: list[tuple[float, Arm]],
     arms: list[Arm],
     target: float,
-    links: list[Arm],
+    noise: Noise,
     least_lead: float,
 ) -> Arm | None:
     """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)
 
     def paired(a: tuple[float, Arm], b: tuple[float, Arm]) -> int:
-        # Runs of different groups met different drift, which their plain means still hold.
-        ratios = pairing.log_ratios(a[1], b[1], measure, links).values
+        ratios = pairing.log_ratios(noise.match(a[1], b[1]), measure)
         return -1 if (sum(ratios) if ratios else a[0] - b[0]) < 0 else 1
 
     _, best = min(ranked, key=cmp_to_key(paired))
@@ -102,6 +106,6 @@ def clearly_cheapest(
         if arm is not best and arm.runs and not (trained_here and arm.settings == best.settings)
     ]
     rivals = [arm for arm in rivals if not _falls_short(arm, target)]
-    if not all(is_clear(lead(best, r, target, links), len(rivals), least_lead) for r in rivals):
+    if not all(is_clear(lead(best, r, target, noise), len(rivals), least_lead) for r in rivals):
         return None
     return best if len(pairing.by_seed(best, measure)) > 1 else None

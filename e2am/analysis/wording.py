@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from e2am.analysis.conditions import Conditions
+from e2am.analysis.conditions import CARBON, Conditions
 from e2am.results.table import hardware_name
 
 # In place of an engine, for what e2am did not train itself.
@@ -48,14 +48,18 @@ def contrast(here: Conditions, there: Conditions) -> str:
 
     return "; ".join(
         f"{topic} ({own_part(topic, there, here)} there, {own_part(topic, here, there)} here)"
-        for topic in here | there
-        if here.get(topic) != there.get(topic)
+        for topic in _differing(here, there)
     )
+
+
+def _differing(here: Conditions, there: Conditions) -> list[str]:
+    """Of the topics that set runs apart."""
+    return [t for t in here | there if t != CARBON and here.get(t) != there.get(t)]
 
 
 def keys_to_compare(here: Conditions, there: Conditions) -> list[str]:
     """For `--by`, if the sets differ only in the model and the budget."""
-    differing = {topic for topic in here | there if here.get(topic) != there.get(topic)}
+    differing = set(_differing(here, there))
     budgets = [*(here["budget"] or {}), *(there["budget"] or {})]
     keys = {"model": "model", "budget": "epochs" if "epochs" in budgets else "budget"}
     if differing - {*keys, "engine"} or None in (*here.values(), *there.values()):

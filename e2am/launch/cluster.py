@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from e2am.analysis import searches
+from e2am.analysis.judged_energy import judged_curve
 from e2am.common import console
 from e2am.common.errors import Diverged, Interrupted, JobsFailed, OutOfMemory, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
 from e2am.launch import compose, outcomes, tasks
 from e2am.launch.worker import Worker
 from e2am.results.record import Search
-from e2am.results.store import Store
+from e2am.results.store import Run, Store
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,8 @@ def run_job(config: Any, folder: Path, search: Search | None = None) -> float | 
             raise JobsFailed(str(error))
     if not search:
         return None
-    epochs = [] if error else Store(request.config["results_dir"]).epochs(answer)
+    store = Store(request.config["results_dir"])
+    epochs = [] if error else judged_curve(Run(answer, store.epochs(answer)))
     target = request.config["train"]["target_accuracy"]
     value = searches.objective(search.objective, epochs, target)
     chosen = " ".join(request.overrides)

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from e2am.common import text_files
@@ -17,6 +18,7 @@ from e2am.results.record import IMPORTED, UNSTATED, Energy
 from e2am.results.store import Run
 
 MAX_BYTES, MAX_VARIANTS = 50 * 2**20, 200
+_PARTS, _DAY_SEC = ("cpu", "gpu", "ram"), 86_400
 
 
 @dataclass
@@ -83,13 +85,30 @@ def _names(rows: list[_Row]) -> list[str]:
     return next((names for names in ways if len(set(names)) > 1), ways[0])
 
 
-def _as_run(row: _Row, variant: str, number: int, position: int) -> Run:
+def _start(row: _Row, number: int) -> str:
+    """A row has the time of its end. Without one, the rows are taken to be in order."""
+    try:
+        ended = datetime.fromisoformat(row.text("timestamp")).replace(tzinfo=timezone.utc)
+        return (ended - timedelta(seconds=row.number("duration") or 0)).isoformat()
+    except (ValueError, OverflowError):
+        return datetime.fromtimestamp(number * _DAY_SEC, timezone.utc).isoformat()
+
+
+def _adds_up(row: _Row) -> bool:
+    """Whether it has the parts of its energy, and more of them than the guess at RAM."""
+    cpu, gpu, ram = (row.number(f"{part}_energy") or 0 for part in _PARTS)
+    whole = row.number("energy_consumed") or 0
+    return min(cpu + gpu, ram) > 0 and math.isclose(cpu + gpu + ram, whole, rel_tol=0.01)
+
+
+def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) -> Run:
     model, _, dataset = emissions.study_of(row.text("experiment_id")).partition(" on ")
     builder = RecordBuilder(
         variant,
         number,
         imported=True,
         position=position,
+        started_at=_start(row, number),
         model_name=model or UNSTATED,
         dataset_name=dataset or UNSTATED,
         method_group=IMPORTED,
@@ -111,6 +130,9 @@ def _as_run(row: _Row, variant: str, number: int, position: int) -> Run:
         total_time_sec=row.number("duration"),
         total_co2_kg=row.number("emissions"),
     )
+    for part in _PARTS if by_part else ():  # CodeCarbon's include the PUE, and a record's do not.
+        joules = (row.number(f"{part}_energy") or 0) * JOULES_PER_KWH / builder.record.energy.pue
+        builder.set_totals(**{f"{part}_energy_j": joules})
     return Run(builder.end("completed"), [])
 
 
@@ -145,5 +167,6 @@ def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
         )
     if empty := len(trackers) - len(rows):
         notes.append(f"Left out: {counted(empty, 'row')} without any energy.")
-    numbered = enumerate(zip(rows, names, strict=True))
-    return [_as_run(row, name, n, positions[name]) for n, (row, name) in numbered], notes
+    numbered, by_part = enumerate(zip(rows, names, strict=True)), all(map(_adds_up, rows))
+    runs = [_as_run(row, name, n, positions[name], by_part) for n, (row, name) in numbered]
+    return runs, notes

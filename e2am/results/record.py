@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from e2am.energy.readers import ESTIMATED, UNAVAILABLE
+from e2am.energy.readers import ESTIMATED
 
 FORMAT_VERSION = 1
 # Other work above both of these marks a run as disturbed: in cores, and as a share of all cores.
@@ -88,14 +88,6 @@ class Energy(_Part):
     def estimated(self) -> bool:
         """In any of its parts."""
         return ESTIMATED in self.methods.values()
-
-    @property
-    def measured_parts(self) -> list[str]:
-        """Where a GPU is measured and some of the host only estimated, those that are measured."""
-        methods = self.methods
-        if not self.estimated or "gpu" not in methods or UNAVAILABLE in methods.values():
-            return []
-        return [part for part, method in methods.items() if method != ESTIMATED]
 
     @property
     def methods(self) -> dict[str, str]:
@@ -226,10 +218,15 @@ class Record(_Part):
         return self.status == "completed" and not self.control
 
     @property
-    def disturbed(self) -> bool:
+    def busy_cores(self) -> float:
+        """The other work above which this machine counts as busy."""
         cores = self.hardware.get("cpu_count", 0) * self.hardware.get("nodes", 1)
-        limit = max(BUSY_CORES, BUSY_SHARE * cores)
-        return (self.totals.other_load_cores or 0) > limit or bool(self.totals.other_gpu_processes)
+        return max(BUSY_CORES, BUSY_SHARE * cores)
+
+    @property
+    def disturbed(self) -> bool:
+        is_busy = (self.totals.other_load_cores or 0) > self.busy_cores
+        return is_busy or bool(self.totals.other_gpu_processes)
 
     @property
     def billed_two_tests(self) -> bool:

@@ -5,7 +5,7 @@ import pytest
 
 from e2am.analysis import cohorts, study, tables
 from e2am.analysis.comparison import Verdict
-from tests.support import simulated
+from tests.support import drifting, simulated
 
 MIXED = {"source": "gpu:nvml_counter+cpu:estimated+ram:estimated"}
 
@@ -57,3 +57,49 @@ def test_estimates_at_different_watts_are_never_pooled():
     runs = [estimated(0, 2.1875), estimated(1, 2.1875), estimated(2, 140)]
     first, second = study.analyse_all(cohorts.gather(runs))
     assert first.variants[0].runs == 2 and "at 140 W a CPU thread" in second.notes[0]
+
+
+def estimated(variant, seed, cpu_sec, ram_joules, gpu_joules=None, **fields):
+    """Of two epochs. The first takes a quarter of the CPU time, and half of everything else."""
+    cpu_sec *= 1 + seed / 1000 * len(variant)
+    totals = {"cpu_time_sec": cpu_sec, "cpu_energy_j": 4 * cpu_sec, "ram_energy_j": ram_joules}
+    totals |= {"gpu_energy_j": gpu_joules, "total_time_sec": 10}
+    source = MIXED if gpu_joules else {"source": "cpu:estimated+ram:estimated"}
+    rest = ram_joules + (gpu_joules or 0)
+    fields = {"energy": source, "totals": totals, **fields}
+    made = drifting.run(variant, seed, 4 * cpu_sec + rest, 0, **fields)
+    for cpu_share, share in ((0.25, 0.5), (1, 1)):
+        so_far = {"cumulative_cpu_time_sec": cpu_share * cpu_sec, "cumulative_time_sec": share * 10}
+        so_far["cumulative_energy_j"] = 4 * cpu_share * cpu_sec + share * rest
+        made.epochs.append({"val_accuracy": 0.8, **so_far})
+    return made
+
+
+def test_without_a_counter_everything_rests_on_cpu_time():
+    costs = {"baseline": (100, 600), "small": (57, 230), "thin": (100, 1)}
+    runs = [estimated(name, seed, *costs[name]) for name in costs for seed in range(3)]
+    (result,) = study.analyse_all(cohorts.gather(runs))
+    _, small, thin = result.variants
+    assert small.vs_baseline.energy.change == pytest.approx(-0.43, abs=0.005)
+    assert thin.vs_baseline.verdict is Verdict.NO_DIFFERENCE
+    assert (result.cheapest, thin.cheaper_to_target) == ("small", False)
+    assert small.energy_to_target_j.mean == small.curve[0][0] == pytest.approx(57, rel=0.01)
+    answer = tables.of(result)[0]
+    assert answer.columns[2] == "CPU energy (J)" and answer.rows[1][2].startswith("229")
+
+
+def test_the_energy_to_a_target_is_the_counters_too():
+    runs = [estimated("a", seed, 100, 600, gpu_joules=1000) for seed in range(2)]
+    (result,) = study.analyse_all(cohorts.gather(runs))
+    assert result.variants[0].energy_to_target_j.mean == pytest.approx(500)
+
+
+@pytest.mark.parametrize("gpu", ["", "gpu:unavailable+"], ids=["left out", "unavailable"])
+def test_no_verdict_rests_on_a_total_that_lacks_a_gpu(gpu):
+    fields = {"hardware": {"device": "cuda", "gpu": "A100"}, "energy": {"source": f"{gpu}cpu:rapl"}}
+    costs = {"baseline": 100, "moved": 35}
+    runs = [estimated(name, seed, costs[name], 0, **fields) for name in costs for seed in range(3)]
+    (result,) = study.analyse_all(cohorts.gather(runs))
+    moved = result.variants[1].vs_baseline
+    assert (moved.verdict, moved.reason) == ("cannot tell", "a GPU was used and not metered")
+    assert moved.energy is None and result.cheapest is None

@@ -167,10 +167,6 @@ def test_steps_and_twins():
             {"energy": {"source": "gpu:nvml_sampled", "carbon_intensity_g_per_kwh": 475}},
             "energy source",
         ),
-        (
-            {"energy": {"source": "gpu:nvml_counter", "carbon_intensity_g_per_kwh": 56}},
-            "carbon intensity",
-        ),
         ({"data": {"fingerprint": "beef"}}, "data"),
         ({"train": {"epochs": 5}}, "budget"),
         ({"engine": "fast"}, "engine"),

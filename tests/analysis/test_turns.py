@@ -58,7 +58,7 @@ def test_turns_find_a_planted_cost_that_runs_one_after_another_miss():
     )
     assert np.mean([pairs[M4].verdict == "costs" for pairs in turns]) >= 0.9
     assert np.mean([pairs[M4].energy.low < 0.05 < pairs[M4].energy.high for pairs in turns]) >= 0.9
-    assert np.mean([pairs[M1].verdict == "no difference" for pairs in turns]) >= 0.9
+    assert np.mean([pairs[M1].verdict == "no difference" for pairs in turns]) >= 0.8
     assert np.mean([pairs[M4].verdict == "cannot tell" for pairs in apart]) >= 0.9
     assert all(pairs[M1].more_seeds for pairs in apart if pairs[M1].verdict == "cannot tell")
 

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import random
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,9 @@ for name in ("before", "after"):
 """
 
 
-def write(kwh_by_name, path="emissions.csv"):
-    lines = [f"{name},10,{kwh!r}" for name, values in kwh_by_name.items() for kwh in values]
+def write(kwh_by_name, path="emissions.csv", alternating=False):
+    by_name = [[f"{name},10,{kwh!r}" for kwh in values] for name, values in kwh_by_name.items()]
+    lines = list(filter(None, chain(*(zip_longest(*by_name) if alternating else by_name))))
     Path(path).write_text("\n".join(["project_name,duration,energy_consumed", *lines]))
     return Path(path)
 
@@ -57,7 +59,7 @@ def test_intervals_are_welchs_and_the_report_says_that_they_are_unpaired(capsys)
         name: [mean * math.exp(draw.gauss(0, sd)) for _ in range(count)]
         for name, (mean, sd, count) in plans.items()
     }
-    main([str(write(kwh)), "--json"])
+    main([str(write(kwh, alternating=True)), "--json"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]
     assert study["paired"] is False and "unpaired" in study["notes"][0]
     compared = {variant["name"]: variant["vs_baseline"] for variant in study["variants"][1:]}
@@ -68,6 +70,21 @@ def test_intervals_are_welchs_and_the_report_says_that_they_are_unpaired(capsys)
         assert [pair["energy"]["low"], pair["energy"]["high"]] == pytest.approx(
             [math.expm1(edge) for edge in interval]
         )
+
+
+@pytest.mark.parametrize(("minutes", "verdict"), [("012345", "cannot tell"), ("024135", "saves")])
+def test_times_tell_whether_rows_alternated_and_the_guess_at_ram_is_not_judged(
+    minutes, verdict, capsys
+):
+    lines = ["timestamp,project_name,duration,cpu_energy,gpu_energy,ram_energy,energy_consumed"]
+    for number, minute in enumerate(minutes):
+        name, cpu = ("old", 1 + number / 1e4) if number < 3 else ("new", 0.91)
+        lines.append(f"2026-01-01T00:0{minute}:00,{name},50,{cpu},0,2,{cpu + 2}")
+    Path("emissions.csv").write_text("\n".join(lines))
+    main(["emissions.csv", "--json"])
+    compared = json.loads(capsys.readouterr().out)["sets"][0]["variants"][1]["vs_baseline"]
+    assert compared["verdict"] == verdict
+    assert compared["energy"]["change"] == pytest.approx(-0.09, abs=0.001)
 
 
 def test_a_spreadsheets_copy_reads_alike():

@@ -30,6 +30,8 @@ def run(variant, seed, joules=1000.0, accuracy=0.8, epochs=4, inactive=(), train
     values = {
         "run_id": new_run_id(variant, seed),
         "status": "completed",
+        # All at once, so that they met the same drift. `drifting` has runs that did not.
+        "started_at": "2026-01-01T00:00:00+00:00",
         "model_name": "convnextv2_tiny",
         "dataset_name": "cifar10",
         "method_group": known["group"],

@@ -1,0 +1,66 @@
+"""What, beside the variant, could have made a change in cost. No verdict is given then."""
+
+import statistics
+from statistics import fmean
+
+from e2am.analysis import pairing
+from e2am.analysis.arms import Arm
+from e2am.analysis.judged_energy import judged_energy, lacks_a_gpu
+from e2am.analysis.pairing import Match, Seed, Timing
+from e2am.results.store import Run
+
+UNMETERED_GPU = "a GPU was used and not metered"
+SHARED_COUNTER = "another run shared the meter"
+OTHER_LOAD = "other load differed"
+STEADY_DRIFT = "the machine drifted that way"
+# A trend from a few runs is rough, so it is taken to explain a change of up to this many times it.
+_TREND_FACTOR = 2.0
+
+
+def of_readings(*arms: Arm) -> str | None:
+    records = [run.record for arm in arms for run in arm.runs]
+    return UNMETERED_GPU if any(map(lacks_a_gpu, records)) else None
+
+
+def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | None:
+    runs = [run for m in matches.values() for step in m.steps for pair in step for run in pair]
+    if any(run.record.overlapped for run in runs):
+        return SHARED_COUNTER
+    # Runs that took turns met the same load.
+    without_turns = [m for m in matches.values() if m.timing in (Timing.ALTERNATED, Timing.APART)]
+    if 2 * len(without_turns) <= len(matches):
+        return None
+    direction = 1 if log_change > 0 else -1
+    busy_cores = runs[0].record.busy_cores
+    for load, least in ((_other_cores, busy_cores), (_other_gpu_processes, 0.5)):
+        extra = [direction * (match.difference(load) or 0) for match in without_turns]
+        if min(extra) > 0 and fmean(extra) > least:
+            return OTHER_LOAD
+    trend = _trend_between_runs(without_turns)
+    return STEADY_DRIFT if direction * trend * _TREND_FACTOR >= abs(log_change) > 0 else None
+
+
+def _other_cores(run: Run) -> float | None:
+    return run.record.totals.other_load_cores
+
+
+def _other_gpu_processes(run: Run) -> float | None:
+    return run.record.totals.other_gpu_processes
+
+
+def _trend_between_runs(matches: list[Match]) -> float:
+    """What a steady drift adds to each log-ratio, if the same arm always ran first.
+
+    With either order among the seeds, such a drift shows in their scatter.
+    """
+    alternated = [m for m in matches if m.timing is Timing.ALTERNATED and len(m.steps) == 1]
+    gaps = [match.difference(pairing.start_sec) or 0 for match in alternated]
+    if len(gaps) < len(matches) or min(gaps) * max(gaps) <= 0:
+        return 0.0
+    references = [reference for match in alternated for _, reference in match.steps[0]]
+    joules = [judged_energy(run) or 0 for run in references]
+    try:
+        slope, _ = statistics.linear_regression(list(map(pairing.start_sec, references)), joules)
+    except statistics.StatisticsError:
+        return 0.0
+    return slope * fmean(gaps) / (fmean(joules) or 1)

@@ -1,0 +1,119 @@
+"""What a cohort's runs say about its noise and its drift, and the intervals that follow."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from e2am.analysis import pairing, stats
+from e2am.analysis.arms import Arm
+from e2am.analysis.judged_energy import judged_energy
+from e2am.analysis.pairing import Match, Measure, Seed, Timing
+
+COSTS = (judged_energy, pairing.total("total_time_sec"))
+# The SD of the log-ratio of equal work that ran at different times is taken to be at least this.
+MIN_DRIFT = 0.1
+
+
+@dataclass
+class Twins:
+    gaps: list[float] = field(default_factory=list)
+    names: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def gap(self) -> float | None:
+        """The typical difference in energy between two runs of one configuration and seed."""
+        return math.expm1(stats.root_mean_square(self.gaps)) if self.gaps else None
+
+
+def has_fixed_work(arm: Arm) -> bool:
+    """A run that ends early does an amount of work of its own, and misses some of the drift."""
+    return all(
+        record.totals.epochs_run == arm.settings.get("train.epochs")
+        and not record.totals.stopped_by
+        for record, _ in arm.runs + arm.controls
+    )
+
+
+def share_apart(matches: dict[Seed, Match]) -> float:
+    """Of the seeds, those whose drift may be one and the same, and so show in no scatter."""
+    apart = sum(match.timing is Timing.APART for match in matches.values())
+    if apart < 2:
+        return 0.0
+    # Where most are, the rest may only be where one arm's runs ended and the other's began.
+    return 1.0 if 2 * apart > len(matches) else apart / len(matches)
+
+
+class Noise:
+    def __init__(self, arms: list[Arm]) -> None:
+        pairing.assign_blocks(arms)
+        self.links = [
+            arm for arm in arms if arm.controls or any(len(b) > 1 for b in arm.blocks.values())
+        ]
+        fixed = [arm for arm in arms if has_fixed_work(arm)]
+        self._pooled = {cost: _pooled_variance(fixed, cost) for cost in COSTS}
+        self.twins_in_turns, self.twins_apart = self._find_twins(arms)
+        gaps = self.twins_apart.gaps + [gap for arm in arms for gap in _gaps_of_repeats(arm)]
+        self.drift = max(MIN_DRIFT, stats.root_mean_square(gaps) if gaps else 0)
+
+    def match(self, arm: Arm, reference: Arm) -> dict[Seed, Match]:
+        return pairing.match_runs(arm, reference, self.links)
+
+    def change(self, arm: Arm, reference: Arm, measure: Measure) -> stats.Effect | None:
+        """The arm's cost over its reference's, less one."""
+        matches = self.match(arm, reference)
+        drift = self.drift * share_apart(matches)
+        ratios = pairing.log_ratios(matches, measure)
+        return stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
+
+    def pooled(
+        self, arm: Arm, reference: Arm, matches: dict[Seed, Match], measure: Measure
+    ) -> stats.Variance | None:
+        """The variance that all variants share, if it holds for these runs."""
+        same_turns = all(match.timing is Timing.SAME_TURNS for match in matches.values())
+        applies = same_turns and has_fixed_work(arm) and has_fixed_work(reference)
+        return self._pooled.get(measure) if applies else None
+
+    def _find_twins(self, arms: list[Arm]) -> tuple[Twins, Twins]:
+        """Those that took turns together, and those that took none."""
+        in_turns, apart, alike = Twins(), Twins(), defaultdict(list)
+        for arm in arms:
+            # Runs of someone's own loop may differ in ways that their records do not show.
+            if arm.runs and arm.runs[0].record.engine:
+                alike[str(sorted(arm.settings.items()))].append(arm)
+        kinds = [(in_turns, {Timing.SAME_TURNS}), (apart, {Timing.ALTERNATED, Timing.APART})]
+        for a, b in (pair for same in alike.values() for pair in pairwise(same)):
+            matches = self.match(a, b)
+            for twins, timings in kinds:
+                chosen = {seed: m for seed, m in matches.items() if m.timing in timings}
+                if gaps := pairing.log_ratios(chosen, judged_energy):
+                    twins.gaps += gaps
+                    twins.names.append((a.name, b.name))
+        return in_turns, apart
+
+
+def _gaps_of_repeats(arm: Arm) -> list[float]:
+    """The log-ratio of each run, or control, to the one of the same seed before it."""
+    by_seed = defaultdict(list)
+    for run in sorted(arm.runs + arm.controls, key=pairing.start_sec):
+        if (joules := judged_energy(run)) and joules > 0:
+            by_seed[run.record.seed].append(math.log(joules))
+    return [later - earlier for logs in by_seed.values() for earlier, later in pairwise(logs)]
+
+
+def _pooled_variance(arms: list[Arm], measure: Measure) -> stats.Variance | None:
+    """Of the log-ratio of two runs in one block."""
+    cells = [
+        (number, block, math.log(cost))
+        for number, arm in enumerate(arms)
+        for by_block in arm.blocks.values()
+        for block, run in by_block.items()
+        if (cost := measure(run)) and cost > 0
+    ]
+    residual = stats.residual_variance(cells)
+    if residual is None:
+        return None
+    # Repeats of a seed are no further evidence about seeds.
+    seeds = {seed for arm in arms for seed in arm.blocks}
+    most = (len({number for number, *_ in cells}) - 1) * (len(seeds) - 1)
+    return stats.Variance(2 * residual.value, min(residual.degrees, most)) if most else None
