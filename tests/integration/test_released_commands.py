@@ -109,7 +109,7 @@ def test_each_version_meets_the_baseline_of_its_own_time(released, capsys, turns
         record.run_id, record.started_at = f"later-{record.run_id}", "2200-01-01T00:00:00+00:00"
         record.turn_group = record.turn_group and f"later-{record.turn_group}"
         record.command.version = "later"
-        record.totals.total_energy_j *= 6 if record.position else 3
+        record.totals.cpu_energy_j *= 6 if record.position else 3
         store.save(record)
     report.main(["--json", "--with-commands"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]

@@ -40,9 +40,10 @@ def run(folder, *overrides):
 
 
 def comparisons(printed):
+    """With the change in time, since the release's change in energy held the guess at RAM."""
     (study,) = json.loads(printed)["sets"]
     return {
-        variant["name"]: (compared["verdict"], compared["energy"]["change"])
+        variant["name"]: (compared["verdict"], round(compared["time"]["change"], 9))
         for variant in study["variants"]
         if (compared := variant["vs_baseline"])
     }
