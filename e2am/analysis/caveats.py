@@ -146,12 +146,12 @@ def _on_evidence(study: Study, arms: list[Arm]) -> list[str]:
 
 def of_drift(arms: list[Arm], compared: list[Comparison], noise: Noise) -> list[str]:
     notes = []
-    if apart := sum(bool(pair.drift_allowance) for pair in compared):
+    if apart := [pair.drift_allowance for pair in compared if pair.drift_allowance]:
         cure = "" if arms[0].record and arms[0].record.engine else " Run the variants alternately."
         notes.append(
-            f"In {apart} of {units.counted(len(compared), 'comparison')}, the variants' runs "
-            "neither took turns nor alternated. Those intervals allow for a drift of "
-            f"{noise.drift:.0%} (SD) between them.{cure}"
+            f"In {len(apart)} of {units.counted(len(compared), 'comparison')}, the variants' runs "
+            "neither took turns nor alternated. Those intervals allow for a drift of up to "
+            f"{max(apart):.0%} (SD) between them.{cure}"
         )
     has_turns = any(arm.blocks for arm in arms)
     if has_turns and noise.twins_apart.names and not noise.twins_in_turns.names:

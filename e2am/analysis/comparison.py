@@ -8,7 +8,7 @@ from statistics import fmean
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import judged_energy
-from e2am.analysis.noise import COSTS, Noise, share_apart
+from e2am.analysis.noise import COSTS, Noise
 from e2am.analysis.pairing import Timing, total
 from e2am.analysis.quality import ACCURACY, Quality
 from e2am.results.store import Run
@@ -67,7 +67,7 @@ def _change_in(quality: Quality, arm: Arm, reference: Arm) -> stats.Effect | Non
 
 def _unpaired(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
     """Its `seeds` are the runs of the arm that has fewer."""
-    drift = noise.drift * share_apart(noise.match(*map(_numbered_by_time, (arm, reference))))
+    drift = noise.allowance(noise.match(*map(_numbered_by_time, (arm, reference))))
 
     def change(measure: pairing.Measure) -> stats.Effect | None:
         ours, theirs = (pairing.by_seed(side, measure).values() for side in (arm, reference))
@@ -106,7 +106,7 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
         [] if settings_are_the_point else arm.differences(reference),
         in_turns=bool(timings) and timings <= {Timing.SAME_TURNS, Timing.LINKED_TURNS},
         quality=_change_in(quality, arm, reference),
-        drift_allowance=noise.drift * share_apart(matches) or None,
+        drift_allowance=noise.allowance(matches) or None,
     )
     if scores := pairing.by_seed(reference, total(quality.total)):
         result.reference_quality = fmean(scores.values())

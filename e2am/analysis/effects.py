@@ -10,7 +10,7 @@ from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm, by_value, leading_keys, shown, varying_keys
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.means import Means
-from e2am.analysis.noise import Noise, share_apart
+from e2am.analysis.noise import Noise
 from e2am.analysis.pairing import Seed
 from e2am.analysis.quality import ACCURACY, Quality
 
@@ -63,7 +63,7 @@ def of_grid(
         for place, arm in cells.items()
     }
     others = (arm for arm in given if arm is not given_baseline)
-    drift = noise.drift * max(share_apart(noise.match(arm, given_baseline)) for arm in others)
+    drift = max(noise.allowance(noise.match(arm, given_baseline)) for arm in others)
     changes = [(n, level) for n, own in enumerate(levels) for level in own if level != first[n]]
     pairs = [(a, b) for a, b in combinations(changes, 2) if a[0] != b[0]]
     effects = []

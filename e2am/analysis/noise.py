@@ -11,8 +11,10 @@ from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.pairing import Match, Measure, Seed, Timing
 
 COSTS = (judged_energy, pairing.total("total_time_sec"))
-# The SD of the log-ratio of equal work that ran at different times is taken to be at least this.
-MIN_DRIFT = 0.1
+# The SD of the log-ratio of equal work that ran at different times is taken to be at least this:
+# within a day, and on different days, when the room, the neighbours and the software differ too.
+MIN_DRIFT, MIN_DRIFT_OVER_DAYS = 0.1, 0.15
+_ANOTHER_DAY_SEC = 12 * 3600
 
 
 @dataclass
@@ -35,7 +37,7 @@ def has_fixed_work(arm: Arm) -> bool:
     )
 
 
-def share_apart(matches: dict[Seed, Match]) -> float:
+def _share_apart(matches: dict[Seed, Match]) -> float:
     """Of the seeds, those whose drift may be one and the same, and so show in no scatter."""
     apart = sum(match.timing is Timing.APART for match in matches.values())
     if apart < 2:
@@ -54,7 +56,14 @@ class Noise:
         self._pooled = {cost: _pooled_variance(fixed, cost) for cost in COSTS}
         self.twins_in_turns, self.twins_apart = self._find_twins(arms)
         gaps = self.twins_apart.gaps + [gap for arm in arms for gap in _gaps_of_repeats(arm)]
-        self.drift = max(MIN_DRIFT, stats.root_mean_square(gaps) if gaps else 0)
+        self._drift_seen = stats.root_mean_square(gaps) if gaps else 0.0
+
+    def allowance(self, matches: dict[Seed, Match]) -> float:
+        """The SD of the drift that all of these seeds may share."""
+        apart = [match for match in matches.values() if match.timing is Timing.APART]
+        seconds = max((abs(match.difference(pairing.start_sec) or 0) for match in apart), default=0)
+        least = MIN_DRIFT_OVER_DAYS if seconds > _ANOTHER_DAY_SEC else MIN_DRIFT
+        return max(least, self._drift_seen) * _share_apart(matches)
 
     def match(self, arm: Arm, reference: Arm) -> dict[Seed, Match]:
         return pairing.match_runs(arm, reference, self.links)
@@ -62,8 +71,7 @@ class Noise:
     def change(self, arm: Arm, reference: Arm, measure: Measure) -> stats.Effect | None:
         """The arm's cost over its reference's, less one."""
         matches = self.match(arm, reference)
-        drift = self.drift * share_apart(matches)
-        ratios = pairing.log_ratios(matches, measure)
+        ratios, drift = pairing.log_ratios(matches, measure), self.allowance(matches)
         return stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
 
     def pooled(

@@ -88,7 +88,13 @@ def difference(
     if len(changes) < 2:
         return Effect(changes[0]) if changes else None
     errors = [Variance(v.value / len(changes), v.degrees) for v in _variances(changes, pooled)]
-    return _t_test(fmean(changes), errors, drift)
+    effect = _t_test(fmean(changes), errors, drift)
+    if len(errors) > 1 and (effect.p or 0) < ALPHA:
+        # Both intervals exclude zero. Two degrees of freedom would survive no correction for the
+        # number of comparisons, so that is left to the pool's, with the larger of the variances.
+        larger = max(error.value for error in errors)
+        effect.p = _t_test(effect.change, [Variance(larger, errors[1].degrees)], drift).p
+    return effect
 
 
 def welch(*samples: tuple[Spread, int], drift: float = 0.0) -> Effect:

@@ -18,7 +18,7 @@ from e2am.results.record import IMPORTED, UNSTATED, Energy
 from e2am.results.store import Run
 
 MAX_BYTES, MAX_VARIANTS = 50 * 2**20, 200
-_PARTS, _DAY_SEC = ("cpu", "gpu", "ram"), 86_400
+_PARTS = ("cpu", "gpu", "ram")
 
 
 @dataclass
@@ -85,13 +85,13 @@ def _names(rows: list[_Row]) -> list[str]:
     return next((names for names in ways if len(set(names)) > 1), ways[0])
 
 
-def _start(row: _Row, number: int) -> str:
-    """A row has the time of its end. Without one, the rows are taken to be in order."""
+def _start(row: _Row, seconds_before: float) -> str:
+    """A row has the time of its end. Without one, it is taken to follow the rows above it."""
     try:
         ended = datetime.fromisoformat(row.text("timestamp")).replace(tzinfo=timezone.utc)
         return (ended - timedelta(seconds=row.number("duration") or 0)).isoformat()
     except (ValueError, OverflowError):
-        return datetime.fromtimestamp(number * _DAY_SEC, timezone.utc).isoformat()
+        return datetime.fromtimestamp(min(seconds_before, 2**31), timezone.utc).isoformat()
 
 
 def _adds_up(row: _Row) -> bool:
@@ -108,7 +108,6 @@ def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) 
         number,
         imported=True,
         position=position,
-        started_at=_start(row, number),
         model_name=model or UNSTATED,
         dataset_name=dataset or UNSTATED,
         method_group=IMPORTED,
@@ -169,4 +168,8 @@ def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:
         notes.append(f"Left out: {counted(empty, 'row')} without any energy.")
     numbered, by_part = enumerate(zip(rows, names, strict=True)), all(map(_adds_up, rows))
     runs = [_as_run(row, name, n, positions[name], by_part) for n, (row, name) in numbered]
+    seconds_before = 0.0
+    for row, (record, _) in zip(rows, runs, strict=True):
+        record.started_at = _start(row, seconds_before)
+        seconds_before += (record.totals.total_time_sec or 0) + 1
     return runs, notes

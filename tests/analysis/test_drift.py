@@ -54,6 +54,9 @@ def test_the_allowance_is_a_normal_error_beside_the_seeds_own():
 
 def test_a_large_saving_keeps_its_verdict_unless_repeats_show_more_drift():
     assert comparisons(in_order(APART, {"a": 100, "b": 60}))["b"].verdict == "saves"
+    days_later = [run("b", seed, 60, 1000 + seed) for seed in range(3)]
+    found = comparisons(in_order("a0 a1 a2", {"a": 100}) + days_later)["b"]
+    assert (found.verdict, found.drift_allowance) == ("saves", 0.15)
     repeats = [run("baseline", seed, 150, seed - 100) for seed in range(3)]
     found = comparisons(repeats + in_order(APART, {"a": 100, "b": 70}))["b"]
     assert found.drift_allowance == pytest.approx(math.log(1.5), abs=0.01)
@@ -122,6 +125,10 @@ def test_a_grids_effects_allow_for_drift_too():
     ]
     (found,) = study.analyse_all(cohorts.gather(runs))
     assert len(found.effects) == 3 and all(e.energy.low < 0 < e.energy.high for e in found.effects)
+
+
+def test_three_seeds_in_turns_find_five_per_cent_among_eight_variants():
+    assert drifting.rates(40, "in turns", factor=0.95)["found"] >= 0.8
 
 
 @pytest.mark.slow
