@@ -56,14 +56,12 @@ def _energy(texts: list[str]) -> EnergySettings:
 
 
 def _cards(numbers: list[int]) -> list[str]:
-    from e2am.energy.readers import nvml
+    from e2am.energy.readers import gpu
 
-    cards = nvml.cards()
+    cards = gpu.cards()
     for number in numbers:
         if not 0 <= number < len(cards):
-            raise UserError(
-                f"there is no --gpu {number}: NVIDIA's driver shows {len(cards)} cards."
-            )
+            raise UserError(f"there is no --gpu {number}: the drivers show {len(cards)} cards.")
     return [cards[number].uuid for number in dict.fromkeys(numbers)]
 
 

@@ -29,6 +29,13 @@ def _source_lines(source: Source) -> list[str]:
         verdict = "agree" if source.counter_and_power_agree else "DISAGREE"
         counter, power = _watts(source.counter_watts), _watts(source.sampled_watts)
         lines.append(f"counter ({counter}) and power ({power}) {verdict}")
+    if lost_ms := source.lost_ms_per_reading:
+        lines.append(
+            f"each reading LOSES {lost_ms:.0f} ms of energy: e2am's totals are about "
+            f"{lost_ms / 1000:.0%} low, and lower while another program reads the counter"
+        )
+    elif lost_ms is not None:
+        lines.append("reading the counter often loses nothing")
     if source.cure:
         lines.append(f"for a real reading: {source.cure}")
     return lines

@@ -45,14 +45,25 @@ class CounterCheck:
         self._joules = self._moved_at = 0.0
         # As the stretch began: the time, the counter and the sampled energy.
         self._began_at = self._began_joules = self._began_sampled = 0.0
-        # The same three, as the last stretch that was accepted for good ended.
+        # The same three, at the last moment up to which the counter is accepted for good.
         self._trusted_at = self._trusted_joules = self._trusted_sampled = 0.0
         self._watts_seen: list[float] = []
+        # When the power was last seen, and whether it has had a gap since the counter's reading.
+        self._power_at: float | None = None
+        self._unsampled = False
         # Over all accepted stretches that had a power. A swinging load hides much within each one.
         self._counted_so_far = self._sampled_so_far = 0.0
 
+    def follow_power(self, now: float, power: SampledPower | None) -> None:
+        """For the samples between the counter's readings."""
+        self._unsampled |= self._power_at is not None and now - self._power_at > POWER_LAG_SEC
+        self._power_at = now
+        if power and power.watts:
+            self._watts_seen.append(power.watts)
+
     def fault(self, now: float, joules: float, power: SampledPower | None) -> str | None:
         """What is wrong with the counter, given its next reading."""
+        self.follow_power(now, power)
         if self._at is None:
             self._at, self._joules, self._moved_at = now, joules, now
             self._trust_so_far(power)
@@ -68,10 +79,8 @@ class CounterCheck:
         if now - self._moved_at > STUCK_SEC and not self._rests:
             return "it stands still"
         self._at, self._joules = now, joules
-        if power and power.watts:
-            self._watts_seen.append(power.watts)
         # Power that was not sampled for a while says nothing against the counter.
-        unsampled = seconds > POWER_LAG_SEC
+        unsampled, self._unsampled = self._unsampled, False
         if fault := self._judge_stretch(now, None if unsampled else power):
             return fault
         if unsampled:
@@ -89,16 +98,19 @@ class CounterCheck:
         if power:
             self._counted_so_far += self._joules - self._began_joules
             self._sampled_so_far += power.joules - self._began_sampled
-        self._trust_so_far(power)
-        self._begin_stretch(power)
         excess = self._counted_so_far - self._sampled_so_far
         if abs(excess) > TOLERANCE * self._sampled_so_far + self._max_watts * POWER_LAG_SEC:
+            self._trust_so_far(power)
             self._trusted_joules -= excess
             return f"it counted {self._counted_so_far / self._sampled_so_far:.0%} of the power"
+        # Only up to its beginning, since a fault in its last seconds would not have shown yet.
+        self._trusted_at, self._trusted_joules = self._began_at, self._began_joules
+        self._trusted_sampled = self._began_sampled
+        self._begin_stretch(power)
         return None
 
     def replacement(self, power: SampledPower) -> float:
-        """The counter up to the last accepted stretch, and the sampled energy since."""
+        """The counter as far as it is accepted, and the sampled energy since."""
         return self._trusted_joules + power.joules - self._trusted_sampled
 
     def _trust_so_far(self, power: SampledPower | None) -> None:

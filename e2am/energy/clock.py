@@ -2,7 +2,7 @@
 
 A run that takes turns has an account, in which the scheduler adds up how far the clock and each
 counter moved during the others' turns. It is blank outside the run's own turns. A pause from
-outside shows as a gap between readings.
+outside shows as a gap between readings in which the process gave no sign of life.
 """
 
 import os
@@ -14,11 +14,13 @@ from pathlib import Path
 import psutil
 
 from e2am.common.notes import Note
+from e2am.energy.liveness import Signs, seconds_alive, signs_of_life
+from e2am.energy.pacing import Occasion
 
 ACCOUNT_VARIABLE = "E2AM_TURN_ACCOUNT"
 SECONDS, MACHINE_CPU_SEC = "seconds", "machine_cpu_sec"
-# A gap this long is a pause, unless the process computed for this share of it.
-MIN_PAUSE_SEC, MAX_BUSY_SHARE = 1.0, 0.25
+# A pause is at least this long, and this share of its gap: signs of life fall a little short.
+MIN_PAUSE_SEC, MIN_PAUSED_SHARE = 1.0, 0.5
 _WAITING_SEC = 0.002
 
 # The two above, and the joules of each hardware counter by its name.
@@ -32,31 +34,41 @@ def machine_counters() -> Counters:
 
 
 class OwnClock:
-    """From its first reading to its last, it must be read several times a second."""
+    """From its first reading to its last, `sampler` must read it several times a second."""
 
-    def __init__(self, read_joules: Callable[[], Counters]) -> None:
+    def __init__(
+        self, read_joules: Callable[[Occasion], Counters], sampler: threading.Thread | None = None
+    ) -> None:
+        self._sampler = sampler
         self._read_joules, self._lock = read_joules, threading.RLock()
         path = os.environ.get(ACCOUNT_VARIABLE)
         self._account = Note(Path(path)) if path else None
         self._paused: Counters = {}
         self._last: Counters = {}
-        self._last_cpu_sec = 0.0
+        self._last_signs: Signs = {}
         self.group_size = 1
 
     @property
     def paused_sec(self) -> float:
         return self._paused.get(SECONDS, 0.0)
 
-    def read(self) -> Counters:
+    def read(self, occasion: Occasion = Occasion.SAMPLE) -> Counters:
         """Without any counter that the scheduler could not read."""
         with self._lock:
-            own, cpu_sec = self._own_turns(self._read_all), time.process_time()
-            gap = own[SECONDS] - self._last.get(SECONDS, own[SECONDS])
-            if gap > MIN_PAUSE_SEC and cpu_sec - self._last_cpu_sec < MAX_BUSY_SHARE * gap:
-                for name in own.keys() & self._last.keys():
-                    self._paused[name] = self._paused.get(name, 0.0) + own[name] - self._last[name]
-            self._last, self._last_cpu_sec = own, cpu_sec
+            # Before the time, since a gap may begin between the two.
+            signs = signs_of_life(self._sampler)
+            own = self._own_turns(lambda: self._read_all(occasion))
+            if (gap := own[SECONDS] - self._last.get(SECONDS, own[SECONDS])) > MIN_PAUSE_SEC:
+                self._set_pause_apart(own, gap)
+            self._last, self._last_signs = own, signs
             return {name: value - self._paused.get(name, 0.0) for name, value in own.items()}
+
+    def _set_pause_apart(self, own: Counters, gap: float) -> None:
+        stopped = gap - seconds_alive(self._last_signs, signs_of_life(self._sampler))
+        if stopped > max(MIN_PAUSE_SEC, MIN_PAUSED_SHARE * gap):
+            for name in own.keys() & self._last.keys():
+                moved = (own[name] - self._last[name]) * stopped / gap
+                self._paused[name] = self._paused.get(name, 0.0) + moved
 
     def now(self) -> float:
         """The seconds alone, which cost far less to read."""
@@ -66,11 +78,11 @@ class OwnClock:
                 return self.read()[SECONDS]
             return seconds - self.paused_sec
 
-    def _read_all(self) -> Counters:
+    def _read_all(self, occasion: Occasion) -> Counters:
         began = time.perf_counter()
-        counters = self._read_joules() | machine_counters()
+        counters = self._read_joules(occasion) | machine_counters()
         if counters[SECONDS] - began > MIN_PAUSE_SEC:  # Some are from before a pause.
-            return self._read_joules() | machine_counters()
+            return self._read_joules(occasion) | machine_counters()
         return counters
 
     def _own_turns(self, read: Callable[[], Counters]) -> Counters:

@@ -28,6 +28,14 @@ class JointMeter(Meter):
         super().__init__(settings, gpus, sync)
         self._gather, self._latest = gather, Usage()
         self._machines = gather(machine_id())
+        # By machine, where a counter covers its processor. Its ranks take their share together.
+        processors = gather((self._is_whole_processor, self._node_threads))
+        self._cpu_shares = {
+            machine: self._new_cpu_share(threads)
+            for machine in self._machines
+            for is_whole, threads in [processors[self._machines.index(machine)]]
+            if is_whole
+        }
         counters = gather({part.counter for part in self._parts})
         taken = set().union(*counters[:rank]) - {None}
         for part in self._parts:
@@ -65,14 +73,19 @@ class JointMeter(Meter):
         self.warnings[:] = dict.fromkeys(text for own in self._all["warnings"] for text in own)
         return self._add(self._all["usage"])
 
+    def _with_cpu_share(self, whole: Usage) -> Usage:
+        return whole
+
     def _add(self, usages: list[Usage]) -> Usage:
-        other = 0.0
-        for rank, (machine, usage) in enumerate(zip(self._machines, usages, strict=True)):
+        total = Usage()
+        for machine in dict.fromkeys(self._machines):
+            first, *rest = (u for u, m in zip(usages, self._machines, strict=True) if m == machine)
             # A machine's first process takes its neighbours for other work.
-            first = self._machines.index(machine) == rank
-            other += usage.other_cpu_time_sec if first else -usage.cpu_time_sec
-        first_ranks = {"time_sec": usages[0].time_sec, "paused_sec": usages[0].paused_sec}
-        return replace(sum(usages, Usage()), other_cpu_time_sec=other, **first_ranks)
+            other = first.other_cpu_time_sec - sum(usage.cpu_time_sec for usage in rest)
+            whole = replace(sum(rest, first), time_sec=first.time_sec, other_cpu_time_sec=other)
+            share = self._cpu_shares.get(machine)
+            total += self._bill(share, whole) if share else whole
+        return replace(total, time_sec=usages[0].time_sec, paused_sec=usages[0].paused_sec)
 
     @property
     def counters(self) -> list[str]:

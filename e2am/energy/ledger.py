@@ -1,7 +1,7 @@
 """A run's usage by phase. Phases follow one another without gaps, so they sum to the total."""
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from e2am.energy.meter import Meter
@@ -18,6 +18,10 @@ class Ledger:
     def lap(self) -> Usage:
         """The usage since the last lap, charged to nothing."""
         before, self._mark = self._mark, self._meter.read()
+        if before.gpu_energy_j is None and self._mark.gpu_energy_j is not None:
+            # A card has turned out to be in use, and this lap brings all of its joules.
+            before = replace(before, gpu_energy_j=0.0)
+            self.phases = {k: replace(v, gpu_energy_j=0.0) for k, v in self.phases.items()}
         return self._mark - before
 
     def charge(self, phase: str) -> Usage:

@@ -4,17 +4,21 @@ import logging
 import os
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from e2am.energy import parts
+import psutil
+
+from e2am.energy import cpu_share, parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, OwnClock, machine_counters
+from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
-from e2am.energy.readers import UNAVAILABLE, Reader, cpu, gpu, ram
+from e2am.energy.readers import ESTIMATED, UNAVAILABLE, Reader, cpu, gpu, ram
 from e2am.energy.settings import SCOPES, EnergySettings
 from e2am.energy.usage import JOULES_PER_KWH, Usage, highest
 
@@ -26,7 +30,7 @@ INTERVAL_SEC = 0.1
 HOST_INTERVAL_SEC = 0.5
 # A GPU's counter ticks every 100 ms and its power lags, so shorter windows vary widely.
 MIN_GPU_WINDOW_SEC = 2.0
-_NO_GPU = "energy.scope=gpu, but no GPU is in use"
+NO_GPU = "energy.scope=gpu, but no GPU is in use"
 
 
 AnyMeter = TypeVar("AnyMeter", bound="Meter")
@@ -71,10 +75,18 @@ class Meter:
         self._readers = {part: part.reader for part in self._parts if part.reader}
         # By the wall clock: when the block began, and when it was last read.
         self.span: tuple[float, float] | None = None
-        self.clock = OwnClock(self._read_counters)
         self._lock, self._windows_lock = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
+        self.clock = OwnClock(self._read_counters, self._sampler)
+        processor = self._host[0].reader
+        self._is_whole_processor = bool(processor and processor.is_whole_processor)
+        # Known only where the run has a part of the node.
+        self._node_threads: int | None = None
+        if self._is_whole_processor and self._host[0].method == ESTIMATED:
+            self._node_threads = psutil.cpu_count()
+        self._cpu_share = self._new_cpu_share(self._node_threads)
+        self._share_name = uuid.uuid4().hex[:12]
         self._origin: Usage | None = None
         self._final: Usage | None = None
         self._cheap_reading: Usage | None = None
@@ -97,11 +109,11 @@ class Meter:
         self._check_process()
         self._thread = threading.get_ident()
         if self.settings.scope == "gpu" and not self._gpus:
-            self._warn(_NO_GPU)
+            self._warn(NO_GPU)
         keep_peaks()
         self._tree.start()
         self._sync()
-        self._origin = self._sample(host=True)
+        self._origin = self._sample(host=True, occasion=Occasion.EXACT)
         self._warn_of_overlap([other for other in _RUNNING if other._thread != self._thread])
         _RUNNING.append(self)
         self._sampler.start()
@@ -127,7 +139,7 @@ class Meter:
             _RUNNING.remove(self)
         self._final = self.read()
         if not self._counted():
-            self._warn(_NO_GPU)
+            self._warn(NO_GPU)
         has_gpu = any(part.name == "gpu" and part.reader for part in self._counted())
         if has_gpu and self._final.time_sec < MIN_GPU_WINDOW_SEC:
             self._warn(f"under {MIN_GPU_WINDOW_SEC:g} s is too short for a GPU's meter")
@@ -138,7 +150,8 @@ class Meter:
             return self._final
         origin = self._check_started()
         self._sync()
-        return self._sample(host=True).since(origin)
+        occasion = Occasion.EXACT if self._stopped.is_set() else Occasion.EDGE
+        return self._sample(host=True, occasion=occasion).since(origin)
 
     def read_cheaply(self) -> Usage:
         """An estimate of `read`, with no GPU sync.
@@ -192,7 +205,13 @@ class Meter:
     @property
     def counters(self) -> list[str]:
         """The hashed names of the hardware in the total."""
-        return [part.counter for part in self._counted() if part.counter]
+        # A share of a node is this run's alone, whoever else reads the counter.
+        shared = self._host[0] if self._node_threads else None
+        return [
+            self._share_name if part is shared else part.counter
+            for part in self._counted()
+            if part.counter
+        ]
 
     @property
     def methods(self) -> list[tuple[str, str]]:
@@ -228,7 +247,7 @@ class Meter:
         return usage.energy_j / JOULES_PER_KWH * self.settings.intensity() / 1000
 
     def _gpus_in_use(self) -> list[Part]:
-        return list(self._gpus.values())
+        return parts.distinct(self._gpus.values())
 
     def _gpu_readers(self) -> list[Reader]:
         return [self._readers[part] for part in self._gpus_in_use() if part in self._readers]
@@ -274,26 +293,39 @@ class Meter:
             except Exception as error:  # Were this thread to end, every wait would seem a pause.
                 self._warn(f"a reading failed ({type(error).__name__})")
 
-    def _read_counters(self) -> Counters:
-        return parts.read_counters(self._parts, time.perf_counter())
+    def _read_counters(self, occasion: Occasion) -> Counters:
+        return parts.read_counters(self._parts, time.perf_counter(), occasion)
+
+    def _new_cpu_share(self, node_threads: int | None) -> cpu_share.CpuShare:
+        in_total = "cpu" in SCOPES[self.settings.scope]
+        return cpu_share.CpuShare(node_threads, self.settings.pue if in_total else None)
+
+    def _bill(self, share: cpu_share.CpuShare, whole: Usage) -> Usage:
+        billed = share.bill(whole)
+        if share.gave_way and "cpu" in SCOPES[self.settings.scope]:
+            self._warn(cpu_share.SHARED)
+        return billed
+
+    def _with_cpu_share(self, whole: Usage) -> Usage:
+        return self._bill(self._cpu_share, whole) if self._is_whole_processor else whole
 
     def _watch_host(self) -> None:
         self._tree.sample()
         for reader in self._readers.values():
             reader.watch(self._tree.pids)
 
-    def _sample(self, host: bool) -> Usage:
+    def _sample(self, host: bool, occasion: Occasion = Occasion.SAMPLE) -> Usage:
         with self._lock:
             if host:
                 self._watch_host()
-            own = self.clock.read()
+            own = self.clock.read(occasion)
             for part in self._parts:
                 if host or part.cumulative or part.power:
-                    part.update(own)
+                    part.update(own, occasion)
             self._collect_warnings()
             self.span = self.span[0] if self.span else time.time(), time.time()
             total = parts.total(self._counted())
-            return Usage(
+            whole = Usage(
                 time_sec=own[SECONDS],
                 cpu_time_sec=self._tree.cpu_time_sec,
                 other_cpu_time_sec=own[MACHINE_CPU_SEC] - self._tree.cpu_time_sec,
@@ -303,9 +335,11 @@ class Meter:
                 ram_energy_j=self._host[1].joules,
                 paused_sec=self.clock.paused_sec,
             )
+            # Only then is the run's CPU time as fresh as the machine's.
+            return self._with_cpu_share(whole) if host else whole
 
 
 def open_counters(gpus: Sequence[str | None]) -> Callable[[], Counters]:
     """For a scheduler: reads everything that runs on while a process is suspended."""
     meter = Meter(EnergySettings(scope="host", carbon_intensity_g_per_kwh=0), gpus)
-    return lambda: meter._read_counters() | machine_counters()
+    return lambda: meter._read_counters(Occasion.EXACT) | machine_counters()

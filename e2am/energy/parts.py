@@ -1,11 +1,14 @@
 """One component's energy: from its counter while that passes its checks, or else from its power."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 from e2am.energy.checks import CounterCheck, SampledPower
 from e2am.energy.clock import SECONDS, Counters
+from e2am.energy.pacing import Occasion, PacedCounter
 from e2am.energy.readers import UNAVAILABLE, Reader
+from e2am.energy.usage import sum_known
 
 
 class Part:
@@ -23,6 +26,8 @@ class Part:
         self.power: SampledPower | None = None
         self._origin: float | None = None
         self._counter_error: str | None = None
+        self._paced: PacedCounter | None = None
+        self._at_last_edge = -math.inf
         try:
             self.reader = reader = make()
         except Exception as error:
@@ -34,6 +39,8 @@ class Part:
         self._check = CounterCheck(reader.max_watts, reader.rests)
         if reader.sampled_method:
             self.power = SampledPower(reader.max_watts)
+        if reader.loses_when_read:
+            self._paced = PacedCounter(reader.joules)
         if reader.counter:  # Hashed, since records are shared and must not name a card or machine.
             self.counter = hashlib.sha256(reader.counter.encode()).hexdigest()[:12]
 
@@ -41,17 +48,19 @@ class Part:
         """Another process of the same run counts this hardware."""
         self.reader, self.power, self.cumulative = None, None, False
 
-    def read_counter(self, now: float) -> float | None:
+    def read_counter(self, now: float, occasion: Occasion) -> float | None:
         """As the hardware has it, with everyone's joules."""
         if not (self.reader and self.cumulative) or self._counter_error:
             return None
         try:
+            if self._paced:
+                return self._paced.joules(now, occasion, self.power.watts if self.power else None)
             return self.reader.joules(now)
         except Exception as error:
             self._counter_error = str(error)
             return None
 
-    def update(self, own: Counters) -> None:
+    def update(self, own: Counters, occasion: Occasion = Occasion.SAMPLE) -> None:
         """`own` has the run's own share of the time, and of what `read_counter` gives."""
         if self.reader is None:
             return
@@ -60,6 +69,9 @@ class Part:
         except Exception as error:
             self._fail(error)
             return
+        if self._paced and self.cumulative and occasion is not Occasion.SAMPLE:
+            # An edge that was carried forward may have run ahead, and no window is negative.
+            joules = self._at_last_edge = max(joules, self._at_last_edge)
         if self._origin is None:
             self._origin = joules
         self.joules = joules - self._origin
@@ -77,6 +89,9 @@ class Part:
             counted = own.get(self.counter or "")
             if counted is None:
                 fault = self._counter_error or "it could not be read between turns"
+            elif self._paced and not self._paced.was_read:
+                self._check.follow_power(now, self.power)
+                return counted
             elif not (fault := self._check.fault(now, counted, self.power) or ""):
                 return counted
             self._give_up_counter(reader, fault)
@@ -96,11 +111,15 @@ class Part:
         self.warnings.append(f"{self.name.upper()} energy cannot be read ({error})")
 
 
+def distinct(parts: Iterable[Part]) -> list[Part]:
+    """A card's dies, or its MIG slices, have one counter between them."""
+    return list({part.counter or id(part): part for part in parts}.values())
+
+
 def total(parts: list[Part]) -> float | None:
-    known = [part.joules for part in parts if part.joules is not None]
-    return sum(known) if parts and len(known) == len(parts) else None
+    return sum_known([part.joules for part in parts])
 
 
-def read_counters(parts: list[Part], now: float) -> Counters:
-    joules = {part.counter: part.read_counter(now) for part in parts}
+def read_counters(parts: list[Part], now: float, occasion: Occasion) -> Counters:
+    joules = {part.counter: part.read_counter(now, occasion) for part in parts}
     return {name: value for name, value in joules.items() if name and value is not None}

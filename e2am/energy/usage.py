@@ -14,6 +14,11 @@ def highest(values: Iterable[N | None]) -> N | None:
     return max((value for value in values if value is not None), default=None)
 
 
+def sum_known(values: list[float | None]) -> float | None:
+    """None if there are none, or if any is unknown."""
+    return None if not values or None in values else sum(filter(None, values), 0.0)
+
+
 @dataclass(frozen=True)
 class Usage:
     """None means that the figure could not be read, and it spreads through sums."""

@@ -80,7 +80,7 @@ class MeteredFit:
             devices.reset_peak_vram(device)
             return JointMeter(energy, *devices.metered(device), ranks.rank, ranks.gather), None
         # One process may spread its model or its batches over several cards.
-        gpus = OwnGpus(device.type if device.type in ("cuda", "mps") else "cpu")
+        gpus = OwnGpus(device.type if device.type in ("cuda", "mps") else "cpu", follows_work=True)
         return OwnMeter(energy, gpus), gpus
 
     def begin(self, builder: RecordBuilder, facts: Facts, state: FitState) -> None:
@@ -236,6 +236,8 @@ class MeteredFit:
 
     def finish(self, model: torch.nn.Module, kept_step: int | None) -> None:
         """`kept_step` is whose weights the model has now, if they are not the last."""
+        if isinstance(self._meter, OwnMeter):
+            self._meter.settle_gpus()
         self._charge()
         peak = highest(self._ranks.gather(devices.peak_vram_mb(self._device)))
         self._ranks.part()

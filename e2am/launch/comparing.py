@@ -17,6 +17,7 @@ from e2am.launch import scheduler
 from e2am.launch.command_plan import Plan, PlannedCommand, Wanted
 from e2am.launch.dashboard import Dashboard
 from e2am.launch.worker import DISK_FULL, FORKS, Worker
+from e2am.results.command_gpus import count_for_all
 from e2am.results.record import Record, now
 from e2am.results.store import Run, Store
 from e2am.runs import command_output, command_run
@@ -67,6 +68,7 @@ class Comparing:
         try:
             self._take_stock()
             self._run_seeds()
+            self._save(count_for_all(filter(self._plan.includes, self._store.records())))
         except OSError as error:
             raise UserError(
                 f"cannot use {error.filename or self._store.root} ({error.strerror}). "

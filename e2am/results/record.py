@@ -73,6 +73,16 @@ class Span(_Part):
     turn_group: str | None = None
 
 
+class GpuReading(_Part):
+    """One card during a compared command, whether or not the command used it."""
+
+    counter: str | None
+    name: str
+    method: str
+    energy_j: float | None
+    counted: bool
+
+
 class Energy(_Part):
     source: str = ""
     # What it was as the run began, if a counter failed later.
@@ -83,6 +93,7 @@ class Energy(_Part):
     pue: float = 1.0
     warnings: list[str] = []
     spans: list[Span] = []
+    gpus: list[GpuReading] = []
 
     @property
     def estimated(self) -> bool:

@@ -19,7 +19,7 @@ from e2am.results.store import Run
 # By their dotted paths in a record: text that e2am wrote itself, or checked against its own lists.
 _OURS = re.compile(
     r"""status|started_at|finished_at|turn_group|engine|precision|interruptions\.resumed_with
-    |(kernels|hardware|versions|code|energy\.spans)\..*|data\.fingerprint|searches\.objective
+    |(kernels|hardware|versions|code|energy\.(spans|gpus))\..*|data\.fingerprint|searches\.objective
     |energy\.(source|first_source)|config\..*\.source_hash
     |config\.(device|engine|turns|search\.objective|energy\.scope|data\.crop_border|train\.tf32)""",
     re.VERBOSE,

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -17,8 +17,9 @@ from e2am.common.notes import Note
 from e2am.common.signals import StopRequest
 from e2am.energy import EnergySettings, Usage
 from e2am.energy.process import Descendants
+from e2am.energy.usage import sum_known
 from e2am.results.builder import RecordBuilder
-from e2am.results.record import Record
+from e2am.results.record import GpuReading, Record
 from e2am.runs.command_output import Output, set_quality
 from e2am.runs.own_gpus import OwnGpus
 from e2am.runs.own_meter import OwnMeter
@@ -54,13 +55,45 @@ class CommandJob:
     note: Path
 
 
+# With each card's joules, whether or not it counts.
+_Reading = tuple[Usage, dict[str | None, float | None]]
+
+
 class _CommandMeter(OwnMeter):
     _tree_kind = Descendants
     _how_to_count_a_gpu = "name it with --gpu"
 
+    def read_each_gpu(self) -> _Reading:
+        return self.read(), {name: part.joules for name, part in self._gpus.items()}
+
+    def on_gpus_in_use(self, reading: _Reading) -> Usage:
+        """They may have become known since the reading."""
+        usage, by_gpu = reading
+        joules = {self._gpus[name]: joules for name, joules in by_gpu.items()}
+        gpus = [joules.get(part) for part in self._gpus_in_use()]
+        host = [usage.cpu_energy_j, usage.ram_energy_j]
+        total = sum_known({"all": gpus + host, "gpu": gpus, "host": host}[self.settings.scope])
+        return replace(
+            usage, gpu_energy_j=sum_known(gpus), energy_j=total and total * self.settings.pue
+        )
+
+    def each_gpu(self, reading: _Reading) -> list[GpuReading]:
+        names, in_use = self._own_gpus.card_names, self._own_gpus.in_use
+        return [
+            GpuReading(
+                counter=part.counter,
+                name=names[name],
+                method=part.method,
+                energy_j=reading[1][name],
+                counted=name in in_use,
+            )
+            for name, part in self._gpus.items()
+            if name in names
+        ]
+
     def descendants(self) -> list[psutil.Process]:
         """Those that live."""
-        self.read()
+        self._sample(host=True)
         found = []
         for pid in self._tree.pids - {os.getpid()}:
             with suppress(psutil.Error):
@@ -122,7 +155,7 @@ def _run(job: CommandJob) -> Record:
                     note.write({"seconds": meter.clock.now() - began})
                     if output.write_error:
                         raise output.write_error
-                usage = _after_background_work(meter, running, stop)
+                reading = _after_background_work(meter, running, stop)
             finally:
                 _end_descendants(meter)
     if output.write_error:
@@ -130,6 +163,9 @@ def _run(job: CommandJob) -> Record:
     builder, status = job.builder, running.shell.returncode
     builder.record.hardware = own_gpus.describe()
     builder.set_meter(meter)
+    usage = meter.on_gpus_in_use(reading)
+    if job.energy.scope != "host":
+        builder.record.energy.gpus = meter.each_gpu(reading)
     builder.set_costs(meter, usage, {})
     builder.set_totals(peak_ram_mb=meter.peak_ram_mb or None)  # It may end before it is seen.
     if usage.time_sec < MIN_SEC:
@@ -145,20 +181,20 @@ def _run(job: CommandJob) -> Record:
     return record
 
 
-def _after_background_work(meter: _CommandMeter, running: _Running, stop: StopRequest) -> Usage:
+def _after_background_work(meter: _CommandMeter, running: _Running, stop: StopRequest) -> _Reading:
     """The usage up to the last work that anything did. A server that idles is not waited for."""
-    usage = meter.read()
+    reading = meter.read_each_gpu()
     while not running.shell.returncode and not stop.number and meter.descendants():
         if running.all_collected.is_set():  # Outside Linux, orphans go elsewhere.
             time.sleep(_POLL_SEC)
         running.all_collected.wait(_POLL_SEC)
-        latest = meter.read()
-        since = latest - usage
+        latest = meter.read_each_gpu()
+        since = latest[0] - reading[0]
         if since.cpu_time_sec >= IDLE_SHARE * since.time_sec:
-            usage = latest
+            reading = latest
         elif since.time_sec >= IDLE_SEC:
             break
-    return usage
+    return reading
 
 
 def _end_descendants(meter: _CommandMeter) -> None:

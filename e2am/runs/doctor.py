@@ -22,6 +22,8 @@ from e2am.techniques.amp import native_dtype
 from e2am.training import device as devices
 
 IDLE_SEC, RUNS, RUN_SEC = 3.0, 8, 2.5
+# The test for a counter that loses energy when it is read.
+LOSS_TEST_RUNS, LOSS_TEST_INTERVAL_SEC = 2, 0.03
 _LIBRARIES = ("torch", "torchvision", "timm", "codecarbon", "hydra-core", "numpy", "nvidia-ml-py")
 _MATRIX_SIDE = {"cpu": 768, "cuda": 4096, "mps": 2048}
 
@@ -38,6 +40,7 @@ class Source:
     counter_watts: float | None = None
     sampled_watts: float | None = None
     counter_and_power_agree: bool | None = None
+    lost_ms_per_reading: float | None = None
 
 
 @dataclass
@@ -70,10 +73,16 @@ def examine(setting: str) -> Diagnosis:
     readers = _open_readers(gpus)
     ticks = {component: probe.tick_ms(reader) for component, reader in readers.items()}
     agreement = probe.Agreement(readers["gpu"]) if "gpu" in readers else None
-    with devices.prepared(device, None), Meter(None, gpus, sync) as meter:
-        with meter.window("idle"):
-            time.sleep(IDLE_SEC)
-        runs = _repeat_work(device, meter, sync, agreement.sample if agreement else lambda: None)
+    lost_ms = None
+    with devices.prepared(device, None):
+        work = _multiplication(device, sync)
+        with Meter(None, gpus, sync) as meter:
+            with meter.window("idle"):
+                time.sleep(IDLE_SEC)
+            runs = _repeat_work(work, meter, agreement.sample if agreement else lambda: None)
+        if agreement:
+            agreement.end()
+            lost_ms = _loss_per_reading(work, readers["gpu"], agreement)
     idle, busy = meter.windows["idle"], sum(runs, Usage())
     run_sec = busy.time_sec / len(runs)
     sources = [
@@ -86,6 +95,7 @@ def examine(setting: str) -> Diagnosis:
             source.counter_watts = agreement.counter_watts
             source.sampled_watts = agreement.sampled_watts
             source.counter_and_power_agree = agreement.agrees
+            source.lost_ms_per_reading = lost_ms
     if meter.other_gpu_processes:
         warnings.append("other processes use the GPU, and its meter counts their work too.")
     return Diagnosis(
@@ -126,15 +136,36 @@ def _open_readers(gpus: list[str | None]) -> dict[str, Reader]:
     return readers
 
 
-def _repeat_work(
-    device: torch.device, meter: Meter, sync: Callable[[], None], between: Callable[[], None]
-) -> list[Usage]:
+def _multiplication(device: torch.device, sync: Callable[[], None]) -> Callable[[], None]:
     side = _MATRIX_SIDE[device.type]
     matrix = torch.randn(side, side, device=device)
 
-    def multiply() -> None:
+    def work() -> None:
         matrix @ matrix
         sync()
+
+    return work
+
+
+def _loss_per_reading(
+    work: Callable[[], None], reader: Reader, seldom_read: probe.Agreement
+) -> float | None:
+    if not (reader.cumulative and reader.loses_when_read):
+        return None
+    often_read = probe.Agreement(reader, LOSS_TEST_INTERVAL_SEC)
+    began = time.perf_counter()
+    while time.perf_counter() - began < LOSS_TEST_RUNS * RUN_SEC:
+        often_read.sample()
+        work()
+    often_read.end()
+    return often_read.lost_ms(seldom_read)
+
+
+def _repeat_work(
+    work: Callable[[], None], meter: Meter, between: Callable[[], None]
+) -> list[Usage]:
+    def multiply() -> None:
+        work()
         between()
 
     multiply()

@@ -76,7 +76,7 @@ def unused_card() -> str | None:
     driver, built_for = nvml.driver(), torch.version.cuda
     if built_for is None:
         reason = "it was built without CUDA. Install a CUDA build from pytorch.org."
-    elif driver and driver.cuda < int(built_for.split(".")[0]):
+    elif driver and driver.cuda and driver.cuda < int(built_for.split(".")[0]):
         reason = (
             f"it was built for CUDA {built_for}, and driver {driver.version} runs CUDA "
             f"{driver.cuda} at most. Install a torch for CUDA {driver.cuda} from pytorch.org, "

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from e2am.energy.clock import SECONDS
+from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.readers import Reader
 
@@ -16,6 +17,7 @@ class Card(Reader):
     """Its counter ticks every 100 ms, and its power is the mean of the last second."""
 
     method, sampled_method, counter, cumulative = "counter", "sampled", "card", True
+    loses_when_read, readings, lost_sec = True, 0, 0.0
 
     def __init__(self, watts, counted):
         self.true = np.concatenate([[0], np.cumsum(watts) * STEP_SEC])
@@ -23,19 +25,22 @@ class Card(Reader):
         self.at = 100
 
     def joules(self, now):
-        return self.counted[self.at // 10 * 10]
+        self.readings += 1
+        return self.counted[self.at // 10 * 10] - self.readings * self.lost_sec * self.true[100]
 
     def watts(self):
         return self.true[self.at] - self.true[self.at - 100]
 
 
-def follow(watts, counted=1.0, seed=0, unread=()):
+def follow(watts, counted=1.0, seed=0, unread=(), occasion=Occasion.SAMPLE):
     """No reading is taken at the steps in `unread`."""
     card, random = Card(np.asarray(watts, float), counted), np.random.default_rng(seed)
     part = Part("gpu", lambda: card)
     while True:
-        part.update({SECONDS: card.at * STEP_SEC, part.counter: card.joules(0)})
-        if card.at + 15 > len(watts):
+        now, is_last = card.at * STEP_SEC, card.at + 15 > len(watts)
+        why = Occasion.EXACT if is_last else occasion
+        part.update({SECONDS: now, part.counter: part.read_counter(now, why)}, why)
+        if is_last:
             return part, card.true[card.at] - card.true[100]
         card.at += random.integers(10, 15)
         while card.at in unread:
@@ -79,6 +84,13 @@ def test_a_sound_counter_keeps_the_load_that_fell_into_a_gap(share_at_the_end):
 def test_a_swinging_load_hides_no_steady_error_for_long(share):
     part, true = follow(([30] * 500 + [300] * 500) * 30, share)
     assert part.method == "sampled" and part.joules == pytest.approx(true, rel=0.02)
+
+
+@pytest.mark.parametrize("occasion", [Occasion.SAMPLE, Occasion.EDGE])
+def test_a_counter_that_loses_10_ms_at_each_reading_is_hardly_low(monkeypatch, occasion):
+    monkeypatch.setattr(Card, "lost_sec", 0.01)
+    part, true = follow([300] * 30000, occasion=occasion)
+    assert part.method == "counter" and 0.985 * true < part.joules < 0.995 * true
 
 
 def test_a_wild_power_now_and_then_is_passed_over():

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,15 @@ import pytest
 from codecarbon.core import util
 from codecarbon.external.hardware import CPU
 
-from e2am.energy import Meter, codecarbon_adapter, probe
+from e2am.energy import (
+    EnergySettings,
+    JointMeter,
+    Meter,
+    Usage,
+    codecarbon_adapter,
+    cpu_share,
+    probe,
+)
 from e2am.energy.codecarbon_adapter import CpuMeter
 from e2am.energy.readers import cpu
 
@@ -104,7 +113,7 @@ def wrapping(seconds):
     return RANGE_UJ + WATTS * 1e6 * (seconds - 0.5)
 
 
-def test_a_wrap_is_counted_truly(monkeypatch):
+def test_a_wrap_is_counted_truly(monkeypatch, node):
     with rapl(monkeypatch, wrapping, steady), Meter() as meter:
         time.sleep(1)
     assert meter.read().cpu_energy_j == pytest.approx(2 * WATTS * meter.read().time_sec, rel=0.2)
@@ -122,13 +131,75 @@ def test_a_wrap_is_counted_truly(monkeypatch):
     ],
     ids=["stuck", "one of two stuck", "vanishes", "wraps with no range", "resets"],
 )
-def test_a_counter_that_fails_leaves_a_gap_and_says_why(monkeypatch, counters, has_range, cause):
+def test_a_counter_that_fails_leaves_a_gap_and_says_why(
+    monkeypatch, node, counters, has_range, cause
+):
     with rapl(monkeypatch, *counters, has_range=has_range), Meter() as meter:
         deadline = time.monotonic() + 10
         while not meter.warnings and time.monotonic() < deadline:
             time.sleep(0.05)
     assert meter.read().cpu_energy_j is meter.read().energy_j is None
     assert "cpu:unavailable" in meter.source and cause in meter.warnings[0]
+
+
+def burn(seconds):
+    began = time.process_time()
+    while time.process_time() - began < seconds:
+        time.sleep(0)  # The fake counter's thread needs the interpreter too.
+
+
+@pytest.mark.parametrize("limit", ["cores", "slurm"])
+def test_a_job_with_a_part_of_the_node_pays_for_the_threads_that_it_uses(monkeypatch, node, limit):
+    with rapl(monkeypatch, steady):
+        monkeypatch.setattr(psutil, "cpu_count", lambda *_, **__: 16)
+        if limit == "slurm":
+            monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+        else:
+            monkeypatch.setattr(cpu_share.limits, "usable_cores", lambda: 4)
+        neighbour = Meter()
+        with Meter() as meter:
+            burn(0.3)
+    used = meter.read()
+    assert used.cpu_energy_j == pytest.approx(WATTS / 16 * used.cpu_time_sec, rel=0.25)
+    assert used.energy_j == pytest.approx(used.cpu_energy_j + used.ram_energy_j)
+    assert meter.source == "cpu:estimated+ram:estimated" and meter.warnings == []
+    assert meter.counters != neighbour.counters  # So the two are not marked as overlapping.
+
+
+def test_other_work_on_a_whole_machine_pays_its_share_and_the_source_stays(monkeypatch, node):
+    node(3)
+    with rapl(monkeypatch, steady), Meter() as meter:
+        burn(0.3)
+    used = meter.read()
+    share = used.cpu_time_sec / (used.cpu_time_sec + 3 * used.time_sec)
+    assert used.cpu_energy_j == pytest.approx(share * WATTS * used.time_sec, rel=0.25)
+    assert "cpu:rapl" in meter.source and "estimate" in meter.warnings[0]
+
+
+def billed(other_cores, seconds=20):
+    """Of a run that keeps a core busy, on a processor that draws 100 W."""
+    share, other = cpu_share.CpuShare(None, 1.0), 0.0
+    for second in range(seconds + 1):
+        other += other_cores(second) if second else 0
+        used = share.bill(Usage(second, second, other, 100.0 * second, None, 100.0 * second, 0))
+    return used.energy_j / seconds
+
+
+def test_the_share_follows_the_load_without_a_step():
+    watts = [billed(lambda _, cores=cores: cores / 100) for cores in range(101)]
+    assert watts[:26] == [100] * 26 and watts[100] == pytest.approx(50)
+    assert all(0 <= more - less < 2 for more, less in pairwise(watts))
+    assert billed(lambda second: 3 if second > 10 else 0) == pytest.approx((100 + 25) / 2)
+
+
+@pytest.mark.parametrize(("threads", "joules"), [(None, 1000), (8, 250)])
+def test_ranks_on_one_machine_are_not_each_others_load(node, threads, joules):
+    meter = JointMeter(EnergySettings(), [], lambda: None, 0, lambda value: [value] * 2)
+    meter._cpu_shares = {meter._machines[0]: cpu_share.CpuShare(threads, 1.0)}
+    meter._add([Usage(), Usage()])
+    # The first reads the counter, and takes the second's CPU time for other work.
+    both = meter._add([Usage(10, 10, 10, 1000, None, 1000, 0), Usage(10, 10, 10, 0, None, 0, 0)])
+    assert both.cpu_energy_j == both.energy_j == joules and meter.warnings == []
 
 
 def test_a_counter_that_never_moves_gives_way_to_the_estimate(monkeypatch):

@@ -1,21 +1,26 @@
 """The real NVML bindings against a fake library. Each case needs a process of its own."""
 
 import json
+import re
 
 import pytest
 
+from e2am.energy.pacing import EDGE_BURST
+from tests.support import fakes
 from tests.support.processes import python
 from tests.support.runs import ROOT
 
 METER = """
-import json, sys, time
+import ctypes, json, sys, time
 from contextlib import ExitStack
+from pathlib import Path
 from e2am.energy import EnergySettings, Meter
 cases = {
     "cool": ["GPU-cool"], "both": ["GPU-hot", "GPU-cool"], "old": ["GPU-old"],
     "mute": ["GPU-mute"], "lost": ["GPU-lost"], "absent": ["GPU-absent"], "apple": [None],
+    "with_its_slice": ["GPU-cool", "GPU-slice"],
 }
-faulty = ("slow", "stuck", "jumps", "resets", "tires", "loses", "wild", "slice")
+faulty = ("slow", "stuck", "jumps", "resets", "tires", "loses", "wild", "slice", "leaks")
 cases |= {name: [f"GPU-{name}"] for name in faulty}
 meters = {name: Meter(EnergySettings(scope="gpu"), gpus) for name, gpus in cases.items()}
 meters["mute_all"] = Meter(EnergySettings(), ["GPU-mute"])
@@ -26,31 +31,50 @@ with ExitStack() as stack:
         stack.enter_context(meter)
     with Meter(EnergySettings(scope="gpu"), ["GPU-cool"]) as meters["brief"]:
         pass
-    for _ in range(150):
-        with meters["cool"].window("epoch"):
+    began, steps = time.perf_counter(), []
+    while (seconds := time.perf_counter() - began) < 4:
+        if seconds > 1:
+            Path("faults").touch()
+        with meters["cool"].window("epoch"), meters["leaks"].window("step"):
             time.sleep(0.02)
-assert "torch" not in sys.modules
+        meters["leaks"].read_cheaply()
+        steps.append(meters["leaks"].read().energy_j)
+assert "torch" not in sys.modules and steps == sorted(steps)
+readings = (ctypes.c_ulonglong * 16).in_dll(ctypes.CDLL("libnvidia-ml.so.1"), "counter_readings")
 print(json.dumps({
     name: {**vars(m.read()), "source": m.source, "warnings": m.warnings,
            "vram": m.peak_vram_nvml_mb, "co2": m.co2_kg(m.read())}
     for name, m in meters.items()
-}))
+} | {"leaky_readings": readings[14]}))
 """
 
 
 @pytest.fixture(scope="module")
-def read(fake_nvml):
-    result = python("-c", METER, env=fake_nvml)
+def read(fake_nvml, tmp_path_factory):
+    result = python("-c", METER, env=fake_nvml, cwd=tmp_path_factory.mktemp("cards"))
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
 
+def at(watts, found):
+    """To within a tick of the counter, and the wait for a core between it and the clock."""
+    return pytest.approx(watts * found["time_sec"], abs=watts * 0.3)
+
+
 def test_only_the_cards_in_use_count(read):
-    # One tick of the counter is 10 J at 100 W, and many short windows add no error.
-    assert read["cool"]["energy_j"] == pytest.approx(100 * read["cool"]["time_sec"], abs=15)
-    assert read["both"]["energy_j"] == pytest.approx(400 * read["both"]["time_sec"], abs=60)
+    # Many short windows add no error.
+    assert read["cool"]["energy_j"] == at(100, read["cool"])
+    assert read["both"]["energy_j"] == at(400, read["both"])
+    assert read["with_its_slice"]["energy_j"] == at(100, read["with_its_slice"])
     assert read["cool"]["source"] == "gpu:nvml_counter"
     assert read["cool"]["vram"] == 512
+
+
+def test_a_counter_is_read_about_once_a_second_however_often_the_meter_is(read):
+    leaky = read["leaks"]
+    assert read["leaky_readings"] <= 3 + EDGE_BURST + 1.4 * leaky["time_sec"]
+    assert leaky["energy_j"] + read["leaky_readings"] == at(100, leaky)
+    assert leaky["source"] == "gpu:nvml_counter" and leaky["warnings"] == []
 
 
 def test_power_is_sampled_without_a_counter(read):
@@ -73,12 +97,12 @@ def test_a_failed_counter_gives_way_to_sampled_power(read, case, cause):
 
 
 def test_an_impossible_power_does_not_replace_a_sound_counter(read):
-    assert read["wild"]["energy_j"] == pytest.approx(100 * read["wild"]["time_sec"], abs=15)
+    assert read["wild"]["energy_j"] == at(100, read["wild"])
     assert read["wild"]["warnings"] == read["cool"]["warnings"] == []
 
 
 def test_a_mig_slice_and_a_short_window_say_what_they_are(read):
-    assert read["slice"]["energy_j"] == pytest.approx(100 * read["slice"]["time_sec"], abs=15)
+    assert read["slice"]["energy_j"] == at(100, read["slice"])
     assert "whole card" in read["slice"]["warnings"][0]
     assert "too short" in read["brief"]["warnings"][0]
 
@@ -95,6 +119,69 @@ def test_host_scope_needs_no_gpu_reading(read):
     found = read["apple_host"]
     assert found["warnings"] == []
     assert found["energy_j"] == pytest.approx(found["cpu_energy_j"] + found["ram_energy_j"])
+
+
+OLD_DRIVER = """
+import json, os, sys
+from pathlib import Path
+import e2am
+from e2am.energy.readers import nvml
+if sys.argv[1] == "mismatch":  # As older bindings answer for a function that the driver lacks.
+    def mismatch(*_):
+        raise nvml.pynvml.NVMLLibraryMismatchError("the driver is too old")
+    for name in ("ComputeRunningProcesses", "MemoryInfo", "EnforcedPowerLimit", "Name"):
+        setattr(nvml.pynvml, f"nvmlDeviceGet{name}", mismatch)
+with e2am.Meter(scope="gpu") as meter:
+    Path("gpu-1.pid").write_text(str(os.getpid()))
+    Path("gpu-1.busy").write_text("") if sys.argv[1] == "busy" else None
+row = meter.save("v", model="m", dataset="d", seed=0)
+print(json.dumps([row["energy_source"], row["hardware"], nvml.driver().version]))
+"""
+LISTS = [f"nvmlDeviceGetComputeRunningProcesses_v{version}" for version in (3, 2)]
+EXTRAS = [
+    *("nvmlDeviceGetName", "nvmlSystemGetCudaDriverVersion", "nvmlDeviceGetEnforcedPowerLimit"),
+    *("nvmlDeviceGetMemoryInfo", "nvmlDeviceGetUtilizationRates"),
+    "nvmlDeviceGetTotalEnergyConsumption",
+]
+
+
+@pytest.mark.parametrize(
+    ("lacking", "case", "source", "name"),
+    [
+        pytest.param(LISTS, "busy", "gpu:nvml_counter", "Fake T4", marks=pytest.mark.slow),
+        pytest.param(
+            [LISTS[0], *EXTRAS], "", "gpu:nvml_sampled", "NVIDIA GPU", marks=pytest.mark.slow
+        ),
+        ([], "mismatch", "gpu:nvml_counter", "NVIDIA GPU"),
+    ],
+)
+def test_an_old_driver_gives_what_it_has(fake_nvml, tmp_path, lacking, case, source, name):
+    library = fakes.build(tmp_path / "old", lacking) if lacking else fake_nvml
+    result = python("-c", OLD_DRIVER, case, env=library | {"FAKE_CARDS": "2"})
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == [source, name, "470.57"]
+
+
+DOCTOR = """
+import sys, time
+from e2am.commands import doctor as command
+from e2am.runs import doctor
+doctor.IDLE_SEC, doctor.RUNS, doctor.RUN_SEC, doctor.LOSS_TEST_RUNS = 0.1, 4, 0.7, 4
+doctor.LOSS_TEST_INTERVAL_SEC = 0.02
+doctor._multiplication = lambda *_: lambda: time.sleep(0.002)
+for card in ("GPU-leaks", "GPU-cool"):
+    doctor.devices.metered = lambda _: ([card], lambda: None)
+    command.main(["--device=cpu"])
+"""
+
+
+@pytest.mark.slow
+def test_the_doctor_finds_a_counter_that_loses_energy_when_it_is_read(fake_nvml):
+    result = python("-c", DOCTOR, env=fake_nvml)
+    assert result.returncode == 0, result.stderr
+    _, leaky, sound = result.stdout.split("device    ")
+    assert 7 <= int(re.search(r"LOSES (\d+) ms", leaky)[1]) <= 13 and ") agree" in leaky
+    assert "loses nothing" in sound
 
 
 RUN = f"""

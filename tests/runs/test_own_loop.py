@@ -80,7 +80,7 @@ seen = {"idle": watts()}
 seen["by_driver"] = watts(work=lambda: Path("gpu-1.pid").write_text(str(os.getpid())))
 Path("gpu-1.pid").unlink()
 seen["container"] = watts(work=lambda: Path("gpu-1.pid").write_text("99999999"))
-seen["already_open"] = watts()
+seen["open_but_idle"] = watts()
 Path("gpu-1.pid").unlink()
 with e2am.Meter(scope="gpu") as late:
     time.sleep(1.5)
@@ -109,6 +109,10 @@ def use(*megabytes):
 seen["second"], seen["synced"] = watts(work=use(0, 5)), sorted(synced)
 seen["both"], seen["list"] = watts(work=use(7, 5)), watts([0, "cuda:1"])
 seen["named"] = watts("cuda:0", work=use(7, 5))
+seen["child"] = watts(work=lambda: Path("gpu-1.busy").touch())
+Path("gpu-1.busy").unlink()
+seen["child_too"] = watts(work=lambda: (use(7, 0)(), Path("gpu-1.busy").touch()))
+Path("gpu-1.busy").unlink()
 seen["nested"] = watts(work=lambda: (use(9, 0)(), e2am.Meter().start().stop()))
 current[0] = 1
 seen["current"] = watts("cuda")
@@ -121,10 +125,11 @@ def test_every_card_in_use_counts(fake_nvml):
     result = python("-c", CARDS, env=fake_nvml | {"FAKE_CARDS": "2"})
     assert result.returncode == 0, result.stderr
     seen = json.loads(result.stdout)
-    assert seen.pop("synced") == [1] and "not counted" in seen.pop("already_open")[3]
+    assert seen.pop("synced") == [1]
     assert {name: watts for name, (watts, *_) in seen.items()} == {
-        **{"idle": None, "container": None, "by_driver": 100, "second": 100, "current": 100},
-        **{"both": 400, "list": 400, "named": 300, "nested": 300},
+        **{"idle": None, "container": 100, "by_driver": 100, "second": 100, "current": 100},
+        **{"both": 400, "list": 400, "named": 300, "nested": 300, "open_but_idle": None},
+        **{"child": 100, "child_too": None},
     }
     assert seen["both"][1:3] == ["Fake T4 × 2 cards", 7] and seen["by_driver"][1] == "Fake T4"
-    assert seen["nested"][2] == 9 and "not counted" in seen["container"][3]
+    assert seen["nested"][2] == 9

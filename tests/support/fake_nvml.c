@@ -5,20 +5,26 @@
      resets starts again from 0     tires  stops counting        loses  loses its counter
      lost   vanishes altogether     wild   reports 9,000 W       MIG-slice is a part of cool
      files  counts the microjoules in the fake RAPL folder under the working one
-   Faults begin a second after a card's first reading. FAKE_CARDS is how many can be listed, and
-   the file gpu-N.pid under the working folder names a process on the Nth of them. */
+     leaks  loses 10 ms of energy at each reading of its counter
+   FAKE_CARDS is how many can be listed. Under the working folder, faults begin once there is a
+   file named faults; gpu-N.pid names a process on the Nth card; and gpu-N.busy makes that card
+   busy and takes 1 GiB of its memory. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, LOST_GPU = 15 };
-enum { HOT = 1, COOL, OLD, MUTE, LOST, FILES, SLOW, STUCK, JUMPS, RESETS, TIRES, LOSES, WILD, SLICE };
+enum { HOT = 1, COOL, OLD, MUTE, LOST, FILES, SLOW, STUCK, JUMPS, RESETS, TIRES, LOSES, WILD, LEAKS,
+       SLICE };
 static const char *uuids[] = {
     "", "GPU-hot", "GPU-cool", "GPU-old", "GPU-mute", "GPU-lost", "GPU-files", "GPU-slow",
-    "GPU-stuck", "GPU-jumps", "GPU-resets", "GPU-tires", "GPU-loses", "GPU-wild", "MIG-slice"};
-static unsigned long long first_tick[SLICE + 1];
+    "GPU-stuck", "GPU-jumps", "GPU-resets", "GPU-tires", "GPU-loses", "GPU-wild", "GPU-leaks",
+    "MIG-slice"};
+static unsigned long long fault_tick[SLICE + 1];
+unsigned long long counter_readings[SLICE + 1];
 
 static unsigned watts(long card) { return card == HOT ? 300 : 100; }
 
@@ -28,7 +34,16 @@ static unsigned long long tick(void) {
     return now.tv_sec * 10ULL + now.tv_nsec / 100000000;
 }
 
-static int at_fault(long card) { return first_tick[card] && tick() >= first_tick[card] + 10; }
+static int at_fault(long card) {
+    if (!fault_tick[card] && !access("faults", F_OK)) fault_tick[card] = tick();
+    return fault_tick[card] != 0;
+}
+
+static int is_busy(long card) {
+    char name[32];
+    snprintf(name, sizeof name, "gpu-%ld.busy", card - HOT);
+    return !access(name, F_OK);
+}
 
 static unsigned long long microjoules_in_files(void) {
     unsigned long long sum = 0, each;
@@ -64,15 +79,16 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, long *card) {
 }
 
 int nvmlDeviceGetTotalEnergyConsumption(long card, unsigned long long *millijoules) {
-    if (!first_tick[card]) first_tick[card] = tick();
     if (card == OLD || card == MUTE || card == SLICE) return NOT_SUPPORTED;
     if ((card == LOST || card == LOSES) && at_fault(card)) return LOST_GPU;
     unsigned long long ticks = 1000000 + tick();
     if (card == STUCK) ticks = 12345;
-    if (card == TIRES && at_fault(card)) ticks = 1000000 + first_tick[card] + 10;
-    if (card == RESETS && at_fault(card)) ticks = tick() - first_tick[card];
+    if (card == TIRES && at_fault(card)) ticks = 1000000 + fault_tick[card];
+    if (card == RESETS && at_fault(card)) ticks = tick() - fault_tick[card];
     *millijoules = ticks * 100 * (card == SLOW ? 55 : watts(card));
     if (card == JUMPS && at_fault(card)) *millijoules += 1ULL << 40;
+    if (card == LEAKS) *millijoules -= counter_readings[card] * 10 * watts(card);
+    ++counter_readings[card];
     if (card == FILES) *millijoules = microjoules_in_files() / 1000;
     return OK;
 }
@@ -84,7 +100,12 @@ int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) {
 }
 
 int nvmlDeviceGetMemoryInfo(long card, unsigned long long total_free_used[3]) {
-    total_free_used[2] = 512ULL << 20;
+    total_free_used[2] = (is_busy(card) ? 1536ULL : 512ULL) << 20;
+    return OK;
+}
+
+int nvmlDeviceGetUtilizationRates(long card, unsigned gpu_and_memory[2]) {
+    gpu_and_memory[0] = is_busy(card) ? 95 : 2;
     return OK;
 }
 

@@ -11,11 +11,13 @@ HERE = Path(__file__).resolve().parent
 CAPABILITIES = {"T4": (7, 5), "H100": (9, 0)}
 
 
-def build(folder):
-    """The environment in which the real bindings load the fake NVML."""
+def build(folder, lacking=()):
+    """The environment in which the real bindings load the fake NVML, without these functions."""
+    Path(folder).mkdir(exist_ok=True)
+    renamed = [f"-D{function}=no_{function}" for function in lacking]
     for library, source in (("libnvidia-ml.so.1", "fake_nvml.c"), ("libcuda.so.1", "fake_cuda.c")):
         flags = ["-shared", "-fPIC", f"-Wl,-soname,{library}", "-o", Path(folder, library)]
-        subprocess.run(["gcc", *flags, HERE / source], check=True)
+        subprocess.run(["gcc", *flags, *renamed, HERE / source], check=True)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 

@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from e2am.energy import EnergySettings, Meter, checks
+from e2am.energy import EnergySettings, Meter, checks, cpu_share
 from e2am.energy.codecarbon_adapter import CpuMeter
 from e2am.energy.readers import cpu
 
@@ -84,4 +84,5 @@ if __name__ == "__main__":
         # These counters move only while their own process works.
         cpu.CpuCounter.ticks = lambda _: True
         cpu.STUCK_SEC = checks.STUCK_SEC = math.inf
+        cpu_share.QUIET_CORES, cpu_share.has_part_of_the_node = 1e6, lambda: False
     {"draws": draws, "schedule": schedule}[sys.argv[1]](*sys.argv[2:])

@@ -1,11 +1,26 @@
 """A reader for each kind of hardware, all with one interface."""
 
-from collections.abc import Set
-from typing import Protocol
+from collections.abc import Callable, Set
+from typing import NamedTuple, Protocol, TypeVar
 
 ESTIMATED, UNAVAILABLE = "estimated", "unavailable"
 # More than any one card or processor draws.
 MAX_WATTS = 2500.0
+T = TypeVar("T")
+
+
+class Card(NamedTuple):
+    # What a Meter takes for it.
+    uuid: str
+    name: str
+
+
+def if_readable(read: Callable[[], T]) -> T | None:
+    """The vendors' bindings have no one class of error: a missing function raises several."""
+    try:
+        return read()
+    except Exception:
+        return None
 
 
 class Reader(Protocol):
@@ -19,12 +34,18 @@ class Reader(Protocol):
     # It counts joules whoever is running. The others multiply a power by the run's own time.
     cumulative: bool = False
     max_watts: float = MAX_WATTS
+    # Its counter may drop some energy at each reading, so it is read seldom.
+    loses_when_read: bool = False
+    # It covers all work on the processor, and a run is billed its share.
+    is_whole_processor: bool = False
     # Its hardware can be switched off, so a counter that stands still is no fault.
     rests: bool = False
     # What the row should say even if every reading is sound.
     caveat: str | None = None
     # Of a device with its own memory and users, as `watch` has seen them.
+    memory_mb: float | None = None
     peak_memory_mb: float | None = None
+    busy_share: float | None = None
     other_processes: int | None = None
     pids: Set[int] = frozenset()
 

@@ -1,5 +1,7 @@
-"""Apple silicon, through the optional `zeus-apple-silicon` package, which needs no sudo."""
+"""Apple silicon, through the `zeus-apple-silicon` package, which needs no sudo."""
 
+import platform
+import sys
 from importlib.util import find_spec
 
 from e2am.energy.process import machine_id
@@ -9,6 +11,10 @@ GPU = "apple"
 CURE = "pip install zeus-apple-silicon"
 # The first of each must be there. Only some chips report the others.
 _CHANNELS = {"cpu": ("cpu_total_mj",), "gpu": ("gpu_mj", "gpu_sram_mj"), "ram": ("dram_mj",)}
+
+
+def is_this_machine() -> bool:
+    return sys.platform == "darwin" and platform.machine() == "arm64"
 
 
 def installed() -> bool:
@@ -27,6 +33,7 @@ class AppleChip(Reader):
 
         self._monitor, self._channels = AppleEnergyMonitor(), _CHANNELS[component]
         self.counter, self.rests = f"{machine_id()} {component}", component == "gpu"
+        self.is_whole_processor = component == "cpu"
         self.joules(0)
 
     def joules(self, now: float) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from e2am.energy import codecarbon_adapter
+from e2am.energy import codecarbon_adapter, cpu_share
 from e2am.energy.checks import STUCK_SEC
 from e2am.energy.codecarbon_adapter import CpuMeter, detect_cpu
 from e2am.energy.process import ProcessTree, machine_id
@@ -26,7 +26,9 @@ class CpuCounter(Reader):
     def __init__(self, meter: CpuMeter) -> None:
         self._meter = meter
         self.method, self.counter = meter.counter_name or ESTIMATED, machine_id()
-        self.cumulative = meter.cumulative
+        self.cumulative, self.is_whole_processor = meter.cumulative, bool(meter.counter_name)
+        if self.is_whole_processor and cpu_share.has_part_of_the_node():
+            self.method = ESTIMATED
         meter.start()
         self._joules = 0.0
         self._at: float | None = None

@@ -1,63 +1,61 @@
-"""NVIDIA GPUs, through NVML."""
+"""NVIDIA GPUs, through NVML. Any call may fail by itself: an old driver lacks some functions."""
 
 import sys
 from collections.abc import Set
-from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pynvml
 
-from e2am.energy.readers import Reader
+from e2am.energy.readers import Card, Reader, if_readable
 
-
-class Card(NamedTuple):
-    uuid: str
-    name: str
+# Every CUDA program opens one: on Linux, under WSL2, or on a Jetson.
+DEVICES = ("/dev/nvidia-uvm", "/dev/dxg", "/dev/nvmap")
 
 
 def cards() -> list[Card]:
     """All that the driver has, whether or not torch can use them. None without a driver."""
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [Card(pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetName(h)) for h in handles]
-    except pynvml.NVMLError:
-        return []
+    if_readable(pynvml.nvmlInit)
+    count = if_readable(pynvml.nvmlDeviceGetCount) or 0
+    return list(filter(None, (if_readable(partial(_card, index)) for index in range(count))))
+
+
+def _card(index: int) -> Card:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    name = if_readable(lambda: pynvml.nvmlDeviceGetName(handle))
+    return Card(pynvml.nvmlDeviceGetUUID(handle), name or "NVIDIA GPU")
 
 
 class Driver(NamedTuple):
     version: str
     # The newest major release of CUDA that it can run.
-    cuda: int
+    cuda: int | None
 
 
 def driver() -> Driver | None:
-    try:
-        pynvml.nvmlInit()
-        cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
-        return Driver(pynvml.nvmlSystemGetDriverVersion(), cuda)
-    except pynvml.NVMLError:
-        return None
+    if_readable(pynvml.nvmlInit)
+    version = if_readable(pynvml.nvmlSystemGetDriverVersion)
+    cuda = if_readable(pynvml.nvmlSystemGetCudaDriverVersion)
+    return Driver(version, cuda and cuda // 1000) if version else None
 
 
 class NvidiaGpu(Reader):
     """The card is found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES."""
 
-    sampled_method = "nvml_sampled"
+    sampled_method, loses_when_read = "nvml_sampled", True
 
     def __init__(self, uuid: str) -> None:
         pynvml.nvmlInit()
         self.counter = uuid
         self._handle = self._find(uuid)
-        try:
-            self.joules(0)
+        if if_readable(lambda: self.joules(0)) is not None:
             self.method, self.cumulative = "nvml_counter", True
-        except pynvml.NVMLError:  # Cards older than Volta have no counter.
+        else:  # Cards older than Volta have no counter.
             self.method = None
             self.watts()
-        with suppress(pynvml.NVMLError):  # A card passes its limit briefly, but not twofold.
-            limit = pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle) / 1000
-            self.max_watts = 2 * limit or self.max_watts
+        limit_mw = if_readable(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle))
+        if limit_mw:  # A card passes its limit briefly, but not twofold.
+            self.max_watts = 2 * limit_mw / 1000
 
     def _find(self, uuid: str) -> Any:
         try:
@@ -65,7 +63,7 @@ class NvidiaGpu(Reader):
         except pynvml.NVMLError:  # Torch does not say when a UUID is that of a MIG slice.
             piece = pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
         card = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(piece)
-        self.counter = pynvml.nvmlDeviceGetUUID(card)
+        self.counter = if_readable(lambda: pynvml.nvmlDeviceGetUUID(card)) or uuid
         self.caveat = "the GPU is a MIG slice, and its energy is the whole card's"
         return card
 
@@ -76,14 +74,18 @@ class NvidiaGpu(Reader):
         return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
 
     def watch(self, family: Set[int]) -> None:
-        """Note the card's memory and other users. Not every card, driver or container tells."""
-        with suppress(pynvml.NVMLError):
-            used = pynvml.nvmlDeviceGetMemoryInfo(self._handle).used / 2**20
-            self.peak_memory_mb = max(used, self.peak_memory_mb or 0)
-        with suppress(pynvml.NVMLError):
-            users = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
-            self.pids = {user.pid for user in users}
-            if sys.platform != "win32":  # Windows lists the desktop's programs among them.
-                # One is ours even if none matches, since a container sees the host's PIDs here.
-                ours = max(len(self.pids & family), 1)
-                self.other_processes = max(self.other_processes or 0, len(users) - ours)
+        """Note the card's memory, load and users. Not every card, driver or container tells."""
+        card = self._handle
+        self.memory_mb = if_readable(lambda: pynvml.nvmlDeviceGetMemoryInfo(card).used / 2**20)
+        if self.memory_mb is not None:
+            self.peak_memory_mb = max(self.memory_mb, self.peak_memory_mb or 0)
+        self.busy_share = if_readable(lambda: pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100)
+        users = if_readable(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(card))
+        if users is None:  # Drivers before 510.
+            users = if_readable(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses_v2(card))
+        self.pids = {user.pid for user in users or ()}
+        # Windows lists the desktop's programs among them.
+        if users is not None and sys.platform != "win32":
+            # One is ours even if none matches, since a container sees the host's PIDs here.
+            ours = max(len(self.pids & family), 1)
+            self.other_processes = max(self.other_processes or 0, len(users) - ours)

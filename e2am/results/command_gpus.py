@@ -1,0 +1,54 @@
+"""Bills the commands of a comparison for the same cards, whether each works on them or not."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from e2am.energy import JOULES_PER_KWH
+from e2am.energy.meter import NO_GPU
+from e2am.energy.readers import UNAVAILABLE
+from e2am.energy.usage import sum_known
+from e2am.results.record import Record
+
+UNKNOWN_GPU = "unknown GPU"
+
+
+def with_gpus(hardware: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    several = {"gpus": len(names)} if len(names) > 1 else {}
+    return hardware | ({"gpu": " + ".join(sorted(set(names))), **several} if names else {})
+
+
+def count_for_all(records: Iterable[Record]) -> list[Record]:
+    """Where the commands differ in their cards, each gets all that any used. Gives the changed."""
+    known = [record for record in records if record.finished and _knows_its_gpus(record)]
+    counted = [[gpu for gpu in record.energy.gpus if gpu.counted] for record in known]
+    if len({tuple(sorted(gpu.name for gpu in gpus)) for gpus in counted}) < 2:
+        return []
+    used = {gpu.counter for gpus in counted for gpu in gpus}
+    return [record for record in known if _count(record, used)]
+
+
+def _knows_its_gpus(record: Record) -> bool:
+    is_unavailable = record.energy.methods.get("gpu") == UNAVAILABLE
+    return bool(record.energy.gpus) and not (is_unavailable and record.hardware.get("gpu"))
+
+
+def _count(record: Record, used: set[str | None]) -> bool:
+    energy, totals = record.energy, record.totals
+    gpus = [gpu for gpu in energy.gpus if gpu.counter in used]
+    # A run on another machine, or on another of a node's cards, has no reading of them.
+    if {gpu.counter for gpu in gpus} != used or all(gpu.counted for gpu in gpus):
+        return False
+    for gpu in gpus:
+        gpu.counted = True
+    host = [part for part in energy.source.split("+") if not part.startswith("gpu:")]
+    energy.source = "+".join([*dict.fromkeys(f"gpu:{gpu.method}" for gpu in gpus), *host])
+    energy.warnings = [text for text in energy.warnings if text != NO_GPU]
+    record.hardware = with_gpus(record.hardware | {"device": "cuda"}, [gpu.name for gpu in gpus])
+    # A card's dies have one counter.
+    on_gpus = list({gpu.counter: gpu.energy_j for gpu in gpus}.values())
+    on_host = [totals.cpu_energy_j, totals.ram_energy_j] if host else []
+    totals.gpu_energy_j, joules = sum_known(on_gpus), sum_known(on_gpus + on_host)
+    totals.total_energy_j = joules and joules * energy.pue
+    totals.total_energy_kwh = kwh = joules and joules * energy.pue / JOULES_PER_KWH
+    totals.total_co2_kg = kwh and kwh * (energy.carbon_intensity_g_per_kwh or 0) / 1000
+    return True
