@@ -13,8 +13,9 @@ UNKNOWN_GPU = "unknown GPU"
 
 
 def with_gpus(hardware: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    several = {"gpus": len(names)} if len(names) > 1 else {}
-    return hardware | ({"gpu": " + ".join(sorted(set(names))), **several} if names else {})
+    if len(names) > 1:
+        return hardware | {"gpu": " + ".join(sorted(set(names))), "gpus": len(names)}
+    return hardware | {"gpu": names[0]} if names else hardware
 
 
 def count_for_all(records: Iterable[Record]) -> list[Record]:

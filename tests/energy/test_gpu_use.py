@@ -1,5 +1,6 @@
 """Which cards count, where the driver does not name the run's processes."""
 
+import json
 import os
 
 import pytest
@@ -78,10 +79,10 @@ ON_BOTH = "touch gpu-0.busy gpu-1.busy; sleep 1.2; rm gpu-?.busy"
 
 
 def compare(environment, cards, *arguments):
-    arguments = [*arguments, "--seeds=1", "--no-turns", "--energy=pue=2"]
+    arguments = [*arguments, "--seeds=1", "--no-turns", "--json", "--energy=pue=2"]
     result = e2am("compare", *arguments, env=environment | {"FAKE_CARDS": str(cards)})
     assert result.returncode == 0, result.stderr
-    return Store("results").records()
+    return Store("results").records(), json.loads(result.stdout)["sets"]
 
 
 @pytest.mark.slow
@@ -91,9 +92,9 @@ def compare(environment, cards, *arguments):
     ids=["container", "wsl", "named"],
 )
 def test_a_card_that_one_command_uses_counts_for_all(fake_nvml, cards, arguments, watts):
-    first, second = compare(fake_nvml, cards, ON_CPU, *arguments)
+    (first, second), sets = compare(fake_nvml, cards, ON_CPU, *arguments)
     assert first.hardware == second.hardware and first.energy.source == second.energy.source
-    assert first.energy.methods["gpu"] == "nvml_counter"
+    assert first.energy.methods["gpu"] == "nvml_counter" and len(sets) == 1
     for totals in (first.totals, second.totals):
         assert totals.gpu_energy_j == pytest.approx(watts * totals.total_time_sec, abs=0.25 * watts)
         parts = totals.gpu_energy_j + totals.cpu_energy_j + totals.ram_energy_j
@@ -103,7 +104,7 @@ def test_a_card_that_one_command_uses_counts_for_all(fake_nvml, cards, arguments
 
 @pytest.mark.slow
 def test_cards_that_cannot_be_told_leave_no_total_and_idle_ones_do_not_count(fake_nvml):
-    records = compare(fake_nvml, 2, ON_CPU, ON_BOTH)
+    records, _ = compare(fake_nvml, 2, ON_CPU, ON_BOTH)
     on_cpu, on_cards = sorted(records, key=lambda record: record.position)
     assert "gpu" not in on_cpu.energy.methods and "gpu" not in on_cpu.hardware
     assert on_cpu.totals.total_energy_j > 0 and on_cards.totals.total_energy_j is None

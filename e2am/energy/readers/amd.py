@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Set
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from e2am.energy.readers import Card, Reader, if_readable
@@ -16,7 +16,8 @@ _TWO_DIES = re.compile("MI250|MI200|Aldebaran", re.IGNORECASE)
 def _open_library() -> tuple[Any, dict[str, Any]]:
     """With the handle of each GPU, by its name, in the order of their PCI addresses."""
     try:
-        import amdsmi
+        with redirect_stdout(None):  # Installed without ROCm, it prints a complaint.
+            import amdsmi
     except ImportError:
         raise OSError("an AMD GPU needs the amdsmi package of your ROCm release") from None
 
