@@ -42,6 +42,7 @@ class JointMeter(Meter):
             if part.reader and part.counter in taken:
                 part.leave_to_another()
         self._counters = sorted(set().union(*gather(super().counters)))
+        self._by_share = sorted(set().union(*gather(super().counters_billed_by_share)))
         self._exchange(Usage())
 
     def start(self) -> "JointMeter":
@@ -90,6 +91,10 @@ class JointMeter(Meter):
     @property
     def counters(self) -> list[str]:
         return self._counters
+
+    @property
+    def counters_billed_by_share(self) -> list[str]:
+        return self._by_share
 
     @property
     def methods(self) -> list[tuple[str, str]]:

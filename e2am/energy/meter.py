@@ -214,6 +214,12 @@ class Meter:
         ]
 
     @property
+    def counters_billed_by_share(self) -> list[str]:
+        """Those of `counters` whose reading is not all charged to this run."""
+        processors = (part for part in self._counted() if part.name == "cpu")
+        return [p.counter for p in processors if p.counter and self._is_whole_processor]
+
+    @property
     def methods(self) -> list[tuple[str, str]]:
         """Each component of the total, and how it is read."""
         return [(part.name, part.method) for part in self._counted()] or [("gpu", UNAVAILABLE)]

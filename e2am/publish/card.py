@@ -30,7 +30,7 @@ Each row of `runs` is one run, with its own seed, and its `energy_source` names 
 part of its energy. Runs with one `turn_group` took short turns on one machine."""
 _LIMITS = """\
 - A source marked `estimated` is little more than time multiplied by a guess at power.
-- Hardware counters cover a whole card or processor, with anything else that ran there. \
+- A GPU's counter covers the whole card, with anything else that ran there. \
 `warnings` marks runs on a busy machine, and runs that shared a counter.
 - CO2 is energy times an average intensity, so it is always an estimate.
 - Findings hold for the listed hardware, model, data and budget. Few seeds show only large effects.

@@ -66,7 +66,9 @@ class RecordBuilder:
         spans = list(self._earlier.spans)
         if meter.counters and meter.span:
             (began, ended), group = meter.span, self.record.turn_group
-            spans.append(Span(began=began, ended=ended, counters=meter.counters, turn_group=group))
+            span = Span(began=began, ended=ended, counters=meter.counters, turn_group=group)
+            span.billed_by_share = meter.counters_billed_by_share
+            spans.append(span)
         first = self.record.energy.first_source or self.record.energy.source or meter.source
         self.record.energy = Energy(
             source=meter.source,

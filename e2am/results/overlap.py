@@ -13,12 +13,13 @@ def mark(records: Iterable[Record]) -> None:
         for span in record.energy.spans:
             for counter in span.counters:
                 by_counter[counter].append((span, record))
-    for readers in by_counter.values():
+    for counter, readers in by_counter.items():
         reading: list[tuple[Span, Record]] = []
         for span, record in sorted(readers, key=lambda reader: reader[0].began):
             reading = [reader for reader in reading if reader[0].ended > span.began]
             for other_span, other in reading:
                 took_turns = span.turn_group and span.turn_group == other_span.turn_group
                 if other is not record and not took_turns:
-                    record.overlapped = other.overlapped = True
+                    record.overlapped |= counter not in span.billed_by_share
+                    other.overlapped |= counter not in other_span.billed_by_share
             reading.append((span, record))

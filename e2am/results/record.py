@@ -71,6 +71,8 @@ class Span(_Part):
     ended: float
     counters: list[str]
     turn_group: str | None = None
+    # Those of them on which another run's work is not charged to this one.
+    billed_by_share: list[str] = []
 
 
 class GpuReading(_Part):

@@ -64,3 +64,13 @@ def test_taking_turns_is_no_overlap_but_another_groups_run_is():
     assert not any(record.overlapped for record in mates)
     overlap.mark([*mates, on_the_counter("two")])
     assert all(record.overlapped for record in mates)
+
+
+def test_jobs_that_share_only_a_processor_are_each_billed_their_own():
+    def job(card):
+        spans = [{"began": 0, "ended": 9, "counters": ["cpu", card], "billed_by_share": ["cpu"]}]
+        return simulated.run("x", 0, energy={"spans": spans}).record
+
+    jobs = [job("first card"), job("second card"), job("second card")]
+    overlap.mark(jobs)
+    assert [record.overlapped for record in jobs] == [False, True, True]
