@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from e2am.runs import preflight
 from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import Job, JobBuilder
-from e2am.training import budget, checkpoint
+from e2am.training import budget, checkpoint, fast_forward
 from e2am.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -26,20 +27,32 @@ log = logging.getLogger(__name__)
 PROBE_SEC = 3.0
 # The probe's epoch has about this many images, so that starting an epoch is a small part of it.
 PROBE_IMAGES = {"cpu": 768, "cuda": 8192, "mps": 4096}
-# Steps are timed as at these shares of the run. Late, a user's technique has all its work to do.
-LATE, THROUGHOUT = [0.99], [(part + 0.5) / 8 for part in range(8)]
-# With these, a step's cost changes throughout.
-CHANGE_THEIR_WORK = {"grow", "resize", "unfreeze"}
+# Steps are timed as at these shares of the run, each of which stands for an equal part of it.
+LATE = [0.99]
+THROUGHOUT = [*((part + 0.5) / 10 for part in range(9)), *LATE]
+# With these, a step's cost changes with the share of the run that is done, or with the epoch.
+# A user's technique may follow either.
+FOLLOW_THE_SHARE, FOLLOW_THE_EPOCH = {"grow", "resize", "unfreeze"}, {"qat"}
 
 
-def of_jobs(configs: list[Config], import_sec: float) -> list[dict[str, Any]]:
-    """An entry for each job. Seeds and twins share a probe."""
-    checks, entries = preflight.Preflight(), []
+def of_jobs(
+    configs: list[Config],
+    import_sec: float,
+    added: Sequence[tuple[Config, bool]] = (),
+    checks: preflight.Preflight | None = None,
+) -> list[dict[str, Any]]:
+    """An entry for each job. Seeds and twins share a probe.
+
+    `added` has the baselines that would run beside them, each with whether it is a control.
+    """
+    checks, entries = checks or preflight.Preflight(), []
     probed: dict[str, dict[str, Any]] = {}
-    for config in configs:
+    for number, (config, control) in enumerate([*((config, False) for config in configs), *added]):
         job, finished = checks.check(config)
+        finished = None if control else finished
         key = str({**config.stored(), "seed": None, "variant": None}) + str(job.record.data)
         entry = {"variant_name": job.record.variant_name, "seed": config.seed}
+        entry |= {"added": number >= len(configs), "control": control}
         if not finished and key not in probed:
             log.info("Probing %s.", job.record.variant_name)
             began = time.perf_counter()
@@ -118,10 +131,21 @@ def _probe(job: Job) -> tuple[Usage, float]:
         training, start = trainer.training, ledger.lap()
         if not isinstance(training.batches.feed, DecodingFeed):
             start += decoding_the_rest
-        moments = THROUGHOUT if CHANGE_THEIR_WORK & job.techniques.keys() else LATE
+        users = [
+            t for name, t in job.techniques.items() if "_target_" in job.config.techniques[name]
+        ]
+        by_share = users or FOLLOW_THE_SHARE & job.techniques.keys()
+        by_epoch = users or FOLLOW_THE_EPOCH & job.techniques.keys()
+        moments = THROUGHOUT if by_share or by_epoch else LATE
+        updates = settings.epochs * training.epoch_updates * len(whole.train) / len(part.train)
         per_image = per_evaluated = Usage()
         for moment in moments:
-            training.use_budget(moment)
+            # A used budget would also start a technique that waits for a later epoch.
+            if by_share or not by_epoch or budget.is_set(settings):
+                training.use_budget(moment)
+            if by_epoch:
+                fast_forward.skip_epochs(training, int(moment * settings.epochs), users)
+            fast_forward.skip_updates(training, int(moment * updates))
             warm_up, trained, evaluated = _time_steps(trainer, ledger, PROBE_SEC / len(moments))
             start += warm_up
             per_image += trained * (1 / len(moments))
