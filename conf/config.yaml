@@ -14,6 +14,7 @@ engine: auto              # auto, fast or stock
 results_dir: results
 repeat: false             # true runs a finished configuration once more; N, until it has N repeats
 turns: auto               # a sweep's runs take turns, so that drift cancels; auto is true on a CPU
+controls: true            # a variant or seed that is added to a folder runs beside its baseline
 tensorboard: false        # true writes live curves into the run's folder
 mlflow: false             # true sends them to MLflow, where its own variables point
 wandb: false              # true sends them to Weights & Biases, likewise
@@ -59,7 +60,7 @@ train:
   max_co2_g: null
   max_minutes: null
   threads: null           # CPU threads; null is torch's choice, within a container's quota
-  tf32: false             # on an NVIDIA GPU: false, true, or convolutions as in stock PyTorch
+  tf32: false
   deterministic: true     # false lets cuDNN time its kernels and take the fastest
   checkpoint_every_sec: 600   # 0 saves after every epoch
   keep_weights: true      # keep the best weights of a finished run

@@ -1,4 +1,4 @@
-"""Say whether commands cost less than the first one. They run as they are, taking turns."""
+"""Say whether commands cost less than the first one. They run as they are."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_repeatable("--name", help="give it once for each command, in their order")
     add("--quality", metavar="REGEX", help="where the output has the accuracy, as 'acc=([0-9.]+)'")
     add("--results-dir", default="results", metavar="DIR")
-    add("--no-turns", action="store_true", help="run the commands one after another")
+    taking_turns = "run a seed's commands in short turns (default: unless there is a GPU)"
+    add("--turns", action=argparse.BooleanOptionalAction, help=taking_turns)
     add("--repeat", action="store_true", help="run again what is finished")
     add("--model", metavar="NAME", help="for the tables")
     add("--dataset", metavar="NAME", help="for the tables")
@@ -67,7 +68,8 @@ def _cards(numbers: list[int]) -> list[str]:
 
 def _to_repeat(args: argparse.Namespace) -> list[str]:
     """The arguments that decide what runs."""
-    words = [*args.commands, f"--seeds={args.seeds}", *(["--no-turns"] if args.no_turns else [])]
+    words = [*args.commands, f"--seeds={args.seeds}"]
+    words += {True: ["--turns"], False: ["--no-turns"], None: []}[args.turns]
     for flag in ("param", "name", "energy", "gpu"):
         words += [f"--{flag}={value}" for value in vars(args)[flag]]
     single = ("model", "dataset", "quality")
@@ -87,7 +89,7 @@ def _for_output(runs: list[Run]) -> list[Run]:
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
-    from e2am.launch import command_lines, scheduler
+    from e2am.launch import command_lines, turns
     from e2am.launch.command_plan import Wanted
     from e2am.launch.comparing import Comparing
     from e2am.results.commands import failed_commands
@@ -100,7 +102,8 @@ def main(argv: list[str]) -> None:
     wanted = Wanted(
         command_lines.variants(args.commands, args.name, args.param),
         args.seeds,
-        turns=scheduler.AVAILABLE and not args.no_turns,
+        turns=turns.takes_turns(args.turns, bool(args.gpu) or turns.gpu_is_visible()),
+        turns_given=args.turns is not None,
         repeat=args.repeat,
         model=args.model or UNSTATED,
         dataset=args.dataset or UNSTATED,

@@ -4,7 +4,8 @@ usage: e2am plan [--json] [KEY=VALUE ...]
 
   e2am plan +experiment=ablation data.train_limit=5000 train.epochs=10
 
-It takes the overrides that train takes, stores nothing, and leaves out finished runs.
+It takes the overrides that train takes, and stores nothing. It leaves out finished runs, and counts
+the baselines and controls that train would add.
 """
 
 import json
@@ -37,6 +38,8 @@ def _show(jobs: list[dict[str, Any]], finished: int) -> None:
     print(f"About {clock} on the clock, with each run's imports and checks.")
     for source in dict.fromkeys(job["energy_source"] for job in jobs):
         print(f"These are estimates; an early exit would lower them. Energy: {source}.")
+    if added := sum(job["added"] for job in jobs):
+        print(f"Of these, runs of a baseline that train would add: {added}.")
     if finished:
         print(f"Already finished, and left out: {finished}.")
 
@@ -52,10 +55,18 @@ def main(argv: list[str]) -> None:
         raise UserError(f"plan does not take {wrong.pop()}. See `e2am plan --help`.")
     requests, began = compose.requests(compose.expand(overrides)[0]), time.perf_counter()
     tasks.load_trainer()
-    from e2am.runs import config, forecast
+    from e2am.launch import checks, groups, worker
+    from e2am.runs import config, forecast, preflight
 
     import_sec = time.perf_counter() - began
-    jobs = forecast.of_jobs([config.parse(request.config) for request in requests], import_sec)
+    configs, checked = [config.parse(request.config) for request in requests], preflight.Preflight()
+    added = []
+    if compose.launcher(overrides).endswith("FreshProcessLauncher"):
+        checker = checks.Checker(worker.FORKS, checked)
+        named, further, room = checker.check_all([("", request) for request in requests])
+        runs = (job for group in groups.plan(named + further, room) for job in group.jobs)
+        added = [(config.parse(j.request.config), j.control) for j in runs if j.added or j.control]
+    jobs = forecast.of_jobs(configs, import_sec, added, checked)
     left = [job for job in jobs if not job["finished"]]
     if "--json" in flags:
         print(json.dumps({"jobs": jobs, "total": _total(left)}, indent=1))

@@ -5,7 +5,7 @@ A container's or a Slurm job's limit counts, and so does that of any control gro
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,3 +51,8 @@ def usable_cores() -> int:
                 quota, period = map(int, text.split())
                 cores.append(math.ceil(quota / period))
     return min((count for count in cores if count and count > 0), default=1)
+
+
+def waits_passively(environment: Mapping[str, str]) -> bool:
+    """Whether OpenMP's idle threads give their cores up under these variables."""
+    return environment.get("OMP_WAIT_POLICY", "").strip().upper() == "PASSIVE"

@@ -1,19 +1,19 @@
 """Checks all of a sweep's jobs in one process, and finds what it takes to group them."""
 
-import copy
-import logging
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 import torch
 
 from e2am.common import limits
 from e2am.common.errors import CannotResume, UserError
-from e2am.launch import scheduler
+from e2am.launch import baselines, turns
 from e2am.launch.compose import Request
 from e2am.launch.groups import Memory, Planned
 from e2am.models import stats
-from e2am.results.identity import is_same_run
+from e2am.results.identity import is_same_run, key_without_seed
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs import resume
@@ -35,8 +35,9 @@ OVERHEAD_BYTES, IMPORTS_BYTES, CONTEXT_BYTES = 512 * _MIB, 700 * _MIB, 700 * _MI
 
 
 class Checker:
-    def __init__(self, forks: bool) -> None:
-        self._preflight, self._forks = Preflight(), forks
+    def __init__(self, forks: bool, preflight: Preflight | None = None) -> None:
+        self._preflight, self._forks = preflight or Preflight(), forks
+        self._by_configuration = cache(self._group_stored)
         self._activation_bytes: dict[str, int] = {}
         self._free_vram: list[int] = []
 
@@ -44,22 +45,22 @@ class Checker:
         self, named: list[tuple[str, Request]]
     ) -> tuple[list[Planned], list[Planned], Memory]:
         """The jobs; further ones that only their groups need; and the memory for groups."""
-        logging.getLogger("e2am").setLevel(logging.ERROR)  # Each job gives its own warnings.
-        # A damaged record is named even if no job is left to run.
-        logging.getLogger("e2am.results").setLevel(logging.WARNING)
         ram_bytes = limits.available_bytes()
         jobs = [self._check(name, request) for name, request in named]
-        baselines = self._stored_baselines(jobs)
-        controls = [c for job in jobs + baselines for c in self._interrupted_controls(job)]
+        added = self._stored_baselines(jobs)
+        self._number_seeds(jobs + added)
+        controls = [c for job in jobs + added for c in self._interrupted_controls(job)]
         room = Memory(SAFE_SHARE * ram_bytes, SAFE_SHARE * min(self._free_vram, default=0))
-        return jobs, baselines + controls, room
+        return jobs, added + controls, room
 
     def _check(self, name: str, request: Request) -> Planned:
         try:
             job, finished = self._preflight.check(parse(request.config))
             vars(job.record).update(request.origin())
             planned = Planned(name, request, record=job.record, finished=finished)
-            planned.takes_turns = _takes_turns(job)
+            planned.earlier = [r for r in self._stored(planned) if is_same_run(r, job.record)]
+            asked = None if job.config.turns == "auto" else job.config.turns
+            planned.takes_turns = turns.takes_turns(asked, job.device.type != "cpu")
             if planned.takes_turns:
                 planned.gpus, planned.need = tuple(devices.metered(job.device)[0]), self._need(job)
             interrupted = None if finished else self._interrupted_run(planned, job.record)
@@ -84,8 +85,7 @@ class Checker:
         return self._preflight.stored(str(job.request.config["results_dir"]))
 
     def _unfinished(self, job: Planned, control: bool) -> list[Record]:
-        earlier = (r for r in self._stored(job) if job.record and is_same_run(r, job.record))
-        return [record for record in earlier if record.control == control and not record.finished]
+        return [run for run in job.earlier if run.control == control and not run.finished]
 
     def _has_checkpoint(self, job: Planned, record: Record) -> bool:
         return checkpoint.exists(Store(job.request.config["results_dir"]).folder(record))
@@ -94,29 +94,67 @@ class Checker:
         return [
             replace(job.as_control(), resumes=True, resumes_group=record.turn_group)
             for record in (self._unfinished(job, control=True) if job.takes_turns else [])
-            if self._has_checkpoint(job, record)
+            if record.turn_group and self._has_checkpoint(job, record)
         ]
 
-    def _stored_baselines(self, jobs: list[Planned]) -> list[Planned]:
-        """Finished runs that the command does not name: its jobs, less their techniques.
+    def _group_stored(self, root: str) -> dict[str, list[Record]]:
+        by_key = defaultdict(list)
+        for record in self._preflight.stored(root):
+            if record.engine and {"torch", "timm"} <= record.versions.keys():
+                by_key[key_without_seed(record)].append(record)
+        return by_key
 
-        Each is rebuilt from the job's own config: a record is data, and never says what to run.
-        """
-        known = {job.record.config_key for job in jobs if job.record}
-        baselines, tried = [], set()
-        for job in (job for job in jobs if job.record and job.takes_turns and not job.finished):
-            for stored in self._stored(job):
-                if stored.seed != job.request.config["seed"] or stored.techniques:
+    def _runs_of_any_seed(self, job: Planned) -> list[Record]:
+        assert job.record
+        by_key = self._by_configuration(str(job.request.config["results_dir"]))
+        return by_key.get(key_without_seed(job.record), [])
+
+    def _number_seeds(self, jobs: list[Planned]) -> None:
+        """By when each came, since the seeds themselves may all be even."""
+        numbers: dict[tuple, dict[int | None, int]] = defaultdict(dict)
+        for job in jobs:
+            if job.record:
+                stored = self._runs_of_any_seed(job)
+                known = numbers[job.request.config["results_dir"], key_without_seed(job.record)]
+                for record in [*stored, job.record]:
+                    known.setdefault(record.seed, len(known))
+                job.seed_number = known[job.record.seed]
+                job.first_started_at = (stored[0] if stored else job.record).started_at
+
+    def _stored_baselines(self, jobs: list[Planned]) -> list[Planned]:
+        """For each job's seed, the baselines that its folder has with that seed or another."""
+        known = {(job.request.config["results_dir"], job.key) for job in jobs}
+        found, tried = [], set()
+        candidates: dict[tuple, list[Record]] = {}
+        for job in jobs:
+            done = job.finished
+            if not job.record or (done and not (done.turn_group or done.followed_by)):
+                continue  # Nothing that was to run beside it can be left.
+            configuration = job.request.config["results_dir"], key_without_seed(job.record)
+            if configuration not in candidates:
+                candidates[configuration] = baselines.candidates(job.request, self._stored(job))
+            for stored in candidates[configuration]:
+                request = baselines.rebuilt(job.request, stored)
+                if str(request.config) in tried:
                     continue
-                request = _without_techniques(job.request, stored)
-                if not stored.has_row or stored.config_key in known or str(request) in tried:
-                    continue
-                tried.add(str(request))
-                baseline = self._check(f"{stored.variant_name} seed={stored.seed}", request)
-                if baseline.record and is_same_run(stored, baseline.record):
-                    baselines.append(baseline)
-                    known.add(stored.config_key)
-        return baselines
+                tried.add(str(request.config))
+                baseline = self._check(f"{stored.variant_name} seed={job.record.seed}", request)
+                identity = request.config["results_dir"], baseline.key
+                if baseline.record and identity not in known and (row := self._row(baseline)):
+                    baseline.added, baseline.request = True, baselines.as_typed(request, row)
+                    vars(baseline.record).update(baseline.request.origin())
+                    found.append(baseline)
+                    known.add(identity)
+        return found
+
+    def _row(self, job: Planned) -> Record | None:
+        """A completed run of any seed, made with the user's code as it is today."""
+        assert job.record
+        for run in self._runs_of_any_seed(job):
+            with_its_seed = job.record.model_copy(update={"config_key": run.config_key})
+            if run.has_row and is_same_run(run, with_its_seed):
+                return run
+        return None
 
     def _need(self, job: Job) -> Memory:
         """A generous estimate of the job's peak."""
@@ -135,20 +173,3 @@ class Checker:
             return Memory(ram)
         self._free_vram.append(torch.cuda.mem_get_info(job.device)[0])
         return Memory(ram + CONTEXT_BYTES, working + CONTEXT_BYTES)
-
-
-def _takes_turns(job: Job) -> bool:
-    if job.config.turns == "auto":
-        return scheduler.AVAILABLE and job.device.type == "cpu"
-    if job.config.turns and not scheduler.AVAILABLE:
-        raise UserError("turns=true needs a system that can suspend a process: Linux or macOS.")
-    return bool(job.config.turns)
-
-
-def _without_techniques(request: Request, stored: Record) -> Request:
-    config = copy.deepcopy(request.config)
-    config["repeat"] = False
-    config["variant"] = {"name": stored.variant_name, "group": stored.method_group}
-    for entry in config["techniques"].values():
-        entry["enabled"] = False
-    return Request(config, stored.overrides, stored.position or 0)

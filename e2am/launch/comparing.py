@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from e2am.common import units
@@ -13,8 +14,8 @@ from e2am.common.errors import Interrupted, UserError
 from e2am.common.notes import Note
 from e2am.common.signals import StopRequest
 from e2am.energy.readers import nvml
-from e2am.launch import scheduler
-from e2am.launch.command_plan import Plan, PlannedCommand, Wanted
+from e2am.launch import scheduler, turns
+from e2am.launch.command_plan import Plan, PlannedCommand, Wanted, keys_of
 from e2am.launch.dashboard import Dashboard
 from e2am.launch.worker import DISK_FULL, FORKS, Worker
 from e2am.results.command_gpus import count_for_all
@@ -26,11 +27,18 @@ from e2am.runs.slot import JobProgress
 
 log = logging.getLogger(__name__)
 
+# For this long all go at one pace. Otherwise the one that filled a shared cache with the last seed
+# would seem slower, get more turns, and be the first to reach the next seed's cache too.
+START_UP_SEC = 10.0
+
 
 class _Member:
     """A command of the group that is running."""
 
-    def __init__(self, planned: PlannedCommand, job: CommandJob, store: Store) -> None:
+    def __init__(
+        self, planned: PlannedCommand, job: CommandJob, store: Store, variables: dict[str, str]
+    ) -> None:
+        self._variables = variables
         self.planned, self.job, self._store = planned, job, store
         self._note, self._seconds = Note(job.note), 0.0
         self.worker: Worker | None = None
@@ -39,19 +47,24 @@ class _Member:
     def start(self, environment: dict[str, str]) -> Worker:
         self.planned.record.started_at = now()
         self._store.save(self.planned.record)
+        environment = environment | self._variables
         self.worker = Worker(
             command_run.run, self.job, fork=FORKS, environment=environment, own_group=True
         )
         return self.worker
 
     def seconds_left(self) -> float | None:
+        left = self._expected_left()
+        return None if self._seconds < START_UP_SEC else left
+
+    def _expected_left(self) -> float | None:
         """A command tells no progress, but it will take about as long as with the last seed."""
         self._seconds = (self._note.read() or {}).get("seconds", self._seconds)
         expected = self.planned.expected_sec
         return expected and max(expected - self._seconds, 0)
 
     def progress(self) -> JobProgress:
-        left, expected = self.seconds_left(), self.planned.expected_sec
+        left, expected = self._expected_left(), self.planned.expected_sec
         share = min(self._seconds / expected, 1) if expected else 0
         return JobProgress(share, left, units.duration(self._seconds))
 
@@ -59,13 +72,13 @@ class _Member:
 class Comparing:
     def __init__(self, wanted: Wanted, store: Store) -> None:
         self._wanted, self._store, self._stop = wanted, store, StopRequest()
-        self._plan = Plan(wanted, store.root)
         # What this comparison has stored, group by group.
         self._groups: list[list[Record]] = []
 
     def run(self) -> list[Run]:
         """Gives every run of these commands as they now are, the earlier ones too."""
         try:
+            self._choose_plan()
             self._take_stock()
             self._run_seeds()
             self._save(count_for_all(filter(self._plan.includes, self._store.records())))
@@ -81,10 +94,27 @@ class Comparing:
         records = self._store.records()
         return [Run(r, []) for r in records if r.run_id in new or self._plan.includes(r)]
 
+    def _choose_plan(self) -> None:
+        """Runs with and without turns are never pooled, so one that began in turns goes on so."""
+        wanted, stored = self._wanted, self._store.records()
+        if scheduler.AVAILABLE and not (wanted.turns or wanted.turns_given or wanted.repeat):
+            in_turns = replace(wanted, turns=True)
+            keys = {key for keys in keys_of(in_turns).values() for key in keys}
+            if earlier := [r for r in stored if r.finished and r.config_key in keys]:
+                self._set_plan(in_turns, stored)
+                chosen = self._plan.versions.chosen.values()
+                if any(r.command and r.command.version in chosen for r in earlier):
+                    log.info("Its stored runs took turns. --no-turns starts it anew without.")
+                    return
+        self._set_plan(wanted, stored)
+
+    def _set_plan(self, wanted: Wanted, stored: list[Record]) -> None:
+        self._wanted, self._plan = wanted, Plan(wanted, self._store.root)
+        self._plan.versions.choose(self._plan.by_variant(stored))
+
     def _take_stock(self) -> None:
-        """Find which stored runs still count, and bring their names and figures up to date."""
+        """Say which stored runs no longer count, and bring the others' figures up to date."""
         stored, versions = self._plan.by_variant(self._store.records()), self._plan.versions
-        versions.choose(stored)
         for reason in dict.fromkeys(versions.reasons.values()):
             names = [name for name in stored if versions.reasons.get(name) == reason]
             log.info("Running again, as %s: %s", reason, "; ".join(names))
@@ -148,22 +178,32 @@ class Comparing:
             if group[0].record.turn_group:
                 log.info("Seed %d, taking turns: %s", seed, "; ".join(m.name for m in members))
                 cards = [card.uuid for card in nvml.cards()]
-                pace = scheduler.GPU_PACE if cards else scheduler.CPU_PACE
+                on_gpu = self._wanted.gpus or (cards and turns.gpu_is_visible())
+                pace = scheduler.GPU_PACE if on_gpu else scheduler.CPU_PACE
                 self._watch(list(members), scheduler.Scheduler(members, pace, cards).run())
                 return
-            scheduler.shuffle_for_seed(members, seed)
             for member in members:
-                if not self._stop.number:
+                if member.planned.record.control and self._all_failed(
+                    member.planned.partners, group
+                ):
+                    self._dashboard.total -= 1
+                elif not self._stop.number:
                     log.info("Seed %d: %s", seed, member.name)
                     self._watch([member], scheduler.alone_in_custody(member))
+
+    def _all_failed(self, partners: list[str], group: list[PlannedCommand]) -> bool:
+        """Whether those of this seed that a control would run for have left nothing to compare."""
+        served = {job.record.variant_name for job in group if not job.record.control} & {*partners}
+        failed = {record.variant_name for record in self._groups[-1] if not record.has_row}
+        return bool(served) and served <= failed
 
     def _member(self, planned: PlannedCommand, note: Path) -> _Member:
         output, wanted = self._store.folder(planned.record) / "train.log", self._wanted
         job = CommandJob(planned.line, planned.builder, wanted.energy, wanted.gpus, output, note)
-        return _Member(planned, job, self._store)
+        return _Member(planned, job, self._store, self._plan.variables)
 
     def _watch(self, running: list[_Member], steps: Generator[_Member | None, None, None]) -> None:
-        has_result = False
+        has_result = len(running) == 1  # A control that runs by itself has been found of use.
         with closing(steps):  # After an error, this ends the commands that are left.
             for ended in steps:
                 if ended:

@@ -43,6 +43,8 @@ def launch(flags: list[str], overrides: list[str]) -> None:
         (request,) = compose.requests(jobs)
         if torchrun.size() == 1:
             Store(request.config["results_dir"]).check_writable()
+            if sweep.run_beside_baseline(request):
+                return
         tasks.train(request)
         return
     log.info("Checking %s.", counted(len(jobs), "job"))

@@ -1,18 +1,18 @@
-"""Which of a sweep's jobs take turns with which, and in what order the groups run."""
+"""Which of a sweep's jobs run beside which, in turns or one by one, and in what order."""
 
 import logging
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from e2am.analysis import cohorts, references
 from e2am.common.units import counted
+from e2am.launch import order
 from e2am.launch.compose import Request
-from e2am.launch.scheduler import shuffle_for_seed
-from e2am.results.record import Record
+from e2am.results.record import Record, now
 from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,25 @@ class Planned:
     gpus: tuple[str | None, ...] = ()
     need: Memory = field(default_factory=Memory)
     control: bool = False
+    # A baseline that the command does not name. It runs only where another job needs it.
+    added: bool = False
+    # Its stored runs, with their controls.
+    earlier: list[Record] = field(default_factory=list)
+    # Its seed's place among those of its configuration, the stored ones first.
+    seed_number: int = 0
+    # When its configuration first ran here, with any seed. Of equals, the oldest is the baseline.
+    first_started_at: str = field(default_factory=now)
+    # What it is compared with, if it is no baseline itself. `plan` fills it in.
+    baseline: "Planned | None" = field(default=None, repr=False)
+
+    @property
+    def key(self) -> str:
+        return self.record.config_key if self.record else ""
+
+    @property
+    def may_be_control(self) -> bool:
+        diverged = self.finished and self.finished.status == "diverged"
+        return not diverged and self.request.config.get("controls") is not False
 
     def as_control(self) -> "Planned":
         return replace(self, name=f"{self.name} (control)", control=True, finished=None)
@@ -53,83 +72,141 @@ class Group:
     jobs: list[Planned]
     # None for a job that runs alone.
     name: str | None = None
-
-
-def fair_order(jobs: Iterable[Planned]) -> list[Planned]:
-    """Seed by seed, and shuffled within each, so that drift falls on no one variant."""
-    by_seed = defaultdict(list)
-    for job in jobs:
-        by_seed[str(job.request.config.get("seed"))].append(job)
-    for number, same_seed in enumerate(by_seed.values()):
-        shuffle_for_seed(same_seed, number)
-    return [job for same_seed in by_seed.values() for job in same_seed]
+    # For such a job: the keys of those that come later, and are compared with it.
+    followed_by: list[str] = field(default_factory=list)
+    # For a baseline that the command did not ask to run: the jobs that it runs for.
+    serves: list[Planned] = field(default_factory=list)
 
 
 def plan(jobs: list[Planned], room: Memory) -> list[Group]:
     """`jobs` includes the finished ones, since a group may need one again as its control."""
-    resuming, by_place = defaultdict(list), defaultdict(list)
-    # A job whose check broke down shows the cause when it runs.
-    alone, seen = {job for job in jobs if not job.record and not job.error}, set()
-    for job in (job for job in jobs if job.record):
+    by_place, unplaced, seen = defaultdict(list), defaultdict(list), set()
+    for job in jobs:
         config = job.request.config
-        identity = config["results_dir"], job.record and job.record.config_key, job.control
-        if identity in seen or not job.takes_turns or (job.resumes and not job.resumes_group):
-            alone.add(job)
-        elif job.resumes:
-            resuming[job.resumes_group].append(job)
-        if identity not in seen and job.takes_turns and not job.control:
+        identity = config.get("results_dir"), job.key, job.control
+        if job.record and identity not in seen:
+            seen.add(identity)
             by_place[config["seed"], config["results_dir"], job.gpus].append(job)
-        seen.add(identity)
-    groups = [
+        elif not (job.error or job.finished):
+            # It is given twice, or its check broke down and it will show the cause when it runs.
+            unplaced[str(config.get("seed"))].append(job)
+    seeds = [_plan_seed(neighbours, room) for neighbours in by_place.values()]
+    seeds.sort(key=lambda groups: not any(job.resumes for group in groups for job in group.jobs))
+    seeds += [one_by_one(same, number) for number, same in enumerate(unplaced.values())]
+    return [group for groups in seeds for group in groups]
+
+
+def _plan_seed(neighbours: list[Planned], room: Memory) -> list[Group]:
+    baseline_of, first_baseline_of = _baselines([job for job in neighbours if not job.control])
+    for job, baseline in baseline_of.items():
+        job.baseline = None if baseline is job else baseline
+    named = [job for job in baseline_of if not job.added]
+    left = [job for job in named if not job.finished]
+    if not named:
+        return []
+    number = next((job for job in left if job.baseline), (left or named)[0]).seed_number
+    groups = _resumed_groups(neighbours, room)
+    placed = {job for group in groups for job in group.jobs}
+    wanted = {*left, *(job.baseline for job in left if job.baseline and not job.baseline.finished)}
+    waiting = [job for job in baseline_of if job in wanted and job not in placed]
+    fresh = [job for job in waiting if job.takes_turns and not job.resumes]
+    rank = {job.key: place for place, job in enumerate(baseline_of)}
+    for part in _parts_that_fit(fresh, baseline_of, first_baseline_of, room):
+        if len(part) > 1:
+            part.sort(key=lambda job: rank[job.key])
+            groups.append(Group(order.in_turns(part, number), uuid.uuid4().hex[:10]))
+            placed.update(part)
+    alone = [job for job in waiting if job not in placed]
+    cut = [job for job in named if job.finished and _was_cut_between(job, job.baseline)]
+    return groups + one_by_one(alone, number, cut)
+
+
+def _resumed_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
+    named = (job for job in neighbours if not (job.added or job.control))
+    ours = {record.turn_group for job in named for record in job.earlier}
+    resuming = defaultdict(list)
+    for job in neighbours:
+        is_wanted = job.resumes_group in ours or not (job.added or job.control)
+        if job.takes_turns and job.resumes and job.resumes_group and is_wanted:
+            resuming[job.resumes_group].append(job)
+    return [
         Group(part, name if number == 0 else None)
         for name, members in resuming.items()
         for number, part in enumerate([members] if _fits(members, room) else [[m] for m in members])
     ]
-    for neighbours in by_place.values():
-        groups += _new_groups(neighbours, room)
-    return groups + [Group([job]) for job in fair_order(jobs) if job in alone and not job.finished]
 
 
-def _new_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
+def _was_cut_between(first: Planned | None, second: Planned | None) -> bool:
+    return bool(
+        first and second and order.was_cut_between(first.earlier, second.key, second.earlier)
+    )
+
+
+def one_by_one(jobs: list[Planned], seed_number: int, cut: Sequence[Planned] = ()) -> list[Group]:
+    """Jobs of one seed, each with a run of its baseline before or after it.
+
+    `cut` are finished jobs whose baseline was still to follow when their sweep stopped.
+    """
+    served = defaultdict(list)
+    for job in [*jobs, *cut]:
+        if job.baseline and not _was_cut_between(job.baseline, job):
+            served[job.baseline].append(job)
+    members = {job: job for job in jobs}
+    for baseline, theirs in served.items():
+        if baseline.added and not baseline.finished and any(job in cut for job in theirs):
+            members[baseline] = baseline
+        elif baseline not in members and baseline.may_be_control:
+            members[baseline] = baseline.as_control()
+    ordered = order.one_by_one(sorted(members, key=lambda job: job not in served), seed_number)
+    ordered.sort(key=lambda job: not members[job].resumes)
+    groups, places = [], {job: place for place, job in enumerate(ordered)}
+    for job, place in places.items():
+        partners = served.get(job) or filter(None, [job.baseline])
+        later = [other.key for other in partners if places.get(other, 0) > place]
+        is_extra = job.added or members[job].control
+        groups.append(Group([members[job]], None, later, served.get(job, []) if is_extra else []))
+    return groups
+
+
+def _parts_that_fit(
+    fresh: list[Planned],
+    baseline_of: dict[Planned, Planned],
+    first_baseline_of: dict[Planned, Planned],
+    room: Memory,
+) -> list[list[Planned]]:
     """As few as fit. Each has the baselines of its jobs, as a control if need be."""
-    baseline_of, first_baseline_of = _baselines(neighbours)
-    fresh = [job for job in baseline_of if not job.finished and not job.resumes]
 
     def with_controls(part: list[Planned], *needs: dict[Planned, Planned]) -> list[Planned]:
         wanted = dict.fromkeys(need[job] for need in needs for job in part)
-        sound = (job for job in wanted if not (job.finished and job.finished.status == "diverged"))
-        return part + [job.as_control() for job in sound if job not in part]
+        return part + [job.as_control() for job in wanted if job not in part and job.may_be_control]
 
     def linked(part: list[Planned]) -> list[Planned]:
         """With one baseline in common, so that the groups can be compared through it."""
         return with_controls(part, baseline_of, first_baseline_of)
 
-    if _fits(whole := with_controls(fresh, baseline_of), room):
-        parts = [whole] if whole else []
-    else:
-        small = [job for job in fresh if _fits(linked([job]), room)]
-        if len(small) < len(fresh):
-            log.warning(
-                "memory is too short for turns in %s.", counted(len(fresh) - len(small), "job")
-            )
-        packed: list[list[Planned]] = []
-        for job in small:
-            if packed and _fits(linked([*packed[-1], job]), room):
-                packed[-1].append(job)
-            else:
-                packed.append([job])
-        size = math.ceil(len(small) / len(packed)) if packed else 1
-        even = [small[start : start + size] for start in range(0, len(small), size)]
-        chosen = even if all(_fits(linked(part), room) for part in even) else packed
-        parts = [*map(linked, chosen), *([job] for job in fresh if job not in small)]
-    return [Group(part, uuid.uuid4().hex[:10] if len(part) > 1 else None) for part in parts]
+    if _fits(whole := with_controls(fresh, baseline_of), room) or len(whole) < 2:
+        return [whole]
+    small = [job for job in fresh if _fits(linked([job]), room)]
+    if len(small) < len(fresh):
+        log.warning("memory is too short for turns in %s.", counted(len(fresh) - len(small), "job"))
+    packed: list[list[Planned]] = []
+    for job in small:
+        if packed and _fits(linked([*packed[-1], job]), room):
+            packed[-1].append(job)
+        else:
+            packed.append([job])
+    size = math.ceil(len(small) / len(packed)) if packed else 1
+    even = [small[start : start + size] for start in range(0, len(small), size)]
+    return list(map(linked, even if all(_fits(linked(part), room) for part in even) else packed))
 
 
 def _baselines(jobs: list[Planned]) -> tuple[dict[Planned, Planned], dict[Planned, Planned]]:
     """In the report's order: each job's baseline there, and the first baseline of its set."""
     by_key = {job.record.config_key: job for job in jobs if job.record}
     as_if_run = (
-        job.record.model_copy(update={"status": "completed"}) for job in jobs if job.record
+        job.record.model_copy(update={"status": "completed", "started_at": job.first_started_at})
+        for job in jobs
+        if job.record
     )
     own, first = {}, {}
     for cohort in cohorts.gather(Run(record, []) for record in as_if_run):

@@ -13,7 +13,10 @@ from e2am.runs.slot import JobProgress, Slot
 class RunningJob:
     """It prints to files, which unlike pipes never make it wait, and never close."""
 
-    def __init__(self, planned: Planned, slot: Slot, fork: bool, shares: bool) -> None:
+    def __init__(
+        self, planned: Planned, slot: Slot, fork: bool, shares: bool, variables: dict[str, str]
+    ) -> None:
+        self._variables = variables
         self.planned, self._slot, self._fork, self.shares = planned, slot, fork, shares
         self._note = Note(slot.note)
         # For each stream's file, how many bytes have been shown.
@@ -29,7 +32,7 @@ class RunningJob:
                 *(self.planned.request, self._slot),
                 fork=self._fork,
                 output=(out, err),
-                environment=environment,
+                environment=environment | self._variables,
                 own_group=self.shares,
             )
         return self.worker

@@ -63,11 +63,12 @@ class Seat(Generic[M]):
 
 
 class Scheduler(Generic[M]):
-    """An `e2am.Meter` inside any of the processes counts that process's turns alone."""
+    """They start in the order given. An `e2am.Meter` in any of them counts its turns alone."""
 
     def __init__(self, members: Sequence[M], pace: Pace, gpus: Sequence[str | None] = ()) -> None:
         self._members, self._pace = members, pace
         self._read_counters: Callable[[], Counters] = open_counters(gpus)
+        # The same for every seed, so that rotating the members also rotates who is ahead.
         self._random = random.Random(0)
 
     def run(self) -> Generator[M | None, None, None]:
@@ -78,12 +79,14 @@ class Scheduler(Generic[M]):
                 Seat(member, Note(Path(folder, str(number))), now, dict.fromkeys(now, 0.0))
                 for number, member in enumerate(self._members)
             ]
+            playing = [(seat, self._pace.turn_sec) for seat in seats]
             while seats:
-                for seat, seconds in self.next_round(seats):
+                for seat, seconds in playing:
                     ended = self._give_turn(seat, seconds)
                     if ended:
                         seats.remove(seat)
                     yield seat.member if ended else None
+                playing = self.next_round(seats)
 
     def next_round(self, seats: list[Seat[M]]) -> list[tuple[Seat[M], float]]:
         """Those with less left to do sit some rounds out, so that all end together."""
@@ -155,10 +158,3 @@ def alone_in_custody(member: M) -> Generator[M | None, None, None]:
         custody.running = None
         custody.end(family)
     yield member
-
-
-def shuffle_for_seed(jobs: list, seed_number: int) -> None:
-    """Without turns: each odd seed reverses the previous one's order, to cancel a steady drift."""
-    random.Random(seed_number // 2).shuffle(jobs)
-    if seed_number % 2:
-        jobs.reverse()

@@ -28,14 +28,14 @@ def load_trainer() -> None:
 
 
 def train(request: Request, slot: Slot | None = None) -> Record:
-    """Run one job. Unless it takes turns or is a trial, print its summary."""
+    """Run one job. Unless its sweep speaks for it or it is a trial, print its summary."""
     load_trainer()
     from e2am.runs import config, display, run
     from e2am.training import distributed
 
     checked = config.parse(request.config)
     record = run.run(checked, request.origin(), slot)
-    if distributed.join().leads and not (slot and record.turn_group) and not request.search:
+    if distributed.join().leads and (not slot or slot.prints_summary) and not request.search:
         with console.unless_closed(sys.stdout):
             print(display.summary(record, Store(checked.results_dir)))
     distributed.join().leave()

@@ -32,6 +32,19 @@ def config_key(record: Record) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def key_without_seed(record: Record) -> str:
+    """The same for all seeds of a configuration."""
+    return config_key(record.model_copy(update={"config": record.config | {"seed": None}}))
+
+
+def with_tf32(record: Record, setting: str | None) -> Record:
+    """As it would be with this stored as `train.tf32`, where None stands for false."""
+    config = record.config | {"train": record.config["train"] | {"tf32": setting}}
+    changed = record.model_copy(update={"config": config})
+    changed.config_key = config_key(changed)
+    return changed
+
+
 def techniques_on(record: Record) -> dict[str, dict[str, Any]]:
     """The settings of each technique that was switched on."""
     entries = record.config.get("techniques") or {}

@@ -184,8 +184,12 @@ class Record(_Part):
     seed: int | None = None
     # The name of the runs that took turns with one another.
     turn_group: str | None = None
-    # It only repeats a reference for its group's sake, and has no row.
+    # It only repeats a reference for another run's sake, and has no row.
     control: bool = False
+    # Without turns: the keys of the compared runs that were to come after it, for its seed.
+    followed_by: list[str] = []
+    # Whether OpenMP's idle threads slept. That changes the cost, though not the result.
+    passive_waits: bool = False
     # Its place among the jobs of its command, in the order in which the values were given.
     position: int | None = None
     searches: list[Search] = []

@@ -61,8 +61,8 @@ class Store:
                 f"Move it, or choose another {setting}."
             )
 
-    def records(self) -> list[Record]:
-        """Every readable record, oldest first. Each other one is named once, and left alone."""
+    def records(self, quiet: bool = False) -> list[Record]:
+        """Every readable record, oldest first. Unless `quiet`, each other one is named once."""
         records = []
         for path in sorted(self.root.glob("runs/*/run.json")):
             try:
@@ -73,7 +73,8 @@ class Store:
                     )
                 records.append(record)
             except (OSError, ValueError) as error:
-                self._skip(path, error)
+                if not quiet:
+                    self._skip(path, error)
         overlap.mark(records)
         return sorted(records, key=lambda record: record.started_at)
 

@@ -54,6 +54,7 @@ class Config(Settings):
     mlflow: bool = False
     wandb: bool = False
     turns: StrictBool | Literal["auto"] = "auto"
+    controls: StrictBool = True
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
     # By each text that came from the environment, what a record holds in its place.
@@ -80,7 +81,7 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, or secrets from the environment."""
         values = json.loads(json.dumps(asdict(self)))
-        for key in ("results_dir", "repeat", "turns", "search", *loggers.TITLES):
+        for key in ("results_dir", "repeat", "turns", "controls", "search", *loggers.TITLES):
             del values[key]
         del values["data"]["root"]
         masks = values.pop("environment_masks")

@@ -1,5 +1,6 @@
 """Everything a run needs, built before the meter starts."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -110,6 +111,10 @@ class JobBuilder:
                 technique.check(model, config.train)
                 techniques[name] = technique
         group, variant = config.label()
+        kernels, stored = config.train.kernels.in_effect(device), config.stored()
+        if config.train.tf32 == "convolutions" and not (kernels and kernels["tf32"]):
+            del stored["train"]["tf32"]  # It does nothing here, so the run is that of tf32=false.
+        hardware = devices.describe(device, config.train.threads, ranks)
         builder = RecordBuilder(
             variant,
             config.seed,
@@ -120,12 +125,13 @@ class JobBuilder:
             method_group=group,
             engine=chosen,
             engine_revision=engine.REVISION if chosen == "fast" else None,
-            kernels=config.train.kernels.in_effect(device),
-            config=config.stored(),
+            kernels=kernels,
+            passive_waits=hardware["threads"] > 1 and limits.waits_passively(os.environ),
+            config=stored,
             code=code | own_code.of_techniques(config),
             data=dataset.describe(),
             class_names=dataset.classes,
-            hardware=devices.describe(device, config.train.threads, ranks),
+            hardware=hardware,
             totals={"flops_or_macs": macs},
             techniques={name: {"acted": False, "reason": why} for name, why in unavailable.items()},
         )

@@ -13,7 +13,7 @@ from e2am.data import splits
 from e2am.energy.readers import UNAVAILABLE
 from e2am.models import stats
 from e2am.models.torch_adapter import batch_norms
-from e2am.results.identity import config_key, is_same_run
+from e2am.results.identity import config_key, is_same_run, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs import loggers
@@ -67,7 +67,19 @@ def warn_of_splits(job: Job) -> None:
         log.warning("%s.", fault)
 
 
-def keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
+def keep_earlier_key(job: Job, stored: Callable[[], list[Record]]) -> None:
+    """Where a stored run did the same work under another key, the job takes that key."""
+    stored = cache(stored)
+    _keep_earlier_threads(job, stored)
+    record = job.record
+    if job.config.train.tf32 == "convolutions" and "tf32" not in record.config["train"]:
+        # It was once stored wherever it was typed, even if it did nothing.
+        typed, keys = with_tf32(record, "convolutions"), {other.config_key for other in stored()}
+        if typed.config_key in keys and record.config_key not in keys:
+            record.config, record.config_key = typed.config, typed.config_key
+
+
+def _keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
     """A run that began with more threads than its container has cores is still the same run."""
     record, threads = job.record, torch.get_num_threads()
     if job.config.train.threads or record.hardware["threads"] == threads:
@@ -96,6 +108,6 @@ class Preflight:
         job = self._jobs.build(config)
         check_settings(job)
         stored = self.stored(config.results_dir)
-        keep_earlier_threads(job, lambda: stored)
+        keep_earlier_key(job, lambda: stored)
         earlier = [r for r in stored if is_same_run(r, job.record) and not r.control]
         return job, finished_run(earlier, config.repeat)

@@ -41,7 +41,9 @@ class Recorder(Observer):
         self.builder, self.record, self.ranks = job.builder, job.record, job.ranks
         self._saved = resume.starting_state(interrupted, self.record, store, self.ranks)
         if interrupted:
+            started_at = interrupted.started_at if self._saved else self.record.started_at
             self.builder.carry_on(interrupted)
+            self.record.started_at = started_at  # The report pairs runs by when their work began.
         self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
         self.stop = StopRequest()
         self.loggers = Loggers()

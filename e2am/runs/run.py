@@ -6,7 +6,7 @@ from typing import Any
 
 from e2am.common import console
 from e2am.common.errors import Diverged
-from e2am.results.identity import config_key
+from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs import display, preflight, resume
@@ -35,6 +35,17 @@ def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
                 return
 
 
+def _warn_of_exact_run(record: Record, stored: list[Record]) -> None:
+    """Its user may expect the same command to skip or resume it."""
+    if record.config["train"].get("tf32") == "convolutions":
+        key = with_tf32(record, None).config_key
+        if other := next((other for other in stored if other.config_key == key), None):
+            log.warning(
+                "%s ran without TF32, so this starts afresh. train.tf32=false takes that run.",
+                other.run_id,
+            )
+
+
 def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None = None) -> Record:
     """The completed record: from training, from resuming, or found already finished.
 
@@ -47,11 +58,12 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
         with console.held_back():
             job = JobBuilder(ranks=ranks).build(config)
             preflight.check_settings(job)
-            preflight.keep_earlier_threads(job, store.records)
+            preflight.keep_earlier_key(job, store.records)
             record = job.record
             vars(record).update(origin or {})
             if slot:
                 record.turn_group, record.control = slot.turn_group, slot.control
+                record.followed_by = slot.followed_by
             display.announce(job)
         with ExitStack() as claimed:
             # Waiting would waste the group's turns.
@@ -64,7 +76,9 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
                 display.skipped(record := finished)
             else:
                 if ranks.leads and not earlier and not record.control:
-                    _warn_of_other_hardware(record, store.records())
+                    stored = store.records()
+                    _warn_of_other_hardware(record, stored)
+                    _warn_of_exact_run(record, stored)
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)

@@ -1,6 +1,6 @@
 """What a sweep tells one of its jobs, and what the job tells it back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -14,6 +14,8 @@ class Slot:
     launch: str
     turn_group: str | None = None
     control: bool = False
+    followed_by: list[str] = field(default_factory=list)
+    prints_summary: bool = True
 
 
 @dataclass

@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -37,3 +39,59 @@ def test_plan_times_every_stage_of_a_run_whose_steps_change(monkeypatch):
     monkeypatch.setattr(Resize, "adjust_batch", noting)
     plan.main(small("model.name=fastnet", "techniques.resize.enabled=true", "data.train_limit=16"))
     assert sizes == {16, 21, 27, 32}
+
+
+@pytest.mark.parametrize(
+    ("settings", "quantized"),
+    [([], 3), pytest.param(["techniques.qat.start_epoch=50"], 1, marks=pytest.mark.slow)],
+)
+def test_plan_times_quantized_steps_for_their_share_of_the_run(monkeypatch, settings, quantized):
+    from e2am.runs import forecast
+
+    seen, time_steps = [], forecast._time_steps
+
+    def noting(trainer, *arguments):
+        costs = time_steps(trainer, *arguments)
+        seen.append(trainer.training.techniques["qat"].evidence(trainer.training)["acted"])
+        return costs
+
+    monkeypatch.setattr(forecast, "PROBE_SEC", 0.0)
+    monkeypatch.setattr(forecast, "_time_steps", noting)
+    size = ["data.train_limit=10", "data.val_limit=10", "train.epochs=50"]
+    plan.main(small("model.name=simplenet", "techniques.qat.enabled=true", *size, *settings))
+    assert seen == [False] * (10 - quantized) + [True] * quantized
+
+
+LATE_WORK = """
+import e2am
+
+class Late(e2am.Technique):
+    seen = set()
+
+    def end_epoch(self, training):
+        self.state["is_late"] = training.progress.epochs[-1]["epoch"] >= 30
+
+    def before_step(self, training):
+        self.seen.add((self.state.get("is_late", False), training.epochs_done >= 30))
+
+    def evidence(self, training):
+        return {"acted": True}
+"""
+
+
+def test_plan_takes_a_users_technique_through_the_run_and_counts_added_runs(
+    capsys, monkeypatch, users_imports
+):
+    from e2am.runs import forecast
+
+    monkeypatch.setattr(forecast, "PROBE_SEC", 0.0)
+    Path("mine.py").write_text(LATE_WORK)
+    size = ["data.train_limit=10", "data.val_limit=10", "train.epochs=40"]
+    train(*size, "train.target_accuracy=0.01")
+    late = ["+techniques.late._target_=mine.Late", "+techniques.late.enabled=true"]
+    plan.main([*small(*size, *late, "train.target_accuracy=0.01", "seed=0,1"), "--json"])
+    assert sys.modules["mine"].Late.seen == {(False, False), (True, True)}
+    found = json.loads(capsys.readouterr().out)
+    added = [(job["seed"], job["control"]) for job in found["jobs"] if job["added"]]
+    assert added == [(0, True), (1, False)]
+    assert found["total"]["time_sec"] == pytest.approx(sum(j["time_sec"] for j in found["jobs"]))

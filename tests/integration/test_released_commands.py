@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from e2am.commands import compare, report
-from e2am.launch import command_plan
+from e2am.launch import command_plan, turns
 from e2am.launch.code_versions import CodeVersions
 from e2am.results.store import Store
 from tests.support.runs import ROOT, rows
@@ -51,6 +51,13 @@ def test_it_reports_the_same_verdict(capsys):
 
 
 def test_it_is_skipped_when_repeated(released, capsys):
+    compare.main([*LINE, "--seeds=2"])
+    assert_the_released_verdict(capsys.readouterr().out)
+    assert Store("results").records() == released
+
+
+def test_it_is_skipped_where_a_gpu_would_rule_out_turns(released, capsys, monkeypatch):
+    monkeypatch.setattr(turns, "gpu_is_visible", lambda: True)
     compare.main([*LINE, "--seeds=2"])
     assert_the_released_verdict(capsys.readouterr().out)
     assert Store("results").records() == released
@@ -100,11 +107,11 @@ def test_a_verdict_without_quality_says_so(released, capsys, pattern, said):
     assert verdict.endswith("a verdict of energy alone.") and advice.startswith(said)
 
 
-@pytest.mark.parametrize("turns", [True, False])
-def test_each_version_meets_the_baseline_of_its_own_time(released, capsys, turns):
+@pytest.mark.parametrize("in_turns", [True, False])
+def test_each_version_meets_the_baseline_of_its_own_time(released, capsys, in_turns):
     store = Store("results")
     for record in released:
-        record.turn_group = record.turn_group if turns else None
+        record.turn_group = record.turn_group if in_turns else None
         store.save(record)
         record.run_id, record.started_at = f"later-{record.run_id}", "2200-01-01T00:00:00+00:00"
         record.turn_group = record.turn_group and f"later-{record.turn_group}"

@@ -15,7 +15,7 @@ def job(name, seed=0, ram=1, done=False, **fields):
     record = simulated.run(name, seed, config_key=f"{name}-{seed}").record
     request = Request({"seed": seed, "results_dir": "results"}, [])
     fields = {"takes_turns": True, "finished": record if done else None, **fields}
-    return Planned(name, request, record=record, need=Memory(ram), **fields)
+    return Planned(name, request, record=record, need=Memory(ram), seed_number=seed, **fields)
 
 
 def names(planned):
@@ -34,20 +34,25 @@ def test_a_seed_is_one_group_if_it_fits():
 def test_an_ablation_that_does_not_fit_splits_into_its_two_tables():
     first, second = names(groups.plan([job(name) for name in simulated.VARIANTS], Memory(10)))
     assert first == [f"M{n}" for n in range(8)]
-    assert second == [*(f"C{n}" for n in range(7)), "M0*"]
+    assert second == ["M0*", *(f"C{n}" for n in range(7))]
 
 
 def test_a_variant_added_later_gets_a_control():
     jobs = [job(M0, done=True), job("M1_cache_only", done=True), job("M2_amp_only")]
-    assert names(groups.plan(jobs, Memory(9))) == [["M2", "M0*"]]
+    assert names(groups.plan(jobs, Memory(9))) == [["M0*", "M2"]]
     assert groups.plan(jobs[:2], Memory(9)) == []
+
+
+def test_a_job_that_is_too_large_for_turns_still_gets_a_control():
+    jobs = [job(M0), job("M1_cache_only"), job("M2_amp_only", ram=9)]
+    assert names(groups.plan(jobs, Memory(9))) == [["M0", "M1"], ["M0*"], ["M2"]]
 
 
 def test_resumed_jobs_keep_their_group_and_fresh_ones_do_not_join_them():
     resumed = {"resumes": True, "resumes_group": "old"}
     jobs = [job(M0, **resumed), job("M1_cache_only", **resumed), job("M2_amp_only")]
     planned = groups.plan(jobs, Memory(9))
-    assert names(planned) == [["M0", "M1"], ["M2", "M0*"]]
+    assert names(planned) == [["M0", "M1"], ["M0*", "M2"]]
     assert planned[0].name == "old" != planned[1].name
 
 

@@ -76,7 +76,7 @@ def test_a_job_that_is_killed_while_it_shares_memory_runs_again_alone():
     status, output = finish(process)
     assert (status, output.count("again at the end, alone")) == (0, 1)
     assert sorted(bool(row["turn_group"]) for row in rows()) == [False, True]
-    assert [record.status for record in Store("results").records()] == ["completed"] * 2
+    assert {record.status for record in Store("results").records()} == {"completed"}
 
 
 @pytest.mark.slow
