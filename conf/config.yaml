@@ -60,7 +60,7 @@ train:
   max_co2_g: null
   max_minutes: null
   threads: null           # CPU threads; null is torch's choice, within a container's quota
-  tf32: false
+  tf32: convolutions      # on Ampere or newer, as in stock PyTorch; true adds matrix products; or false
   deterministic: true     # false lets cuDNN time its kernels and take the fastest
   checkpoint_every_sec: 600   # 0 saves after every epoch
   keep_weights: true      # keep the best weights of a finished run

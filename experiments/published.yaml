@@ -4,6 +4,7 @@
 engine: stock
 train:
   epochs: 50
+  tf32: false   # its card was probably a T4, which has none
   batch_size: ${if_on:amp,128,64}
 energy:
   scope: gpu

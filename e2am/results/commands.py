@@ -44,6 +44,10 @@ def repeating(records: Iterable[Record]) -> list[str]:
             variant, words = "green_v1", (*words, *_FIRST_GREENS[variant])
         if record.config.get("data", {}).get("name") == "folder":
             words += ("data.root=YOUR_COPY",)
+        is_exact = "tf32" not in record.config.get("train", {}) and "train.tf32" not in typed
+        words += (
+            ("train.tf32=false",) if is_exact and record.hardware.get("device") == "cuda" else ()
+        )
         if "ranks" in record.hardware:  # torchrun takes no sweep.
             ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
             start = "torchrun"

@@ -38,7 +38,8 @@ class Kernels:
         """Whatever the caller had set comes back afterwards."""
         backends: Any = torch.backends
         cudnn, on_cuda = backends.cudnn, device.type == "cuda"
-        in_products, in_convolutions = on_cuda and self.tf32 is True, bool(self.tf32)
+        tf32 = False if torch.version.hip else self.tf32  # As `in_effect` says of AMD's cards.
+        in_products, in_convolutions = on_cuda and tf32 is True, bool(tf32)
         # Newer torch has a second set of switches, and raises when read if the two sets disagree.
         newer = {}
         if hasattr(cudnn, "conv"):

@@ -37,7 +37,7 @@ class TrainSettings(Settings):
     threads: Annotated[Count, Field(le=1024)] | None
     checkpoint_every_sec: NonNegative
     keep_weights: bool
-    tf32: StrictBool | Literal["convolutions"] = False
+    tf32: StrictBool | Literal["convolutions"] = "convolutions"
     deterministic: bool = True
 
     @property

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from e2am.common.errors import Interrupted
+from e2am.results.commands import repeating
 from e2am.results.store import Store
 from e2am.runs.recorder import Recorder
 from e2am.techniques import BUILT_IN, amp
@@ -137,7 +138,20 @@ def test_the_row_says_whether_tf32_was_on(tf32):
     in_effect = torch.cuda.get_device_capability() >= (8, 0) and tf32
     assert record.kernels == {"tf32": in_effect, "deterministic": False}
     assert rows()[0]["precision"] == ("tf32" if in_effect else "float32")
-    assert Store("results").records()[0].config["train"].get("tf32", False) == tf32
+    assert Store("results").records()[0].config["train"].get("tf32", False) == (
+        tf32 is True or in_effect
+    )
+
+
+@cuda
+def test_tf32_convolutions_are_the_default_and_another_run_where_they_act(caplog):
+    exact = train(*ON_CUDA, "train.tf32=false", "train.epochs=1")
+    assert "tf32" not in exact.config["train"]
+    default = train(*ON_CUDA, "train.epochs=1")
+    acts = torch.cuda.get_device_capability() >= (8, 0) and not torch.version.hip
+    assert default.kernels["tf32"] == (acts and "convolutions")
+    assert (default.run_id != exact.run_id) == acts == ("ran without TF32" in caplog.text)
+    assert "train.tf32=false" in repeating([exact])[0]
 
 
 @cuda
