@@ -1,14 +1,18 @@
 """How closely identical runs agree, one after another and taking turns.
 
-    python experiments/benchmarks/turns.py BENCHMARK [--busy] [--one-by-one] [KEY=VALUE ...]
+    python experiments/benchmarks/turns.py BENCHMARK [--busy] [--one-by-one] [--waits W]
+        [KEY=VALUE ...]
 
 twins    Six runs of one configuration, of about a minute each, which make five pairs.
+brief    The same with runs of about 15 s on two threads, and three seeds: fifteen pairs.
 planted  Three seeds of a variant that spends 5% more CPU time, and the report's verdict on it.
+real     Three seeds of the cache and of accumulation against the baseline, on two threads.
 rise     What turns add to a run's total: three runs with the usual turns against three with long
          ones, all in one group, so that drift cancels here too.
 scripts  `e2am compare` on three scripts: one, another with its work, and one with 10% more.
 
 --busy adds a job that takes one core for 5 to 40 s at a time, with breaks as long.
+--waits is OpenMP's wait policy: e2am's default, which in turns is passive; unset; or active.
 """
 
 import argparse
@@ -28,6 +32,7 @@ import e2am
 
 RUN = ["data=digits", "device=cpu", "train.epochs=5", "train.keep_weights=false"]
 LONG_TURN_SEC = 2.0
+BRIEF = ["train.epochs=1", "train.threads=2", "seed=0,1,2"]
 
 
 @dataclass
@@ -63,34 +68,62 @@ def come_and_go():
         time.sleep(lengths.uniform(5, 40))
 
 
-def train(folder, overrides, in_this_process=False):
+def train(folder, overrides, defaults=()):
+    """In this process, which `rise` and --waits have changed."""
     from e2am.launch import compose, sweep
     from e2am.results.store import Store
 
-    requests = compose.requests(compose.expand([*overrides, f"results_dir={folder}"])[0])
-    sweep.Sweep(requests).run() if in_this_process else sweep.run_all(requests)
-    return Store(folder).records()
+    by_key = {text.partition("=")[0]: text for text in [*RUN, *defaults, *overrides]}
+    jobs, _ = compose.expand([*by_key.values(), f"results_dir={folder}"])
+    sweep.Sweep(compose.requests(jobs)).run()
+    records = Store(folder).records()
+    print(f"{sum(r.passive_waits for r in records)} of {len(records)} runs waited passively.")
+    return records
+
+
+def by_seed(records, cost):
+    """For each seed, the logarithm of each variant's cost, in the order of their starts."""
+    logs = {}
+    for record in records:
+        value = math.log(getattr(record.totals, cost))
+        logs.setdefault(record.seed, {})[record.variant_name] = value
+    return list(logs.values())
 
 
 def six_twins():
     return ["+variant=M0_baseline_fp32", "variant.name=a,b,c,d,e,f"]
 
 
-def twins(folder, overrides):
-    records = train(folder, [*overrides, *six_twins()])
+def twins(folder, overrides, defaults=()):
+    records = train(folder, [*overrides, *six_twins()], defaults)
     seconds = statistics.fmean(record.totals.total_time_sec for record in records)
     print(f"Runs of {seconds:.0f} s, in {len({r.turn_group for r in records} - {None})} group(s).")
-    for cost in ("total_energy_j", "total_time_sec"):
-        logs = [math.log(getattr(record.totals, cost)) for record in records]
-        gaps = [a - b for a, b in itertools.pairwise(logs)]
+    for cost in ("cpu_energy_j", "total_energy_j", "total_time_sec"):
+        seeds = by_seed(records, cost)
+        gaps = [a - b for logs in seeds for a, b in itertools.pairwise(logs.values())]
         typical = math.sqrt(statistics.fmean(gap**2 for gap in gaps))
         print(f"{cost}: pairs differ by {typical:.2%} (RMS of", *(f"{g:+.2%}" for g in gaps), ")")
+
+
+def brief(folder, overrides):
+    twins(folder, overrides, BRIEF)
+
+
+def real(folder, overrides):
+    """The cache removes work that one thread does, during which the other spins or sleeps."""
+    baseline, *others = "M0_baseline_fp32", "M1_cache_only", "M3_grad_accum_only"
+    variants = f"+variant={','.join([baseline, *others])}"
+    records = train(folder, overrides, [*BRIEF, "train.epochs=2", variants])
+    for name, cost in itertools.product(others, ("cpu_energy_j", "total_time_sec")):
+        ratios = [logs[name] - logs[baseline] for logs in by_seed(records, cost)]
+        each = " ".join(f"{math.expm1(ratio):+.2%}" for ratio in ratios)
+        print(f"{name}, {cost}: {math.expm1(statistics.fmean(ratios)):+.2%} (by seed: {each})")
 
 
 def planted(folder, overrides):
     """The sweep itself prints the verdict."""
     waste = ["+techniques.waste._target_=turns.Waste", "+techniques.waste.enabled=false,true"]
-    train(folder, [*overrides, *waste, "seed=0,1,2"])
+    train(folder, [*overrides, *waste], ["seed=0,1,2"])
 
 
 def rise(folder, overrides):
@@ -105,7 +138,7 @@ def rise(folder, overrides):
         return (turn for stretch in stretches for turn in stretch if turn[0] in seats)
 
     scheduler.Scheduler.next_round = mixed_round
-    records = train(folder, [*overrides, *six_twins()], in_this_process=True)
+    records = train(folder, [*overrides, *six_twins()])
     for cost in ("total_energy_j", "total_time_sec"):
         usual, long = (
             [getattr(r.totals, cost) for r in records if r.variant_name in names]
@@ -132,23 +165,30 @@ def scripts(folder, overrides):
         Path(f"{name}.py").write_text(SCRIPT.format(blocks=blocks))
     commands = [f"{sys.executable} {name}.py" for name in ("first", "same", "more")]
     names = ["--name=first", "--name=same", "--name=more"]
-    compare.main([*commands, *names, *(["--no-turns"] if "turns=False" in overrides else [])])
+    compare.main([*commands, *names, "--no-turns" if "turns=False" in overrides else "--turns"])
 
 
 def main():
     from e2am.common import console
+    from e2am.launch import turns
 
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (twins, planted, rise, scripts)}
+    benchmarks = {one.__name__: one for one in (twins, brief, planted, real, rise, scripts)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--busy", action="store_true")
     parser.add_argument("--one-by-one", action="store_true")
+    parser.add_argument("--waits", choices=("default", "unset", "active"), default="default")
     args, overrides = parser.parse_known_args()
+    if args.waits == "active":
+        os.environ[turns.WAIT_POLICY] = "ACTIVE"
+    elif args.waits == "unset":
+        os.environ.pop(turns.WAIT_POLICY, None)
+        turns.passive_waits = dict
     os.chdir(Path(__file__).parent)  # Jobs import Waste from the working directory.
     if args.busy:
         multiprocessing.Process(target=come_and_go, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
-        settings = [*RUN, f"turns={not args.one_by_one}", *overrides]
+        settings = [f"turns={not args.one_by_one}", *overrides]
         return console.guarded(lambda: benchmarks[args.benchmark](folder, settings))
 
 
