@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 # For this long all go at one pace. Otherwise the one that filled a shared cache with the last seed
 # would seem slower, get more turns, and be the first to reach the next seed's cache too.
 START_UP_SEC = 10.0
+# Start-ups vary by more than a turn. Without a clear lead, chance would decide who reaches such a
+# cache first, and would pick the same command for all of three seeds in one comparison of four.
+HEAD_START_SEC = 0.5
 
 
 class _Member:
@@ -180,7 +183,8 @@ class Comparing:
                 cards = [card.uuid for card in nvml.cards()]
                 on_gpu = self._wanted.gpus or (cards and turns.gpu_is_visible())
                 pace = scheduler.GPU_PACE if on_gpu else scheduler.CPU_PACE
-                self._watch(list(members), scheduler.Scheduler(members, pace, cards).run())
+                steps = scheduler.Scheduler(members, pace, cards).run(HEAD_START_SEC)
+                self._watch(list(members), steps)
                 return
             for member in members:
                 if member.planned.record.control and self._all_failed(

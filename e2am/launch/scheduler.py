@@ -71,8 +71,11 @@ class Scheduler(Generic[M]):
         # The same for every seed, so that rotating the members also rotates who is ahead.
         self._random = random.Random(0)
 
-    def run(self) -> Generator[M | None, None, None]:
-        """After each turn, while all are suspended, yields the member if it has ended, or None."""
+    def run(self, head_start_sec: float = 0.0) -> Generator[M | None, None, None]:
+        """After each turn, while all are suspended, yields the member if it has ended, or None.
+
+        The first member's first turn is longer by `head_start_sec`.
+        """
         with tempfile.TemporaryDirectory(prefix="e2am-") as folder, Custody() as self._custody:
             now = self._read_counters()
             seats = [
@@ -80,6 +83,7 @@ class Scheduler(Generic[M]):
                 for number, member in enumerate(self._members)
             ]
             playing = [(seat, self._pace.turn_sec) for seat in seats]
+            playing[0] = seats[0], self._pace.turn_sec + head_start_sec
             while seats:
                 for seat, seconds in playing:
                     ended = self._give_turn(seat, seconds)

@@ -72,8 +72,7 @@ def test_a_shared_cache_passes_for_no_saving(flag, capsys):
     for seeds in (3, 5):
         capsys.readouterr()
         compare.main([*commands, flag, f"--seeds={seeds}", "--json"])
-    if flag == "--no-turns":  # On a busy machine, a first turn may end before Python has started.
-        assert Path("builders").read_text().split() == list("ababa")
+    assert Path("builders").read_text().split() == list("ababa")
     (study,) = json.loads(capsys.readouterr().out)["sets"]
     assert study["variants"][1]["vs_baseline"]["verdict"] not in ("saves", "costs")
 
