@@ -146,7 +146,7 @@ def judge(
         # Not corrected: here a correction would only help a loss of accuracy to hide.
         worse = quality.is_worse(comparison.quality)
         is_within = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
-        if comparison.other_cause == confounders.SHARED_COUNTER:
+        if comparison.other_cause in (confounders.SHARED_COUNTER, confounders.WAIT_POLICY):
             comparison.reason = comparison.other_cause
         elif is_within:
             comparison.verdict, comparison.reason = (

@@ -11,6 +11,7 @@ from e2am.results.store import Run
 
 UNMETERED_GPU = "a GPU was used and not metered"
 SHARED_COUNTER = "another run shared the meter"
+WAIT_POLICY = "OMP_WAIT_POLICY differed"
 OTHER_LOAD = "other load differed"
 STEADY_DRIFT = "the machine drifted that way"
 # A trend from a few runs is rough, so it is taken to explain a change of up to this many times it.
@@ -26,6 +27,9 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
     runs = [run for m in matches.values() for step in m.steps for pair in step for run in pair]
     if any(run.record.overlapped for run in runs):
         return SHARED_COUNTER
+    is_threaded = any(run.record.hardware.get("threads") != 1 for run in runs)
+    if is_threaded and any(match.difference(_waits_passively) for match in matches.values()):
+        return WAIT_POLICY
     # Runs that took turns met the same load.
     without_turns = [m for m in matches.values() if m.timing in (Timing.ALTERNATED, Timing.APART)]
     if 2 * len(without_turns) <= len(matches):
@@ -38,6 +42,10 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
             return OTHER_LOAD
     trend = _trend_between_runs(without_turns)
     return STEADY_DRIFT if direction * trend * _TREND_FACTOR >= abs(log_change) > 0 else None
+
+
+def _waits_passively(run: Run) -> float:
+    return float(run.record.passive_waits)
 
 
 def _other_cores(run: Run) -> float | None:

@@ -20,7 +20,7 @@ from e2am.results.store import Run
 _OURS = re.compile(
     r"""status|started_at|finished_at|turn_group|engine|precision|interruptions\.resumed_with
     |(kernels|hardware|versions|code|energy\.(spans|gpus))\..*|data\.fingerprint|searches\.objective
-    |followed_by|energy\.(source|first_source)|config\..*\.source_hash
+    |energy\.(source|first_source)|config\..*\.source_hash
     |config\.(device|engine|turns|search\.objective|energy\.scope|data\.crop_border|train\.tf32)""",
     re.VERBOSE,
 )

@@ -32,7 +32,7 @@ import e2am
 
 RUN = ["data=digits", "device=cpu", "train.epochs=5", "train.keep_weights=false"]
 LONG_TURN_SEC = 2.0
-BRIEF = ["train.epochs=1", "train.threads=2", "seed=0,1,2"]
+BRIEF = ["train.epochs=2", "data.train_limit=900", "train.threads=2", "seed=0,1,2"]
 
 
 @dataclass
@@ -113,7 +113,7 @@ def real(folder, overrides):
     """The cache removes work that one thread does, during which the other spins or sleeps."""
     baseline, *others = "M0_baseline_fp32", "M1_cache_only", "M3_grad_accum_only"
     variants = f"+variant={','.join([baseline, *others])}"
-    records = train(folder, overrides, [*BRIEF, "train.epochs=2", variants])
+    records = train(folder, overrides, [*BRIEF, variants])
     for name, cost in itertools.product(others, ("cpu_energy_j", "total_time_sec")):
         ratios = [logs[name] - logs[baseline] for logs in by_seed(records, cost)]
         each = " ".join(f"{math.expm1(ratio):+.2%}" for ratio in ratios)

@@ -100,9 +100,13 @@ def test_a_steady_drift_is_no_effect_where_one_variant_always_comes_second():
     assert (verdict(0.8).verdict, verdict(1.1).verdict) == ("saves", "costs")
 
 
-def test_runs_that_shared_a_counter_are_not_judged():
-    runs = in_order(ALTERNATING, {"a": 100, "b": 180}, b={"overlapped": True})
-    assert comparisons(runs)["b"].reason == "another run shared the meter"
+@pytest.mark.parametrize(
+    ("field", "reason"),
+    [("overlapped", "another run shared the meter"), ("passive_waits", "OMP_WAIT_POLICY differed")],
+)
+def test_runs_that_were_metered_otherwise_are_not_judged(field, reason):
+    found = comparisons(in_order(ALTERNATING, {"a": 100, "b": 180}, b={field: True}))["b"]
+    assert (found.verdict, found.reason) == ("cannot tell", reason)
 
 
 def test_nothing_is_the_cheapest_for_having_met_a_faster_machine():
