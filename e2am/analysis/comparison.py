@@ -9,7 +9,7 @@ from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.noise import COSTS, Noise
-from e2am.analysis.pairing import Timing, total
+from e2am.analysis.pairing import Match, Timing, total
 from e2am.analysis.quality import ACCURACY, Quality
 from e2am.results.store import Run
 
@@ -67,7 +67,11 @@ def _change_in(quality: Quality, arm: Arm, reference: Arm) -> stats.Effect | Non
 
 def _unpaired(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
     """Its `seeds` are the runs of the arm that has fewer."""
-    drift = noise.allowance(noise.match(*map(_numbered_by_time, (arm, reference))))
+    fewer, more = sorted(map(_numbered_by_time, (arm, reference)), key=lambda side: len(side.runs))
+    matches = noise.match(more, fewer)
+    for run in more.runs[len(fewer.runs) :] if fewer.runs else ():  # Nothing ran beside these.
+        matches[run.record.seed] = Match(Timing.APART, [[(run, fewer.runs[-1])]])
+    drift = noise.allowance(matches)
 
     def change(measure: pairing.Measure) -> stats.Effect | None:
         ours, theirs = (pairing.by_seed(side, measure).values() for side in (arm, reference))
@@ -95,6 +99,8 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
         return _unpaired(arm, reference, noise)
     matches = noise.match(arm, reference)
     energy, time = (noise.change(arm, reference, cost) for cost in COSTS)
+    if unreadable := confounders.of_readings(arm, reference):
+        energy = None
     timings = {match.timing for match in matches.values()}
     settings_are_the_point = arm.variant == reference.variant or arm.is_command
     result = Comparison(
@@ -123,7 +129,7 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
     elif switched and not (_acted(arm, switched) or _acted(reference, switched)):
         result.verdict, result.reason = Verdict.DID_NOT_ACT, ", ".join(sorted(switched))
     elif result.energy is None or result.energy.p is None:
-        result.reason = confounders.of_readings(arm, reference) or "no energy reading"
+        result.reason = unreadable or "no energy reading"
     elif other_cause := confounders.of_circumstances(matches, math.log1p(result.energy.change)):
         result.other_cause = other_cause
     if result.reason == "one seed" and result.energy:

@@ -113,7 +113,9 @@ def _target(study: Study) -> list[str]:
         beaten = f"Clearly cheaper than the baseline on the way to {goal}: {listed(cheaper)}."
         undecided = f"No variant is clearly the cheapest way to {goal}."
         return [beaten, undecided] if cheaper else [undecided]
-    claim = "is the cheapest way to" if len(there) > 1 else "alone reaches"
+    claim = (
+        "is the cheapest way to" if len(there) > 1 else "is the only variant whose runs all reach"
+    )
     return [f"{study.cheapest} {claim} {goal}, for {units.joules(there[study.cheapest])}."]
 
 

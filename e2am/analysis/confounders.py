@@ -5,11 +5,14 @@ from statistics import fmean
 
 from e2am.analysis import pairing
 from e2am.analysis.arms import Arm
-from e2am.analysis.judged_energy import judged_energy, lacks_a_gpu
+from e2am.analysis.judged_energy import judged_energy, judged_parts, lacks_a_gpu
 from e2am.analysis.pairing import Match, Seed, Timing
+from e2am.energy.readers import ESTIMATED
+from e2am.results.record import Record
 from e2am.results.store import Run
 
 UNMETERED_GPU = "a GPU was used and not metered"
+UNLIKE_READINGS = "their meters cover different parts"
 SHARED_COUNTER = "another run shared the meter"
 WAIT_POLICY = "OMP_WAIT_POLICY differed"
 OTHER_LOAD = "other load differed"
@@ -20,7 +23,16 @@ _TREND_FACTOR = 2.0
 
 def of_readings(*arms: Arm) -> str | None:
     records = [run.record for arm in arms for run in arm.runs]
-    return UNMETERED_GPU if any(map(lacks_a_gpu, records)) else None
+    if any(map(lacks_a_gpu, records)):
+        return UNMETERED_GPU
+    return UNLIKE_READINGS if len(set(map(_kind_of_reading, records))) > 1 else None
+
+
+def _kind_of_reading(record: Record) -> tuple:
+    """What its judged energy leaves out, and whether that energy is an estimate."""
+    methods = record.energy.methods
+    judged = judged_parts(record) or list(methods)
+    return frozenset(methods.keys() - judged), any(methods.get(p) == ESTIMATED for p in judged)
 
 
 def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | None:
@@ -36,9 +48,11 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
         return None
     direction = 1 if log_change > 0 else -1
     busy_cores = runs[0].record.busy_cores
+    # Load makes a run dearer, but it also shrinks the run's share of a processor's counter.
+    is_billed_by_share = any(s.billed_by_share for run in runs for s in run.record.energy.spans)
     for load, least in ((_other_cores, busy_cores), (_other_gpu_processes, 0.5)):
-        extra = [direction * (match.difference(load) or 0) for match in without_turns]
-        if min(extra) > 0 and fmean(extra) > least:
+        extra = statistics.median(match.difference(load) or 0 for match in without_turns)
+        if (abs(extra) if is_billed_by_share else direction * extra) > least:
             return OTHER_LOAD
     trend = _trend_between_runs(without_turns)
     return STEADY_DRIFT if direction * trend * _TREND_FACTOR >= abs(log_change) > 0 else None

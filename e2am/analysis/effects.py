@@ -6,7 +6,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any
 
-from e2am.analysis import pairing, stats
+from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm, by_value, leading_keys, shown, varying_keys
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.means import Means
@@ -62,7 +62,8 @@ def of_grid(
         place: {s: math.log(j) for s, j in means.costs(arm, judged_energy).items() if j > 0}
         for place, arm in cells.items()
     }
-    others = (arm for arm in given if arm is not given_baseline)
+    others = [arm for arm in given if arm is not given_baseline]
+    is_confounded = any(_has_another_cause(arm, given_baseline, noise) for arm in others)
     drift = max(noise.allowance(noise.match(arm, given_baseline)) for arm in others)
     changes = [(n, level) for n, own in enumerate(levels) for level in own if level != first[n]]
     pairs = [(a, b) for a, b in combinations(changes, 2) if a[0] != b[0]]
@@ -73,12 +74,25 @@ def of_grid(
         signs = {c: (-1) ** sum(c[n] == first[n] for n, _ in term) * 2 ** len(term) for c in inside}
         # An interaction is the difference of two changes, each with a drift of its own.
         energy = stats.ratio(_contrast(log_joules, signs), drift=drift * math.sqrt(len(term)))
+        if energy and is_confounded:
+            energy = stats.Effect(energy.change)
         accuracy, score = (
             stats.difference(_contrast(_scores(cells, kind), signs)) for kind in (ACCURACY, quality)
         )
         name = " × ".join(_label(keys[n], level, first[n]) for n, level in term)
         effects.append(GridEffect(name, len(term) > 1, energy, accuracy, score))
     return effects
+
+
+def _has_another_cause(arm: Arm, baseline: Arm, noise: Noise) -> bool:
+    matches = noise.match(arm, baseline)
+    ratios = pairing.log_ratios(matches, judged_energy)
+    cause = confounders.of_circumstances(matches, fmean(ratios)) if ratios else None
+    # A trend explains a small change by chance, and such a change moves no effect much.
+    return bool(confounders.of_readings(arm, baseline)) or cause not in (
+        None,
+        confounders.STEADY_DRIFT,
+    )
 
 
 def _scores(cells: dict[Cell, Arm], quality: Quality) -> dict[Cell, dict[Seed, float]]:

@@ -40,10 +40,10 @@ def has_fixed_work(arm: Arm) -> bool:
 def _share_apart(matches: dict[Seed, Match]) -> float:
     """Of the seeds, those whose drift may be one and the same, and so show in no scatter."""
     apart = sum(match.timing is Timing.APART for match in matches.values())
-    if apart < 2:
-        return 0.0
-    # Where most are, the rest may only be where one arm's runs ended and the other's began.
-    return 1.0 if 2 * apart > len(matches) else apart / len(matches)
+    # The rest may only be the one at which one arm's runs ended and the other's began.
+    if 2 * apart > len(matches) or apart == len(matches) - 1 > 0:
+        return 1.0
+    return apart / len(matches) if apart > 1 else 0.0
 
 
 class Noise:

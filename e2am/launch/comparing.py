@@ -151,7 +151,7 @@ class Comparing:
         for record in records:
             self._store.save(record)
         if records:
-            self._store.rebuild_table()
+            self._store.rebuild_table(rewritten=records)
 
     def _run_seeds(self) -> None:
         wanted, store, versions = self._wanted, self._store, self._plan.versions

@@ -21,11 +21,22 @@ def with_gpus(hardware: dict[str, Any], names: list[str]) -> dict[str, Any]:
 def count_for_all(records: Iterable[Record]) -> list[Record]:
     """Where the commands differ in their cards, each gets all that any used. Gives the changed."""
     known = [record for record in records if record.finished and _knows_its_gpus(record)]
+    known = [record for record in known if not _met_a_stranger(record, known)]
     counted = [[gpu for gpu in record.energy.gpus if gpu.counted] for record in known]
     if len({tuple(sorted(gpu.name for gpu in gpus)) for gpus in counted}) < 2:
         return []
     used = {gpu.counter for gpus in counted for gpu in gpus}
     return [record for record in known if _count(record, used)]
+
+
+def _met_a_stranger(record: Record, records: list[Record]) -> bool:
+    """Work on a card in only the odd one of a command's runs was someone else's."""
+
+    def used_a_card(run: Record) -> bool:
+        return any(gpu.counted for gpu in run.energy.gpus)
+
+    repeats = [used_a_card(run) for run in records if run.variant_name == record.variant_name]
+    return used_a_card(record) and 2 * sum(repeats) <= len(repeats)
 
 
 def _knows_its_gpus(record: Record) -> bool:

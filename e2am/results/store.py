@@ -116,14 +116,18 @@ class Store:
             self._skip(path, ValueError("it is damaged"))
             return []
 
-    def rebuild_table(self, latest: Record | None = None) -> None:
-        """`latest` is the caller's own copy of a stored record, and learns if it overlapped."""
+    def rebuild_table(self, latest: Record | None = None, rewritten: Sequence[Record] = ()) -> None:
+        """`latest` is the caller's own copy of a stored record, and learns if it overlapped.
+
+        Its row, and those of the `rewritten` records, change without anyone having edited them.
+        """
+        just_saved = {record.run_id for record in [latest, *rewritten] if record}
         with FileLock(self.root / ".locks" / "table.lock"):
             records = self.records()
             completed = [record for record in records if record.has_row]
             with _unless_held_open():
                 rows = [table.row(record) for record in completed]
-                TableFile(self.table_path).write(rows, latest.run_id if latest else None)
+                TableFile(self.table_path).write(rows, just_saved)
             with _unless_held_open():
                 emissions.write(self.root / emissions.FILE, completed)
         if latest:

@@ -5,6 +5,7 @@ import csv
 import logging
 import shutil
 import time
+from collections.abc import Collection
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class TableFile:
     def run_ids(self) -> set[str]:
         return {row.get("run_id", "") for row in self._rows}
 
-    def write(self, rows: list[dict[str, Any]], just_saved: str | None = None) -> None:
+    def write(self, rows: list[dict[str, Any]], just_saved: Collection[str] = ()) -> None:
         """Columns of the user's own stay, by `run_id`."""
         readable = "run_id" in self._headings and not _HEADER.startswith(self._text)
         own_columns = [name for name in self._headings if name and name not in COLUMNS and readable]
@@ -63,14 +64,14 @@ class TableFile:
             log.warning("%s follows the runs, so %s. It is kept as %s.", self.path, loss, copy.name)
         files.write_csv(self.path, [*COLUMNS, *own_columns], rows)
 
-    def _loss(self, rows: dict[str, dict[str, Any]], just_saved: str | None) -> str | None:
+    def _loss(self, rows: dict[str, dict[str, Any]], just_saved: Collection[str]) -> str | None:
         """Something in the file that these rows do not hold."""
         for number, earlier in enumerate(self._rows, 2):
             row = rows.get(earlier.get("run_id", ""))
             if row is None:
                 return f"row {number} goes, since it has no run in runs/"
             for name, cell in earlier.items():
-                if name in COLUMNS and row["run_id"] == just_saved:
+                if name in COLUMNS and row["run_id"] in just_saved:
                     continue  # Its figures change without any edit.
                 if cell and not _holds(row.get(name), cell, name):
                     return f"{name} in row {number} is put back"

@@ -33,6 +33,7 @@ APART, ALTERNATING = "a0 a1 a2 b0 b1 b2", "a0 b0 b1 a1 a2 b2"
         (APART, 0.1),
         ("a0 a1 a2 b2 b1 b0", 0.1),
         ("a0 a1 b0 b1 a2 b2 b3 a3 a4 b4", 0.04),
+        ("a0 a1 b1 b0", 0.1),
         (ALTERNATING, None),
         ("a0 b0 a1 b1 a2 b2", None),
         ("a0 c0 b0 b1 c1 a1 c2 a2 b2", None),
@@ -85,6 +86,26 @@ def test_a_change_that_other_load_could_have_made_gets_no_verdict(order, load):
     assert found.more_seeds is None
     in_spite_of_it = comparisons(in_order(order, {"a": 100, "b": 60}, **loads))["b"]
     assert in_spite_of_it.verdict == "saves"
+
+
+def test_one_quiet_seed_hides_no_load_and_a_grid_claims_nothing_from_it():
+    def made(x, y, seed):
+        is_loaded = x and y and seed
+        totals = {"other_load_cores": 2.0 if is_loaded else 0.0}
+        joules, settings = (175 if is_loaded else 100) + x + seed / 10, {"train": {"x": x, "y": y}}
+        return run("v", seed, joules, 4 * seed + 2 * x + y, totals=totals, config=settings)
+
+    runs = [made(x, y, seed) for seed in range(5) for x in (0, 1) for y in (0, 1)]
+    (found,) = study.analyse_all(cohorts.gather(runs))
+    assert found.variants[-1].vs_baseline.reason == "other load differed"
+    assert [effect.energy.low for effect in found.effects] == [None] * 3
+
+
+def test_a_smaller_share_of_a_busy_processor_is_no_saving():
+    span = {"began": 0, "ended": 1, "counters": ["cpu"], "billed_by_share": ["cpu"]}
+    busy = {"totals": {"other_load_cores": 1}, "energy": {"source": "cpu:rapl", "spans": [span]}}
+    runs = in_order(ALTERNATING, {"a": 100, "b": 50}, b=busy, a={"totals": {"other_load_cores": 0}})
+    assert comparisons(runs)["b"].reason == "other load differed"
 
 
 def test_a_steady_drift_is_no_effect_where_one_variant_always_comes_second():

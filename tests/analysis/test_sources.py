@@ -103,3 +103,15 @@ def test_no_verdict_rests_on_a_total_that_lacks_a_gpu(gpu):
     moved = result.variants[1].vs_baseline
     assert (moved.verdict, moved.reason) == ("cannot tell", "a GPU was used and not metered")
     assert moved.energy is None and result.cheapest is None
+
+
+def test_machines_whose_meters_cover_different_parts_are_not_compared():
+    with_rapl = {"energy": {"source": "gpu:nvml_counter+cpu:rapl+ram:estimated"}}
+    runs = [
+        estimated("a", seed, 100, 50, 500, hardware={"gpu": name}, **fields)
+        for name, fields in (("one", {}), ("other", with_rapl))
+        for seed in range(3)
+    ]
+    (result,) = study.analyse_all(cohorts.gather(runs, by=("hardware",)))
+    (compared,) = (variant.vs_baseline for variant in result.variants if variant.vs_baseline)
+    assert (compared.reason, compared.energy) == ("their meters cover different parts", None)

@@ -7,7 +7,9 @@ import pytest
 
 from e2am.energy.gpu_use import CardActivity, likely_used
 from e2am.energy.readers import Card, Reader, gpu
+from e2am.results.command_gpus import count_for_all
 from e2am.results.store import Store
+from tests.support import drifting
 from tests.support.processes import e2am
 
 HOSTS_PID, STRANGER = 2**22 + 1, os.getppid()
@@ -72,6 +74,17 @@ def test_the_visible_cards(monkeypatch, setting, names):
     assert gpu.visible(cards) == {f"GPU-{name}{name}" for name in names}
 
 
+@pytest.mark.parametrize(("runs_on_the_card", "changed"), [(1, 0), (3, 3)])
+def test_work_on_a_card_in_one_run_of_three_is_not_billed_to_all(runs_on_the_card, changed):
+    def record(name, counted):
+        card = {"counter": "c", "name": "T4", "method": "nvml_counter", "energy_j": 9}
+        energy = {"source": "cpu:estimated", "gpus": [card | {"counted": counted}]}
+        return drifting.run(name, 0, 1, 0, energy=energy).record
+
+    records = [record("a", n < runs_on_the_card) for n in range(3)]
+    assert len(count_for_all(records + [record("b", False) for _ in range(3)])) == changed
+
+
 ON_CPU = "sleep 0.5"
 IN_CONTAINER = f"echo {HOSTS_PID} > gpu-0.pid; sleep 1.2; rm gpu-0.pid"
 UNDER_WSL = "touch gpu-1.busy; sleep 1.2; rm gpu-1.busy"
@@ -93,6 +106,7 @@ def compare(environment, cards, *arguments):
 )
 def test_a_card_that_one_command_uses_counts_for_all(fake_nvml, cards, arguments, watts):
     (first, second), sets = compare(fake_nvml, cards, ON_CPU, *arguments)
+    assert not list(Store("results").root.glob("results.before-*"))
     assert first.hardware == second.hardware and first.energy.source == second.energy.source
     assert first.energy.methods["gpu"] == "nvml_counter" and len(sets) == 1
     for totals in (first.totals, second.totals):

@@ -54,7 +54,7 @@ def test_the_real_trackers_file_gives_its_last_readings():
 
 def test_intervals_are_welchs_and_the_report_says_that_they_are_unpaired(capsys):
     draw = random.Random(0)
-    plans = {"first": (1, 0.01, 5), "cheap": (0.7, 0.05, 3), "unclear": (1.01, 0.1, 4)}
+    plans = {"first": (1, 0.01, 4), "cheap": (0.7, 0.05, 3), "unclear": (1.01, 0.1, 4)}
     kwh = {
         name: [mean * math.exp(draw.gauss(0, sd)) for _ in range(count)]
         for name, (mean, sd, count) in plans.items()
@@ -85,6 +85,13 @@ def test_times_tell_whether_rows_alternated_and_the_guess_at_ram_is_not_judged(
     compared = json.loads(capsys.readouterr().out)["sets"][0]["variants"][1]["vs_baseline"]
     assert compared["verdict"] == verdict
     assert compared["energy"]["change"] == pytest.approx(-0.09, abs=0.001)
+
+
+def test_rows_added_to_one_variant_alone_get_an_allowance(capsys):
+    kwh = {"old": [1, 1.001, 0.999], "new": [1, 0.999, 1.001, *[0.91] * 5]}
+    main([str(write(kwh, alternating=True)), "--json"])
+    compared = json.loads(capsys.readouterr().out)["sets"][0]["variants"][1]["vs_baseline"]
+    assert (compared["verdict"], compared["drift_allowance"]) == ("cannot tell", 0.1)
 
 
 def test_a_spreadsheets_copy_reads_alike():

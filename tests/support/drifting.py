@@ -7,7 +7,7 @@ import numpy as np
 import scipy.signal
 
 from e2am.analysis import cohorts, study
-from e2am.launch.scheduler import shuffle_for_seed
+from e2am.launch.order import one_by_one
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -45,8 +45,7 @@ def _places(order, variants, seeds):
         return [(variant, seed) for variant in range(variants) for seed in range(seeds)]
     places = []
     for seed in range(seeds):
-        shuffle_for_seed(group := list(range(variants)), seed)
-        places += [(variant, seed) for variant in group]
+        places += [(variant, seed) for variant in one_by_one(range(variants), seed)]
     return places
 
 
