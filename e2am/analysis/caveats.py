@@ -136,7 +136,7 @@ def _on_evidence(study: Study, arms: list[Arm]) -> list[str]:
         ram = " The guess at RAM counts only in totals and CO2." if study.judged_parts else ""
         notes.append(f"Energy is estimated: it is CPU time multiplied by a guess at power.{ram}")
     elif study.judged_parts:
-        notes.append(f"Verdicts are of {judged}. The guess at RAM counts only in totals and CO2.")
+        notes.append("The guess at RAM counts only in totals and CO2.")
     if unmetered := [arm.name for arm in arms if any(lacks_a_gpu(r.record) for r in arm.runs)]:
         notes.append(
             f"A GPU was used and not metered, so no verdict is given: {listed(unmetered)}."

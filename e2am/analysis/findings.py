@@ -70,6 +70,6 @@ class Study:
 
     @property
     def judged(self) -> str:
-        """What its changes in energy are of, to begin a heading."""
-        parts = " and ".join(part.upper() for part in self.judged_parts)
+        """What its changes in energy are of, to begin a heading. Only counters are named."""
+        parts = " and ".join(part.upper() for part in self.measured_parts)
         return f"{parts} energy" if parts else "Energy"

@@ -85,7 +85,7 @@ def test_without_a_counter_everything_rests_on_cpu_time():
     assert (result.cheapest, thin.cheaper_to_target) == ("small", False)
     assert small.energy_to_target_j.mean == small.curve[0][0] == pytest.approx(57, rel=0.01)
     answer = tables.of(result)[0]
-    assert answer.columns[2] == "CPU energy (J)" and answer.rows[1][2].startswith("229")
+    assert answer.columns[2] == "Energy (J)" and answer.rows[1][2].startswith("229")
 
 
 def test_the_energy_to_a_target_is_the_counters_too():
