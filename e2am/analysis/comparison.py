@@ -166,7 +166,7 @@ def judge(
         elif p >= stats.ALPHA:
             if comparison.drift_allowance:
                 comparison.reason = "the runs did not alternate"
-            elif (energy.p or 0) < stats.ALPHA:  # Else an interval clear of zero would puzzle.
+            elif (energy.low or 0) * (energy.high or 0) > 0:  # Else that interval would puzzle.
                 comparison.reason = "after correction"
         elif comparison.other_cause:
             comparison.reason = comparison.other_cause

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.pairing import Match, Measure, Seed, Timing
+from e2am.results.store import Run
 
 COSTS = (judged_energy, pairing.total("total_time_sec"))
 # The SD of the log-ratio of equal work that ran at different times is taken to be at least this:
@@ -53,7 +55,9 @@ class Noise:
             arm for arm in arms if arm.controls or any(len(b) > 1 for b in arm.blocks.values())
         ]
         fixed = [arm for arm in arms if has_fixed_work(arm)]
-        self._pooled = {cost: _pooled_variance(fixed, cost) for cost in COSTS}
+        self._pooled = {cost: _pooled_variance(fixed, cost, _by_turns) for cost in COSTS}
+        no_turns = [arm for arm in fixed if not arm.blocks]
+        self._pooled_by_seed = {cost: _pooled_variance(no_turns, cost, _by_seed) for cost in COSTS}
         self.twins_in_turns, self.twins_apart = self._find_twins(arms)
         gaps = self.twins_apart.gaps + [gap for arm in arms for gap in _gaps_of_repeats(arm)]
         self._drift_seen = stats.root_mean_square(gaps) if gaps else 0.0
@@ -72,7 +76,12 @@ class Noise:
         """The arm's cost over its reference's, less one."""
         matches = self.match(arm, reference)
         ratios, drift = pairing.log_ratios(matches, measure), self.allowance(matches)
-        return stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
+        effect = stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
+        alternated = all(match.timing is Timing.ALTERNATED for match in matches.values())
+        if effect and alternated and has_fixed_work(arm) and has_fixed_work(reference):
+            # Among many comparisons, some seeds agree by luck. The other variants show by how much.
+            effect.p = (stats.ratio(ratios, self._pooled_by_seed.get(measure)) or effect).p
+        return effect
 
     def pooled(
         self, arm: Arm, reference: Arm, matches: dict[Seed, Match], measure: Measure
@@ -109,19 +118,29 @@ def _gaps_of_repeats(arm: Arm) -> list[float]:
     return [later - earlier for logs in by_seed.values() for earlier, later in pairwise(logs)]
 
 
-def _pooled_variance(arms: list[Arm], measure: Measure) -> stats.Variance | None:
+def _by_turns(arm: Arm) -> list[tuple[Hashable, Run]]:
+    return [entry for by_block in arm.blocks.values() for entry in by_block.items()]
+
+
+def _by_seed(arm: Arm) -> list[tuple[Hashable, Run]]:
+    return [(run.record.seed, run) for run in arm.runs]
+
+
+def _pooled_variance(
+    arms: list[Arm], measure: Measure, in_blocks: Callable[[Arm], list[tuple[Hashable, Run]]]
+) -> stats.Variance | None:
     """Of the log-ratio of two runs in one block."""
     cells = [
         (number, block, math.log(cost))
         for number, arm in enumerate(arms)
-        for by_block in arm.blocks.values()
-        for block, run in by_block.items()
+        for block, run in in_blocks(arm)
         if (cost := measure(run)) and cost > 0
     ]
-    residual = stats.residual_variance(cells)
+    # Fitting a search's thousands of single runs would take long, and leave nothing over.
+    residual = stats.residual_variance(cells) if len(cells) > len(arms) else None
     if residual is None:
         return None
     # Repeats of a seed are no further evidence about seeds.
-    seeds = {seed for arm in arms for seed in arm.blocks}
+    seeds = {run.record.seed for arm in arms for _, run in in_blocks(arm)}
     most = (len({number for number, *_ in cells}) - 1) * (len(seeds) - 1)
     return stats.Variance(2 * residual.value, min(residual.degrees, most)) if most else None
