@@ -140,12 +140,12 @@ def test_code_outside_the_folder_is_watched(line, script):
 
 
 def test_the_repository_above_and_linked_folders_are_watched(monkeypatch):
-    write(".git/HEAD"), write("../shared/x.py", "first")
-    Path("linked").symlink_to("../shared")
+    write(".git/HEAD"), write("../library/x.py", "first")
+    Path("linked").symlink_to("../library")
     shutil.move("results", "base")
     monkeypatch.chdir("base")
     comparison = after_a_run("sh train.sh", "sh train.sh 2")
-    for path in ("../pr/model.py", "../../shared/x.py"):
+    for path in ("../pr/model.py", "../../library/x.py"):
         write(path)
         assert comparison.run() == BOTH
 
