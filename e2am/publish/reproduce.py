@@ -16,7 +16,7 @@ from e2am.results.record import Record
 # Their code is installed with e2am, or with one of its extras.
 _LIBRARIES = ("e2am", "timm", "torch", "torchvision", "transformers")
 # Settings that a record does not keep, and that so might pass for groups of config files.
-_UNSTORED_SETTINGS = ("turns", "tensorboard", "mlflow", "wandb")
+_UNSTORED_SETTINGS = ("turns", "controls", "tensorboard", "mlflow", "wandb")
 
 
 def section(records: list[Record]) -> list[str]:

@@ -327,6 +327,7 @@ def test_text_from_the_environment_is_not_stored(monkeypatch, users_imports):
 def test_the_card_names_the_files_that_its_command_needs():
     run = simulated.run("C0_baseline", 0)
     run.record.overrides = ["+experiment=demo", "data=digits", "seed=0", "turns=false"]
+    run.record.overrides.append("controls=false")
     run.record.config["seed"] = 0
     simulated.save([run])
     export.main(["--out", "built_in"])
