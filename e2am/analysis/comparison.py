@@ -98,7 +98,7 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
     if arm.is_imported:
         return _unpaired(arm, reference, noise)
     matches = noise.match(arm, reference)
-    energy, time = (noise.change(arm, reference, cost) for cost in COSTS)
+    energy, time = (noise.change(arm, reference, matches, cost) for cost in COSTS)
     if unreadable := confounders.of_readings(arm, reference):
         energy = None
     timings = {match.timing for match in matches.values()}

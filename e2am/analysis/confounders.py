@@ -50,7 +50,8 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
     busy_cores = runs[0].record.busy_cores
     # Load makes a run dearer, but it also shrinks the run's share of a processor's counter.
     is_billed_by_share = any(s.billed_by_share for run in runs for s in run.record.energy.spans)
-    for load, least in ((_other_cores, busy_cores), (_other_gpu_processes, 0.5)):
+    for name, least in (("other_load_cores", busy_cores), ("other_gpu_processes", 0.5)):
+        load = pairing.total(name)
         extra = statistics.median(match.difference(load) or 0 for match in without_turns)
         if (abs(extra) if is_billed_by_share else direction * extra) > least:
             return OTHER_LOAD
@@ -60,14 +61,6 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
 
 def _waits_passively(run: Run) -> float:
     return float(run.record.passive_waits)
-
-
-def _other_cores(run: Run) -> float | None:
-    return run.record.totals.other_load_cores
-
-
-def _other_gpu_processes(run: Run) -> float | None:
-    return run.record.totals.other_gpu_processes
 
 
 def _trend_between_runs(matches: list[Match]) -> float:

@@ -72,9 +72,10 @@ class Noise:
     def match(self, arm: Arm, reference: Arm) -> dict[Seed, Match]:
         return pairing.match_runs(arm, reference, self.links)
 
-    def change(self, arm: Arm, reference: Arm, measure: Measure) -> stats.Effect | None:
+    def change(
+        self, arm: Arm, reference: Arm, matches: dict[Seed, Match], measure: Measure
+    ) -> stats.Effect | None:
         """The arm's cost over its reference's, less one."""
-        matches = self.match(arm, reference)
         ratios, drift = pairing.log_ratios(matches, measure), self.allowance(matches)
         effect = stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
         alternated = all(match.timing is Timing.ALTERNATED for match in matches.values())

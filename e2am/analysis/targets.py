@@ -63,8 +63,11 @@ def lead(arm: Arm, rival: Arm, target: float, noise: Noise) -> stats.Effect | No
     def at_least(run: Run) -> float | None:
         return energy_to(target)(run) or judged_energy(run)
 
-    change = None if confounders.of_readings(arm, rival) else noise.change(arm, rival, at_least)
-    if change and confounders.of_circumstances(noise.match(arm, rival), math.log1p(change.change)):
+    if confounders.of_readings(arm, rival):
+        return None
+    matches = noise.match(arm, rival)
+    change = noise.change(arm, rival, matches, at_least)
+    if change and confounders.of_circumstances(matches, math.log1p(change.change)):
         return None
     return change
 

@@ -125,9 +125,13 @@ class RecordBuilder:
 
 def new_run_id(variant_name: str, seed: int | None) -> str:
     """Readable, safe as a folder name, and unique across machines."""
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", variant_name)[:48]
     stamp = datetime.now(timezone.utc).strftime("%Y%m%d-%H%M%S")
-    return f"{stamp}-{name}-s{seed}-{uuid.uuid4().hex[:10]}"
+    return f"{stamp}-{run_id_middle(variant_name, seed)}-{uuid.uuid4().hex[:10]}"
+
+
+def run_id_middle(variant_name: str, seed: int | None) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]+", "_", variant_name)[:48]
+    return f"{name}-s{seed}"
 
 
 def epoch_costs(steps: Usage | None, whole: Usage) -> dict[str, float | None]:

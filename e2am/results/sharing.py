@@ -12,6 +12,7 @@ from typing import Any
 from e2am.common.overrides import key_of
 from e2am.energy.codecarbon_adapter import intensity_g_per_kwh
 from e2am.results import private_names, shared_commands
+from e2am.results.builder import run_id_middle
 from e2am.results.record import Record
 from e2am.results.stand_ins import stand_in
 from e2am.results.store import Run
@@ -72,8 +73,8 @@ def share(
 def _run_id(record: Record, variant_name: str) -> str:
     """Its middle holds the variant's name, or a command's scripts and values."""
     time = re.match(r"\d{8}-\d{6}-", record.run_id)
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", variant_name)[:48]
-    return f"{time[0] if time else ''}{name}-s{record.seed}-{record.run_id.rpartition('-')[2]}"
+    middle = run_id_middle(variant_name, record.seed)
+    return f"{time[0] if time else ''}{middle}-{record.run_id.rpartition('-')[2]}"
 
 
 def _typed_texts(record: Record) -> list[str]:
