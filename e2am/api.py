@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from e2am.common import console
 from e2am.common.errors import UserError
+from e2am.recording.own_loop import Meter
 from e2am.results import store, table
-from e2am.runs.own_loop import Meter
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,7 @@ __all__ = ["Meter", "load_model", "load_results", "run"]
 
 def run(*overrides: str) -> dict[str, Any]:
     """Train one job in this process, from the overrides that `e2am train` takes. Gives its row."""
-    from e2am.launch import arguments, compose
+    from e2am.overrides import arguments, compose
     from e2am.runs.config import parse
     from e2am.runs.run import run as train
 

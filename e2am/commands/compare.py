@@ -89,13 +89,14 @@ def _for_output(runs: list[Run]) -> list[Run]:
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
-    from e2am.launch import command_lines, turns
-    from e2am.launch.command_plan import Wanted
-    from e2am.launch.comparing import Comparing
+    from e2am.compare import command_lines
+    from e2am.compare.command_plan import Wanted
+    from e2am.compare.comparing import Comparing
+    from e2am.compare.quality_pattern import QualityPattern
+    from e2am.processes import turns
     from e2am.results.commands import failed_commands
     from e2am.results.record import UNSTATED
     from e2am.results.store import Store
-    from e2am.runs.quality_pattern import QualityPattern
 
     if args.quality is not None:
         QualityPattern(args.quality)
@@ -116,7 +117,8 @@ def main(argv: list[str]) -> None:
     store.check_writable("--results-dir")
     runs = Comparing(wanted, store).run()
 
-    from e2am.analysis import caveats, cohorts, formats, study
+    from e2am.analysis import caveats, cohorts, study
+    from e2am.report import formats
 
     studies = study.analyse_all(cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name)
     report = formats.Report(studies, notes=caveats.of_unfinished(runs))

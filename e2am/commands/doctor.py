@@ -11,7 +11,7 @@ from e2am.commands.flags import Parser
 from e2am.common import units
 
 if TYPE_CHECKING:
-    from e2am.runs.doctor import Diagnosis, Source
+    from e2am.diagnose.doctor import Diagnosis, Source
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     log.info("Measuring idle and busy power. This takes about 40 seconds.")
 
-    from e2am.runs import doctor
+    from e2am.diagnose import doctor
 
     diagnosis = doctor.examine(args.device)
     if args.json:

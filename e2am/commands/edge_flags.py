@@ -45,7 +45,7 @@ def _data_name(args: argparse.Namespace, saved: Checkpoint) -> str:
 
 
 def _defaults(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Any]:
-    from e2am.launch import compose
+    from e2am.overrides import compose
 
     name, recorded = (
         _data_name(args, saved),

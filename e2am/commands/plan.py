@@ -48,15 +48,18 @@ def main(argv: list[str]) -> None:
     if "--help" in argv or "-h" in argv:
         print(__doc__)
         return
-    from e2am.launch import arguments, compose, tasks
+    from e2am.launch import tasks
+    from e2am.overrides import arguments, compose
 
     flags, overrides = arguments.split(argv)
     if wrong := set(flags) - {"-m", "--multirun", "--json"}:
         raise UserError(f"plan does not take {wrong.pop()}. See `e2am plan --help`.")
     requests, began = compose.requests(compose.expand(overrides)[0]), time.perf_counter()
     tasks.load_trainer()
-    from e2am.launch import checks, groups, worker
-    from e2am.runs import config, forecast, preflight
+    from e2am.diagnose import forecast
+    from e2am.launch import checks, groups
+    from e2am.processes import worker
+    from e2am.runs import config, preflight
 
     import_sec = time.perf_counter() - began
     configs, checked = [config.parse(request.config) for request in requests], preflight.Preflight()

@@ -12,7 +12,7 @@ from e2am.common.errors import UserError, unknown
 from e2am.common.paths import expand
 
 if TYPE_CHECKING:
-    from e2am.analysis.formats import Report
+    from e2am.report.formats import Report
     from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ def _share(text: str) -> float:
 
 
 def _write(report: Report, folder: Path, pdf: bool) -> None:
-    from e2am.analysis import formats, latex, plots, summary
     from e2am.common import files
+    from e2am.report import formats, latex, plots, summary
 
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     drawn = plots.draw(report.studies, folder, ["svg", "pdf"] if pdf else ["svg"])
@@ -90,9 +90,10 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--with-commands", action="store_true", help="show what you typed too")
     args = parser.parse_args(argv)
 
-    from e2am.analysis import cohorts, formats, plots, searches, study
+    from e2am.analysis import cohorts, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.publish import sources
+    from e2am.report import formats, plots
     from e2am.results import stand_ins
 
     paths = list(map(expand, args.paths))

@@ -15,7 +15,8 @@ The same command again skips what has finished, and resumes what was cut short.
 
 
 def main(argv: list[str]) -> None:
-    from e2am.launch import arguments, compose, dispatch
+    from e2am.launch import dispatch
+    from e2am.overrides import arguments, compose
 
     if "--help" in argv or "-h" in argv:
         print(__doc__)

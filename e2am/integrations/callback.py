@@ -18,11 +18,11 @@ from e2am.integrations.fit import MeteredFit
 from e2am.integrations.guard import FitRanks
 from e2am.integrations.splits import Split
 from e2am.integrations.stored_fit import FitState, StoredFit
+from e2am.recording import metric_names, own_figures
+from e2am.recording.own_meter import energy_settings
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import UNSTATED, Status
 from e2am.results.store import Store
-from e2am.runs import metric_names, own_figures
-from e2am.runs.own_meter import energy_settings
 
 log = logging.getLogger(__name__)
 

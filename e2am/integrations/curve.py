@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from e2am.energy.ledger import Ledger
+from e2am.recording import own_figures
+from e2am.recording.metric_names import Scores
 from e2am.results.builder import epoch_costs
 from e2am.results.store import Epoch
-from e2am.runs import own_figures
-from e2am.runs.metric_names import Scores
 
 SEVERAL_SETS = "of several validation sets, the first was taken; see accuracy_metric"
 _COLUMNS = {

@@ -26,12 +26,12 @@ from e2am.integrations.resume import Checkpoint, EarlierPart, NoEarlierPart, fin
 from e2am.integrations.splits import Split, weights_digest
 from e2am.integrations.stored_fit import FitState, StoredFit
 from e2am.models import stats
+from e2am.recording.metric_names import Scores
+from e2am.recording.own_gpus import OwnGpus
+from e2am.recording.own_meter import OwnMeter
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import Status
 from e2am.results.store import Busy, Store
-from e2am.runs.metric_names import Scores
-from e2am.runs.own_gpus import OwnGpus
-from e2am.runs.own_meter import OwnMeter
 from e2am.runs.recorder import RECORD_EVERY_SEC
 from e2am.training import device as devices
 

@@ -16,7 +16,7 @@ from e2am.integrations.callback import CHECKPOINT_KEY, BaseCallback
 from e2am.integrations.fit import MeteredFit
 from e2am.integrations.guard import guard_hooks
 from e2am.integrations.splits import PROBED, REMEMBERED, Split
-from e2am.runs import metric_names
+from e2am.recording import metric_names
 
 __all__ = ["EnergyCallback"]
 

@@ -14,12 +14,12 @@ from e2am.common import files
 from e2am.integrations import resume
 from e2am.integrations.quality import Quality, QualityState, Standing
 from e2am.integrations.splits import Split, weights_digest
+from e2am.recording import own_figures
+from e2am.recording.metric_names import Scores
 from e2am.results import table
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import Record
 from e2am.results.store import Epoch, Store
-from e2am.runs import own_figures
-from e2am.runs.metric_names import Scores
 
 log = logging.getLogger(__name__)
 

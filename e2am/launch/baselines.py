@@ -7,7 +7,7 @@ import copy
 from collections.abc import Iterable
 
 from e2am.common.overrides import key_of
-from e2am.launch.compose import Request
+from e2am.overrides.compose import Request
 from e2am.results.identity import techniques_on
 from e2am.results.record import Record
 

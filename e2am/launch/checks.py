@@ -9,10 +9,11 @@ import torch
 
 from e2am.common import limits
 from e2am.common.errors import CannotResume, UserError
-from e2am.launch import baselines, turns
-from e2am.launch.compose import Request
+from e2am.launch import baselines
 from e2am.launch.groups import Memory, Planned
 from e2am.models import stats
+from e2am.overrides.compose import Request
+from e2am.processes import turns
 from e2am.results.identity import is_same_run, key_without_seed
 from e2am.results.record import Record
 from e2am.results.store import Store

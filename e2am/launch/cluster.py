@@ -15,8 +15,9 @@ from e2am.analysis.judged_energy import judged_curve
 from e2am.common import console
 from e2am.common.errors import Diverged, Interrupted, JobsFailed, OutOfMemory, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
-from e2am.launch import compose, outcomes, tasks
-from e2am.launch.worker import Worker
+from e2am.launch import outcomes, tasks
+from e2am.overrides import compose
+from e2am.processes.worker import Worker
 from e2am.results.record import Search
 from e2am.results.store import Run, Store
 

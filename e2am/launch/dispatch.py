@@ -15,7 +15,8 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.text_table import one_line
 from e2am.common.units import counted
-from e2am.launch import arguments, cluster, compose, search, sweep, tasks
+from e2am.launch import cluster, search, sweep, tasks
+from e2am.overrides import arguments, compose
 from e2am.results.record import Search
 from e2am.results.store import Store, load
 

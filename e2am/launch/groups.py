@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from e2am.analysis import cohorts, references
 from e2am.common.units import counted
-from e2am.launch import order
-from e2am.launch.compose import Request
+from e2am.overrides.compose import Request
+from e2am.processes import order
 from e2am.results.record import Record, now
 from e2am.results.store import Run
 

@@ -6,7 +6,7 @@ from typing import Any
 from e2am.common import console
 from e2am.common.errors import OutOfMemory, UserError
 from e2am.common.signals import stop_signals
-from e2am.launch.compose import Request
+from e2am.overrides.compose import Request
 from e2am.results.builder import RecordBuilder
 from e2am.results.record import now
 from e2am.results.store import Store

@@ -6,8 +6,8 @@ from e2am.common import console
 from e2am.common.notes import Note
 from e2am.launch import tasks
 from e2am.launch.groups import Planned
-from e2am.launch.worker import Worker
-from e2am.runs.slot import JobProgress, Slot
+from e2am.processes.slot import JobProgress, Slot
+from e2am.processes.worker import Worker
 
 
 class RunningJob:

@@ -8,7 +8,8 @@ from hydra.core.override_parser.types import Override
 
 from e2am.common.errors import UserError
 from e2am.common.overrides import key_of
-from e2am.launch import arguments, compose, tasks
+from e2am.launch import tasks
+from e2am.overrides import arguments, compose
 from e2am.results.record import Search
 from e2am.results.store import Store
 

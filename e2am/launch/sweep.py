@@ -18,15 +18,16 @@ from typing import Any
 from e2am.common import console, units
 from e2am.common.errors import CannotResume, Interrupted, JobsFailed, OutOfMemory, UserError
 from e2am.common.signals import StopRequest
-from e2am.launch import baselines, groups, outcomes, scheduler, tasks, turns
-from e2am.launch.compose import Request
-from e2am.launch.dashboard import Dashboard
+from e2am.launch import baselines, groups, outcomes, tasks
 from e2am.launch.groups import Group, Planned
 from e2am.launch.running import RunningJob
-from e2am.launch.worker import FORKS, Worker
+from e2am.overrides.compose import Request
+from e2am.processes import scheduler, turns
+from e2am.processes.dashboard import Dashboard
+from e2am.processes.slot import Slot
+from e2am.processes.worker import FORKS, Worker
 from e2am.results.record import Record
 from e2am.results.store import Busy, Run, Store
-from e2am.runs.slot import Slot
 
 log = logging.getLogger(__name__)
 
@@ -256,7 +257,8 @@ class Sweep:
 
     def _print_tables(self, jobs: list[Planned]) -> tuple[str, ...]:
         """The report's tables, of this sweep's runs alone. Gives the keys that they compare by."""
-        from e2am.analysis import cohorts, formats, study
+        from e2am.analysis import cohorts, study
+        from e2am.report import formats
 
         keys = {job.record.config_key for job in jobs if job.record}
         runs = [

@@ -8,10 +8,10 @@ from functools import cache
 
 from e2am.common import console
 from e2am.energy.codecarbon_adapter import cpu_name
-from e2am.launch.compose import Request
+from e2am.overrides.compose import Request
+from e2am.processes.slot import Slot
 from e2am.results.record import Record
 from e2am.results.store import Store
-from e2am.runs.slot import Slot
 
 
 @cache

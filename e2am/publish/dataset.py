@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from e2am.analysis import cohorts, plots, study, summary
+from e2am.analysis import cohorts, study
 from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.publish import card, records
+from e2am.report import plots, summary
 from e2am.results import table
 from e2am.results.store import Run
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from e2am.analysis.formats import markdown_text
 from e2am.common import environment
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME, config_file
 from e2am.common.settings import flatten
 from e2am.common.text_table import one_line
+from e2am.report.formats import markdown_text
 from e2am.results import stand_ins
 from e2am.results.commands import repeating
 from e2am.results.identity import techniques_on

@@ -11,11 +11,11 @@ from rich.progress import BarColumn, Progress, TextColumn
 from e2am.common import console, units
 from e2am.common.notes import Note
 from e2am.common.text_table import one_line
+from e2am.processes.slot import JobProgress, Slot
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.job import Job
-from e2am.runs.slot import JobProgress, Slot
 from e2am.training.budget import share_done
 from e2am.training.state import Training
 

@@ -12,6 +12,7 @@ from e2am.energy import Usage
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.models import stats
+from e2am.processes.slot import Slot
 from e2am.results.builder import epoch_costs
 from e2am.results.record import Optimizer, Record
 from e2am.results.store import Store
@@ -19,7 +20,6 @@ from e2am.runs import display, resume
 from e2am.runs.failures import explained
 from e2am.runs.job import Job
 from e2am.runs.loggers import Loggers
-from e2am.runs.slot import Slot
 from e2am.training import budget, checkpoint
 from e2am.training import device as devices
 from e2am.training.state import EpochRow

@@ -6,6 +6,7 @@ from typing import Any
 
 from e2am.common import console
 from e2am.common.errors import Diverged
+from e2am.processes.slot import Slot
 from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
@@ -14,7 +15,6 @@ from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import JobBuilder
 from e2am.runs.recorder import Recorder
-from e2am.runs.slot import Slot
 from e2am.training import distributed
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from e2am.launch import scheduler
+from e2am.processes import scheduler
 from e2am.results.store import Store
 
 STOCK_SHARE, BATCH, EPOCH_IMAGES = 0.1, 128, 50_000

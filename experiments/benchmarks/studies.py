@@ -25,7 +25,7 @@ def e2am(*words):
 def metering(folder, overrides):
     """CPU time inside the meter, on all threads. A run with and without it would differ by more."""
     from e2am.energy import Meter
-    from e2am.launch import compose
+    from e2am.overrides import compose
     from e2am.runs import config
     from e2am.runs.run import run
 

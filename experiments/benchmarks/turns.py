@@ -70,7 +70,8 @@ def come_and_go():
 
 def train(folder, overrides, defaults=()):
     """In this process, which `rise` and --waits have changed."""
-    from e2am.launch import compose, sweep
+    from e2am.launch import sweep
+    from e2am.overrides import compose
     from e2am.results.store import Store
 
     by_key = {text.partition("=")[0]: text for text in [*RUN, *defaults, *overrides]}
@@ -127,7 +128,7 @@ def planted(folder, overrides):
 
 
 def rise(folder, overrides):
-    from e2am.launch import scheduler
+    from e2am.processes import scheduler
 
     def mixed_round(self, seats):
         short = [s for s in seats if s.member.planned.record.variant_name in "abc"]
@@ -170,7 +171,7 @@ def scripts(folder, overrides):
 
 def main():
     from e2am.common import console
-    from e2am.launch import turns
+    from e2am.processes import turns
 
     benchmarks = {one.__name__: one for one in (twins, brief, planted, real, rise, scripts)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -17,7 +17,8 @@ class FreshProcessLauncher(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from e2am.launch import compose, sweep
+        from e2am.launch import sweep
+        from e2am.overrides import compose
 
         returns = [JobReturn(overrides=job, status=JobStatus.COMPLETED) for job in job_overrides]
         configs = [self._loader.load_sweep_config(self._config, list(o)) for o in job_overrides]

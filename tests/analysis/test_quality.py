@@ -3,8 +3,9 @@
 import pytest
 
 import e2am
-from e2am.analysis import cohorts, formats, study
+from e2am.analysis import cohorts, study
 from e2am.common.errors import UserError
+from e2am.report import formats
 from e2am.results import store
 from tests.support.runs import rows
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from e2am.analysis import cohorts, study, tables
+from e2am.analysis import cohorts, study
 from e2am.analysis.comparison import Verdict
+from e2am.report import tables
 from tests.support import drifting, simulated
 
 MIXED = {"source": "gpu:nvml_counter+cpu:estimated+ram:estimated"}

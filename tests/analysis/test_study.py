@@ -7,8 +7,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2am.analysis import cohorts, plots, study
+from e2am.analysis import cohorts, study
 from e2am.commands import report
+from e2am.report import plots
 from tests.support import simulated
 from tests.support.simulated import run
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from e2am.commands import doctor as command
-from e2am.runs import doctor
+from e2am.diagnose import doctor
 
 
 @pytest.fixture(autouse=True)

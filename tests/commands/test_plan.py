@@ -10,7 +10,7 @@ from tests.support.runs import small, train
 
 
 def test_plan_scales_with_the_work_and_leaves_out_what_is_done(capsys, monkeypatch):
-    from e2am.runs import forecast
+    from e2am.diagnose import forecast
 
     monkeypatch.setattr(forecast, "PROBE_SEC", 0.1)
     train("seed=0")
@@ -25,7 +25,7 @@ def test_plan_scales_with_the_work_and_leaves_out_what_is_done(capsys, monkeypat
 
 
 def test_plan_times_every_stage_of_a_run_whose_steps_change(monkeypatch):
-    from e2am.runs import forecast
+    from e2am.diagnose import forecast
     from e2am.techniques.resize import Resize
 
     sizes, adjust = set(), Resize.adjust_batch
@@ -46,7 +46,7 @@ def test_plan_times_every_stage_of_a_run_whose_steps_change(monkeypatch):
     [([], 3), pytest.param(["techniques.qat.start_epoch=50"], 1, marks=pytest.mark.slow)],
 )
 def test_plan_times_quantized_steps_for_their_share_of_the_run(monkeypatch, settings, quantized):
-    from e2am.runs import forecast
+    from e2am.diagnose import forecast
 
     seen, time_steps = [], forecast._time_steps
 
@@ -82,7 +82,7 @@ class Late(e2am.Technique):
 def test_plan_takes_a_users_technique_through_the_run_and_counts_added_runs(
     capsys, monkeypatch, users_imports
 ):
-    from e2am.runs import forecast
+    from e2am.diagnose import forecast
 
     monkeypatch.setattr(forecast, "PROBE_SEC", 0.0)
     Path("mine.py").write_text(LATE_WORK)

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from e2am.analysis import formats
 from e2am.commands import report
 from e2am.common.errors import UserError
+from e2am.report import formats
 from tests.support import simulated
 from tests.support.latex import needs_latex
 from tests.support.pages import NASTY, Page

@@ -165,7 +165,7 @@ def test_an_old_driver_gives_what_it_has(fake_nvml, tmp_path, lacking, case, sou
 DOCTOR = """
 import sys, time
 from e2am.commands import doctor as command
-from e2am.runs import doctor
+from e2am.diagnose import doctor
 doctor.IDLE_SEC, doctor.RUNS, doctor.RUN_SEC, doctor.LOSS_TEST_RUNS = 0.1, 4, 0.7, 4
 doctor.LOSS_TEST_INTERVAL_SEC = 0.02
 doctor._multiplication = lambda *_: lambda: time.sleep(0.002)

@@ -15,8 +15,8 @@ import e2am
 from e2am.energy import EnergySettings, JointMeter, Meter
 from e2am.energy.ledger import Ledger
 from e2am.energy.readers import amd, apple
-from e2am.runs.own_gpus import OwnGpus
-from e2am.runs.own_meter import OwnMeter
+from e2am.recording.own_gpus import OwnGpus
+from e2am.recording.own_meter import OwnMeter
 from tests.support.runs import ROOT
 
 

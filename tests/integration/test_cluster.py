@@ -141,7 +141,7 @@ def test_submitits_signal_saves_requeues_and_resumes():
     wait_for(lambda: epochs_done() >= 3)
     # As Slurm does, to the job and to all that it started.
     for child in psutil.Process(process.pid).children(recursive=True):
-        if {"submitit.core._submit", "e2am.launch.worker"} & set(child.cmdline()):
+        if {"submitit.core._submit", "e2am.processes.worker"} & set(child.cmdline()):
             child.send_signal(signal.SIGUSR2)
     status, output = finish(process)
     assert status == 0, output

@@ -11,7 +11,7 @@ import pytest
 
 from e2am.audit import audit
 from e2am.commands import export, report
-from e2am.launch import compose
+from e2am.overrides import compose
 from e2am.results import table
 from e2am.results.commands import repeating
 from e2am.results.identity import config_key

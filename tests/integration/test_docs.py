@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import e2am
-from e2am.launch import compose
+from e2am.overrides import compose
 from e2am.results.table import COLUMNS
 from tests.support.runs import ROOT
 

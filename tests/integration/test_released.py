@@ -16,7 +16,7 @@ from e2am.commands import export, report
 from e2am.common.settings import flatten
 from e2am.data import open_dataset
 from e2am.energy import Meter
-from e2am.launch import compose
+from e2am.overrides import compose
 from e2am.results.store import Store
 from e2am.runs import job
 from e2am.runs.config import parse

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from e2am.commands import compare, report
-from e2am.launch import command_plan, turns
-from e2am.launch.code_versions import CodeVersions
+from e2am.compare import command_plan
+from e2am.compare.code_versions import CodeVersions
+from e2am.processes import turns
 from e2am.results.store import Store
 from tests.support.runs import ROOT, rows
 

@@ -57,8 +57,9 @@ STOPPED = """
 import sys, time
 from pathlib import Path
 from e2am.common.signals import StopRequest
-from e2am.launch import compose, tasks
-from e2am.launch.worker import Worker
+from e2am.overrides import compose
+from e2am.launch import tasks
+from e2am.processes.worker import Worker
 
 worker = Worker(tasks.train, *compose.requests([sys.argv[1:]]))
 while worker.poll() is None and not list(Path().glob("results/runs/*/epochs.csv")):

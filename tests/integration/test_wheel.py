@@ -22,7 +22,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("e2am/**/*.py")} <= packed
     assert "e2am/py.typed" in packed
     env = {"PYTHONPATH": str(tmp_path / "site")}
-    where = python("-c", "from e2am.launch import compose; print(compose.CONF_DIR)", env=env)
+    where = python("-c", "from e2am.overrides import compose; print(compose.CONF_DIR)", env=env)
     assert where.stdout.startswith(str(tmp_path / "site"))
     result = e2am("train", *small("+experiment=cumulative", "+variant=C1_cache", "seed=0"), env=env)
     assert result.returncode == 0, result.stderr

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import e2am
-from e2am.runs import metric_names
+from e2am.recording import metric_names
 from tests.support import frameworks
 from tests.support.frameworks import STEP_SEC, VALIDATION_SEC, stored
 from tests.support.processes import python

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from e2am.launch import baselines, compose, groups, order
+from e2am.launch import baselines, groups
 from e2am.launch.checks import Checker
+from e2am.overrides import compose
+from e2am.processes import order
+from e2am.processes.slot import Slot
 from e2am.results.store import Store
 from e2am.runs.config import parse
 from e2am.runs.run import run
-from e2am.runs.slot import Slot
 from tests.support.processes import e2am, finish, read_until, start
 from tests.support.runs import rows, same_weights, small, train, weights
 

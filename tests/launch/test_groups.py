@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from e2am.launch import groups
-from e2am.launch.compose import Request
 from e2am.launch.groups import Memory, Planned
+from e2am.overrides.compose import Request
 from tests.support import simulated
 
 M0, C0 = "M0_baseline_fp32", "C0_baseline"

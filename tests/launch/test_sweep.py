@@ -70,7 +70,9 @@ def test_a_job_that_is_killed_while_it_shares_memory_runs_again_alone():
     process = start(PAIR, "train.epochs=30")
     read_until(process, "epoch 2/", times=2)
     jobs = [
-        p for p in psutil.Process(process.pid).children(True) if "e2am.launch.worker" in p.cmdline()
+        p
+        for p in psutil.Process(process.pid).children(True)
+        if "e2am.processes.worker" in p.cmdline()
     ]
     jobs[-1].kill()
     status, output = finish(process)
@@ -118,7 +120,8 @@ def test_a_closed_pipe_fails_nothing(turns):
 
 WITHOUT_FORKS = """
 import sys
-from e2am.launch import compose, sweep
+from e2am.overrides import compose
+from e2am.launch import sweep
 sweep.FORKS = False
 sweep.Sweep(compose.requests(compose.expand(sys.argv[1:])[0])).run()
 assert "torch" not in sys.modules

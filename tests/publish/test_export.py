@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 import e2am
 from e2am.commands import export
 from e2am.common.errors import UserError
-from e2am.launch import arguments, compose
+from e2am.overrides import arguments, compose
 from e2am.results.table import COLUMNS
 from tests.support import simulated
 from tests.support.pages import NASTY, Page

@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import e2am
-from e2am.analysis import cohorts, formats, plots, study
+from e2am.analysis import cohorts, study
 from e2am.commands import compare, export, report
 from e2am.common.errors import UserError
-from e2am.launch import command_lines, compose
+from e2am.compare import command_lines
+from e2am.overrides import compose
+from e2am.report import formats, plots
 from e2am.results import private_names, sharing, store
 from e2am.results.builder import new_run_id
 from e2am.results.record import Command

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.signal
 
 from e2am.analysis import cohorts, study
-from e2am.launch.order import one_by_one
+from e2am.processes.order import one_by_one
 from e2am.results.record import Record
 from e2am.results.store import Run
 

@@ -12,7 +12,7 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from e2am.launch import compose
+from e2am.overrides import compose
 from e2am.results.store import Store
 from e2am.runs.config import parse
 from e2am.runs.job import JobBuilder

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import yaml
 
-from e2am.launch.compose import CONF_DIR
+from e2am.overrides.compose import CONF_DIR
 from e2am.results.builder import new_run_id
 from e2am.results.record import Record
 from e2am.results.store import Run, Store

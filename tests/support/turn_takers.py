@@ -57,7 +57,7 @@ def draws(number, watts):
 
 
 def schedule(*kinds):
-    from e2am.launch import scheduler
+    from e2am.processes import scheduler
 
     class Command:
         def __init__(self, kind):

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from e2am import UserError, models
-from e2am.launch import compose
 from e2am.models import ModelSettings, stats
 from e2am.models.torch_adapter import batch_norms
+from e2am.overrides import compose
 from e2am.runs.config import parse
 from e2am.techniques import muon
 from tests.support.runs import (

@@ -1,0 +1,1 @@
+"""`e2am compare`: other people's commands, metered as they are."""

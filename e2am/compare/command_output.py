@@ -1,0 +1,101 @@
+"""What a command prints: kept in its run's log, and searched for its result."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from e2am.compare.printed_figures import QUALITIES, ResultLines, is_lost
+from e2am.compare.quality_pattern import QualityPattern
+from e2am.recording import own_figures
+from e2am.results.record import Record, Totals
+
+_MAX_LINE, _MAX_SHOWN, _BLOCK = 2**20, 200, 2**24
+# A process that escaped being ended may hold the pipes open.
+_CLOSING_SEC = 2.0
+
+
+class Output:
+    def __init__(self) -> None:
+        self.last_error_line = ""
+        self.results = ResultLines()
+        # Why the log is incomplete, if it is.
+        self.write_error: OSError | None = None
+
+    @contextmanager
+    def copying(self, stdout: IO[bytes], stderr: IO[bytes], log: Path) -> Iterator[None]:
+        """The two are read apart, or a progress bar would run into the line with the result."""
+        with log.open("ab", buffering=0) as file:
+            threads = [
+                threading.Thread(target=self._copy, args=(own, file, own is stderr), daemon=True)
+                for own in (stdout, stderr)
+            ]
+            for thread in threads:
+                thread.start()
+            try:
+                yield
+            finally:
+                for thread in threads:
+                    thread.join(_CLOSING_SEC)
+
+    def _copy(self, stream: IO[bytes], log: IO[bytes], is_stderr: bool) -> None:
+        # Latin-1 keeps every byte as it is.
+        with io.TextIOWrapper(stream, "latin-1", newline="") as lines:
+            for line in iter(partial(lines.readline, _MAX_LINE), ""):
+                data = line.encode("latin-1")
+                # A last line without an end would run into the other stream's.
+                is_ended = len(data) == _MAX_LINE or data.endswith((b"\n", b"\r"))
+                self._write(log, data if is_ended else data + b"\n")
+                if is_stderr and data.strip():
+                    self.last_error_line = data.decode(errors="replace").strip()[:_MAX_SHOWN]
+                if not is_stderr and "}" in line:
+                    self.results.read(data.decode(errors="replace"))
+
+    def _write(self, log: IO[bytes], data: bytes) -> None:
+        try:
+            while data and not self.write_error:
+                data = data[log.write(data) :]
+        except OSError as error:
+            self.write_error = OSError(error.errno, error.strerror, str(log.name))
+        except ValueError:  # The run is over, and its log is closed.
+            pass
+
+
+def _blocks(log: Path) -> Iterator[str]:
+    """Of whole lines, since a log may be larger than memory."""
+    with log.open(encoding="utf-8", errors="replace") as file:
+        while block := file.read(_BLOCK):
+            yield block + file.readline(_MAX_LINE)
+
+
+def results_in(log: Path) -> ResultLines:
+    """Of a run that is over. Its log does not tell the two streams apart."""
+    results = ResultLines()
+    for block in _blocks(log):
+        for line in block.split("\n"):
+            results.read(line)
+    return results
+
+
+def set_quality(record: Record, results: ResultLines, log: Path) -> None:
+    """Give a run that succeeded its figures, and the status that follows from them."""
+    assert record.command
+    reported, diverged = results.figures, results.diverged
+    if record.command.quality:
+        matched = QualityPattern(record.command.quality).search(_blocks(log))
+        reported = {name: reported[name] for name in reported.keys() - QUALITIES} | matched
+        diverged |= any(map(is_lost, matched.values()))
+    finite = {name: value for name, value in reported.items() if not is_lost(value)}
+    figures, record.data_warnings = own_figures.readable(finite)
+    totals, _ = own_figures.as_totals(figures)
+    record.totals = Totals(**{**vars(record.totals), **totals})
+    record.status = "diverged" if diverged else "completed"
+    record.error = "its loss is not finite." if diverged else None
+
+
+def has_quality(record: Record) -> bool:
+    totals = record.totals
+    return (totals.best_accuracy, totals.loss, totals.perplexity) != (None, None, None)

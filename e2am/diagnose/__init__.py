@@ -1,0 +1,1 @@
+"""What a machine or a run would do, from a short probe."""

@@ -1,0 +1,1 @@
+"""Hydra: composing overrides, users' config files, and their mistakes."""

@@ -1,0 +1,1 @@
+"""Worker processes, and the turns that they take."""

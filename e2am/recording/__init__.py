@@ -1,0 +1,1 @@
+"""Writing a run's record, and the meter of users' code."""
