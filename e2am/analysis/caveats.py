@@ -13,6 +13,7 @@ from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
 from e2am.common import units
 from e2am.results.commands import failed_commands
+from e2am.results.record import Kind
 from e2am.results.store import Run, count_unfinished
 
 MAX_WARNINGS = 5
@@ -29,7 +30,7 @@ def _without_details(warning: str) -> str:
 def _how_to_repeat(arm: Arm) -> str:
     if arm.is_imported:
         return "One run gives no verdict. Run each variant three times or more."
-    if arm.record and not arm.record.engine and not arm.is_command:
+    if arm.record and arm.record.kind in (Kind.USER_CODE, Kind.IMPORTED):
         return "One seed gives no verdict, however often it runs. Run each variant with three."
     cure = "--seeds 3" if arm.is_command else "seed=0,1,2"
     return f"One seed gives no verdict. Add {cure} to the command."
@@ -147,7 +148,11 @@ def _on_evidence(study: Study, arms: list[Arm]) -> list[str]:
 def of_drift(arms: list[Arm], compared: list[Comparison], noise: Noise) -> list[str]:
     notes = []
     if apart := [pair.drift_allowance for pair in compared if pair.drift_allowance]:
-        cure = "" if arms[0].record and arms[0].record.engine else " Run the variants alternately."
+        cure = (
+            ""
+            if arms[0].record and arms[0].record.kind is Kind.TRAINER
+            else " Run the variants alternately."
+        )
         notes.append(
             f"In {len(apart)} of {units.counted(len(compared), 'comparison')}, the variants' runs "
             "neither took turns nor alternated. Those intervals allow for a drift of up to "

@@ -9,7 +9,7 @@ from e2am.analysis.judged_energy import measured_parts
 from e2am.common.settings import flatten
 from e2am.energy.readers import ESTIMATED
 from e2am.results.identity import UNSTORED_DEFAULTS, revision_of
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 from e2am.results.table import hardware_name
 
 CARBON = "carbon intensity"
@@ -123,7 +123,7 @@ def settings_of(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
         *(f"data.{split}_limit." for split in ("train", "val", "test")),
     )
     kept = {key: value for key, value in config.items() if not f"{key}.".startswith(ignored)}
-    if record.engine:
+    if record.kind is Kind.TRAINER:
         kept = UNSTORED_DEFAULTS | kept
     if group_of(record) == RECIPES or revision_of(record):
         kept["revision"] = revision_of(record) or 1

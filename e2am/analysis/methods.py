@@ -9,7 +9,7 @@ from e2am.analysis.findings import Study
 from e2am.common.units import counted
 from e2am.results import stand_ins
 from e2am.results.identity import techniques_on
-from e2am.results.record import UNSTATED, Command, Record
+from e2am.results.record import UNSTATED, Command, Kind, Record
 from e2am.results.table import hardware_name
 
 _METERS = {
@@ -43,11 +43,11 @@ def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
         return []
     if not study.paired:
         return [_imported(records), _statistics(arms, study, margin)]
-    own = [record for record in records if not record.engine and not record.command]
+    own = [record for record in records if record.kind in (Kind.USER_CODE, Kind.IMPORTED)]
     training = [_own_loop(own, study.quality)] if own else []
     if commands := [record.command for record in records if record.command]:
         training.append(_commands(commands, study.quality))
-    if trained := [record for record in records if record.engine]:
+    if trained := [record for record in records if record.kind is Kind.TRAINER]:
         training += [_training(trained), _data(trained)]
     training += _searches(records)
     return [*training, _metering(records), _statistics(arms, study, margin)]

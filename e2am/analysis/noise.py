@@ -10,6 +10,7 @@ from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.pairing import Match, Measure, Seed, Timing
+from e2am.results.record import Kind
 from e2am.results.store import Run
 
 COSTS = (judged_energy, pairing.total("total_time_sec"))
@@ -97,7 +98,7 @@ class Noise:
         in_turns, apart, alike = Twins(), Twins(), defaultdict(list)
         for arm in arms:
             # Runs of someone's own loop may differ in ways that their records do not show.
-            if arm.runs and arm.runs[0].record.engine:
+            if arm.runs and arm.runs[0].record.kind is Kind.TRAINER:
                 alike[str(sorted(arm.settings.items()))].append(arm)
         kinds = [(in_turns, {Timing.SAME_TURNS}), (apart, {Timing.ALTERNATED, Timing.APART})]
         for a, b in (pair for same in alike.values() for pair in pairwise(same)):

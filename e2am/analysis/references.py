@@ -11,7 +11,7 @@ from e2am.analysis.arms import RECIPES, Arm, varying_keys
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME
 from e2am.common.settings import flatten
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 
 
 @cache
@@ -23,7 +23,9 @@ def _defaults() -> dict[str, Any]:
 
 def _when_given(arm: Arm) -> tuple[float, str]:
     records = [run.record for run in arm.runs]
-    if not any(record.position is not None or not record.engine for record in records):
+    if not any(
+        record.position is not None or record.kind is not Kind.TRAINER for record in records
+    ):
         return math.inf, ""  # Older sweeps were shuffled, and did not note their order.
     return min(r.position or 0 for r in records), min(r.started_at for r in records)
 
@@ -33,7 +35,9 @@ def first_given(arms: list[Arm]) -> Arm:
     overrides = (text for arm in arms if arm.record for text in arm.record.overrides)
     typed = {key_of(text) for text in overrides}
     keys = [k for k in varying_keys(arms) if not typed or typed & {k, k.removesuffix(".name")}]
-    defaults = _defaults() if all(arm.record and arm.record.engine for arm in arms) else {}
+    defaults = (
+        _defaults() if all(arm.record and arm.record.kind is Kind.TRAINER for arm in arms) else {}
+    )
 
     def distance(arm: Arm) -> tuple:
         changed = sum(key in defaults and arm.settings.get(key) != defaults[key] for key in keys)

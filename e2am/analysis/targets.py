@@ -8,6 +8,7 @@ from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import CUMULATIVE, judged_curve, judged_energy
 from e2am.analysis.noise import Noise
+from e2am.results.record import Kind
 from e2am.results.store import Epoch, Run
 
 # How far a last epoch may stand above all that could confirm it.
@@ -102,7 +103,7 @@ def clearly_cheapest(
 
     _, best = min(ranked, key=cmp_to_key(paired))
     # A twin is the same configuration under another name. Someone's own loops may hide differences.
-    trained_here = best.record and best.record.engine
+    trained_here = best.record and best.record.kind is Kind.TRAINER
     rivals = [
         arm
         for arm in arms

@@ -14,6 +14,7 @@ from e2am.common.settings import check
 from e2am.data import DataSettings, decode, standard
 from e2am.edge import checkpoint, restore
 from e2am.models import MeanStd
+from e2am.results.record import Kind
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class TrainedModel(nn.Module):
 
 def load(run_dir: str | Path, trusted: str | None = None) -> TrainedModel:
     saved = checkpoint.read(str(run_dir))
-    if not (saved.record and saved.record.engine):
+    if not (saved.record and saved.record.kind is Kind.TRAINER):
         raise UserError(f"{run_dir} is not the folder of a run that e2am trained.")
     model = restore.model(saved, trusted)
     data = check(DataSettings, saved.record.config["data"] | {"root": None}, "run.json's data.")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from e2am.common.overrides import key_of
 from e2am.overrides.compose import Request
 from e2am.results.identity import techniques_on
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 
 # Enough to pass over other studies' runs, before the slow check that builds a job.
 _SHARED_SETTINGS = (
@@ -43,7 +43,7 @@ def candidates(request: Request, stored: Iterable[Record]) -> list[Record]:
 
     try:
         name, switched_on = (config.get("variant") or {}).get("name"), _switched_on(request)
-        rows = (record for record in stored if record.has_row and record.engine)
+        rows = (record for record in stored if record.has_row and record.kind is Kind.TRAINER)
         found = (record for record in rows if is_same_study(record) and may_be_baseline(record))
         return list(
             {(r.method_group, r.variant_name, *techniques_on(r)): r for r in found}.values()

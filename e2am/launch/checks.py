@@ -15,7 +15,7 @@ from e2am.models import stats
 from e2am.overrides.compose import Request
 from e2am.processes import turns
 from e2am.results.identity import is_same_run, key_without_seed
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 from e2am.results.store import Store
 from e2am.runs import resume
 from e2am.runs.config import parse
@@ -101,7 +101,7 @@ class Checker:
     def _group_stored(self, root: str) -> dict[str, list[Record]]:
         by_key = defaultdict(list)
         for record in self._preflight.stored(root):
-            if record.engine and {"torch", "timm"} <= record.versions.keys():
+            if record.kind is Kind.TRAINER and {"torch", "timm"} <= record.versions.keys():
                 by_key[key_without_seed(record)].append(record)
         return by_key
 

@@ -11,7 +11,7 @@ from e2am.report.formats import markdown_text
 from e2am.results import stand_ins
 from e2am.results.commands import repeating
 from e2am.results.identity import techniques_on
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 
 # Their code is installed with e2am, or with one of its extras.
 _LIBRARIES = ("e2am", "timm", "torch", "torchvision", "transformers")
@@ -37,7 +37,7 @@ def _needs(record: Record) -> Iterator[str]:
         yield "the programs and files that the commands name"
     elif record.command:
         yield "the commands, which are withheld unless the export is made with --with-commands"
-    elif not record.engine:
+    elif record.kind is not Kind.TRAINER:
         yield f"the code that trained {record.model_name}, which no e2am command repeats"
     else:
         yield from (f"the file {path}" for path in record.config_files or _config_files(record))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from e2am.common.overrides import key_of
 from e2am.results.identity import revision_of
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 
 # These names now mean a later revision. With each, what makes `green_v1` the very same run.
 _FIRST_GREENS = {"green": ["variant.name=green"]} | {
@@ -35,7 +35,7 @@ def repeating(records: Iterable[Record]) -> list[str]:
     compared = (f"e2am compare {shlex.join(words)}" for words in arguments if words)
     seeds: dict[tuple, set] = defaultdict(set)
     singles = dict.fromkeys(compared)
-    for record in (record for record in records if record.engine):
+    for record in (record for record in records if record.kind is Kind.TRAINER):
         typed = {key_of(text): text for text in record.overrides}
         variant = typed.pop("variant", "").partition("=")[2]
         typed.pop("seed", None)

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime, timezone
+from enum import Enum
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -18,6 +19,15 @@ COMMANDS, IMPORTED = "commands", "codecarbon"
 
 Status = Literal["running", "interrupted", "failed", "diverged", "completed"]
 Objective = Literal["energy_to_target", "time_to_target", "val_error", "val_loss"]
+
+
+class Kind(str, Enum):
+    """What did a run's work."""
+
+    TRAINER = "trainer"  # e2am's, so the record has a whole config.
+    COMMAND = "command"  # A shell command under `e2am compare`.
+    USER_CODE = "user_code"  # A loop in an `e2am.Meter`, or a framework's trainer with a callback.
+    IMPORTED = "imported"  # A row of a CodeCarbon file.
 
 
 class UnreadableRecord(ValueError):
@@ -226,6 +236,14 @@ class Record(_Part):
     imported: bool = Field(default=False, exclude=True)
 
     @property
+    def kind(self) -> Kind:
+        if self.imported:
+            return Kind.IMPORTED
+        if self.command:
+            return Kind.COMMAND
+        return Kind.TRAINER if self.engine else Kind.USER_CODE
+
+    @property
     def finished(self) -> bool:
         """Running it again would add nothing: a divergence repeats as surely as a result."""
         return self.status in ("completed", "diverged")
@@ -249,7 +267,7 @@ class Record(_Part):
     def billed_two_tests(self) -> bool:
         """Before `second_test` was stored, testing the best weights was part of the totals."""
         best_was_last = self.totals.best_epoch in (None, self.totals.epochs_run)
-        return bool(self.engine) and not best_was_last and self.second_test is None
+        return self.kind is Kind.TRAINER and not best_was_last and self.second_test is None
 
 
 def parse(text: str | bytes) -> Record:
