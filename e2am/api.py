@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from e2am.common import console
 from e2am.common.errors import UserError
-from e2am.recording.own_loop import Meter
+from e2am.recording.public_meter import Meter
 from e2am.results import store, table
 
 if TYPE_CHECKING:

@@ -32,6 +32,7 @@ LAYERS = [
     "common",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+RECORDING, STORE = "e2am/recording/recording.py", "e2am/results/store.py"
 SOURCES = {p.relative_to(ROOT).as_posix(): p.read_text("utf-8") for p in ROOT.glob("e2am/**/*.py")}
 
 
@@ -78,6 +79,14 @@ def test_an_extra_is_imported_by_its_own_module_alone(graph, extra):
 def test_only_the_builder_makes_records():
     makers = [path for path, text in SOURCES.items() if re.search(r"(?<!class)\WRecord\(", text)]
     assert makers == ["e2am/results/builder.py"]
+
+
+def test_only_the_recording_writes_a_record():
+    uses_store = {p: text for p, text in SOURCES.items() if "e2am.results.store" in text}
+    saves = r"(?i)store(\(.*\))?\.save(_epochs)?\("
+    assert [p for p, text in uses_store.items() if re.search(saves, text)] == [RECORDING]
+    writes_file = r"write\w*\(.*(run\.json|epochs\.csv)"
+    assert [p for p, text in SOURCES.items() if re.search(writes_file, text)] == [STORE]
 
 
 def test_only_training_writes_progress():

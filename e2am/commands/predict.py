@@ -29,7 +29,9 @@ def main(argv: list[str]) -> None:
         paths += inside
     answers = list(zip(paths, trained.load(args.run, args.model).predict(paths), strict=True))
     if args.json:
-        rows = [{"image": p, "class": next(iter(own)), "probabilities": own} for p, own in answers]
+        rows = [
+            {"image": p, "class": next(iter(odds)), "probabilities": odds} for p, odds in answers
+        ]
         print(json.dumps({"predictions": rows}, indent=1))
         return
     for path, probabilities in answers:

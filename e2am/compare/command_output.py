@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from e2am.compare.printed_figures import QUALITIES, ResultLines, is_lost
+from e2am.compare.printed_figures import ResultLines
 from e2am.compare.quality_pattern import QualityPattern
-from e2am.recording import own_figures
-from e2am.results.record import Record, Totals
+from e2am.recording.recording import LOSS_NOT_FINITE, Recording
+from e2am.recording.reported import FIGURES, QUALITIES, is_lost
+from e2am.results.record import Record
 
 _MAX_LINE, _MAX_SHOWN, _BLOCK = 2**20, 200, 2**24
 # A process that escaped being ended may hold the pipes open.
@@ -30,8 +31,8 @@ class Output:
         """The two are read apart, or a progress bar would run into the line with the result."""
         with log.open("ab", buffering=0) as file:
             threads = [
-                threading.Thread(target=self._copy, args=(own, file, own is stderr), daemon=True)
-                for own in (stdout, stderr)
+                threading.Thread(target=self._copy, args=(pipe, file, pipe is stderr), daemon=True)
+                for pipe in (stdout, stderr)
             ]
             for thread in threads:
                 thread.start()
@@ -80,20 +81,17 @@ def results_in(log: Path) -> ResultLines:
     return results
 
 
-def set_quality(record: Record, results: ResultLines, log: Path) -> None:
+def finish(recording: Recording, results: ResultLines, log: Path) -> None:
     """Give a run that succeeded its figures, and the status that follows from them."""
-    assert record.command
-    reported, diverged = results.figures, results.diverged
-    if record.command.quality:
-        matched = QualityPattern(record.command.quality).search(_blocks(log))
-        reported = {name: reported[name] for name in reported.keys() - QUALITIES} | matched
+    command = recording.record.command
+    figures, diverged = results.figures, results.diverged
+    if command and command.quality:
+        matched = QualityPattern(command.quality).search(_blocks(log))
+        figures = {name: figures[name] for name in figures.keys() - QUALITIES} | matched
         diverged |= any(map(is_lost, matched.values()))
-    finite = {name: value for name, value in reported.items() if not is_lost(value)}
-    figures, record.data_warnings = own_figures.readable(finite)
-    totals, _ = own_figures.as_totals(figures)
-    record.totals = Totals(**{**vars(record.totals), **totals})
-    record.status = "diverged" if diverged else "completed"
-    record.error = "its loss is not finite." if diverged else None
+    finite = {name: value for name, value in figures.items() if not is_lost(value)}
+    recording.set_figures(dict.fromkeys(FIGURES) | finite)
+    recording.finish(LOSS_NOT_FINITE if diverged else None)
 
 
 def has_quality(record: Record) -> bool:

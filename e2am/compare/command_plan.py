@@ -16,7 +16,7 @@ from e2am.compare.command_lines import CommandVariant
 from e2am.energy import EnergySettings, describe_machine
 from e2am.energy.readers import nvml
 from e2am.processes import order, turns
-from e2am.results.builder import RecordBuilder, new_run_id
+from e2am.results.builder import new_record, new_run_id
 from e2am.results.record import COMMANDS, UNSTATED, Command, Record
 
 
@@ -42,15 +42,11 @@ class Wanted:
 @dataclass(eq=False)
 class PlannedCommand:
     line: str
-    builder: RecordBuilder
+    record: Record
     # Of an earlier run, if there is one.
     expected_sec: float | None
     # The variants that it is compared with.
     partners: list[str] = field(default_factory=list)
-
-    @property
-    def record(self) -> Record:
-        return self.builder.record
 
 
 def _digest(facts: Any) -> str:
@@ -144,7 +140,7 @@ class Plan:
             arguments=wanted.arguments,
             turns=wanted.turns,
         )
-        builder = RecordBuilder(
+        record = new_record(
             variant.name,
             seed,
             run_id=new_run_id(_folder_name(variant, files), seed),
@@ -156,7 +152,7 @@ class Plan:
             command=command,
             passive_waits=waits_passively(os.environ | self.variables),
         )
-        return PlannedCommand(variant.line(seed), builder, seconds)
+        return PlannedCommand(variant.line(seed), record, seconds)
 
 
 def _folder_name(variant: CommandVariant, files: list[str]) -> str:

@@ -15,13 +15,13 @@ import psutil
 
 from e2am.common.notes import Note
 from e2am.common.signals import StopRequest
-from e2am.compare.command_output import Output, set_quality
+from e2am.compare.command_output import Output, finish
 from e2am.energy import EnergySettings, Usage
 from e2am.energy.process import Descendants
 from e2am.energy.usage import sum_known
-from e2am.recording.own_gpus import OwnGpus
-from e2am.recording.own_meter import OwnMeter
-from e2am.results.builder import RecordBuilder
+from e2am.recording.gpu_tracker import GpuTracker
+from e2am.recording.recording import Recording
+from e2am.recording.tracking_meter import TrackingMeter
 from e2am.results.record import GpuReading, Record
 
 # Commands are mostly written for bash. None is Windows' own.
@@ -46,7 +46,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 @dataclass
 class CommandJob:
     line: str
-    builder: RecordBuilder
+    # It does not write: the comparison stores the record that comes back.
+    recording: Recording
     energy: EnergySettings
     # The UUIDs of cards that count whether or not its work is seen on them.
     gpus: list[str]
@@ -59,7 +60,7 @@ class CommandJob:
 _Reading = tuple[Usage, dict[str | None, float | None]]
 
 
-class _CommandMeter(OwnMeter):
+class _CommandMeter(TrackingMeter):
     _tree_kind = Descendants
     _how_to_count_a_gpu = "name it with --gpu"
 
@@ -78,7 +79,7 @@ class _CommandMeter(OwnMeter):
         )
 
     def each_gpu(self, reading: _Reading) -> list[GpuReading]:
-        names, in_use = self._own_gpus.card_names, self._own_gpus.in_use
+        names, in_use = self.gpu_tracker.card_names, self.gpu_tracker.in_use
         return [
             GpuReading(
                 counter=part.counter,
@@ -143,9 +144,9 @@ def run(job: CommandJob) -> Record | OSError:
 
 
 def _run(job: CommandJob) -> Record:
-    own_gpus, output, note = OwnGpus("auto"), Output(), Note(job.note)
-    own_gpus.count(job.gpus)
-    with StopRequest() as stop, _CommandMeter(job.energy, own_gpus) as meter:
+    gpu_tracker, output, note = GpuTracker("auto"), Output(), Note(job.note)
+    gpu_tracker.count(job.gpus)
+    with StopRequest() as stop, _CommandMeter(job.energy, gpu_tracker) as meter:
         began = meter.clock.now()
         running = _Running(job.line)
         assert running.shell.stdout and running.shell.stderr
@@ -160,24 +161,23 @@ def _run(job: CommandJob) -> Record:
                 _end_descendants(meter)
     if output.write_error:
         raise output.write_error
-    builder, status = job.builder, running.shell.returncode
-    builder.record.hardware = own_gpus.describe()
-    builder.set_meter(meter)
+    recording, record, status = job.recording, job.recording.record, running.shell.returncode
     usage = meter.on_gpus_in_use(reading)
+    record.hardware = gpu_tracker.describe()
+    recording.set_meter(meter)
+    recording.set_costs(meter, usage, {})
     if job.energy.scope != "host":
-        builder.record.energy.gpus = meter.each_gpu(reading)
-    builder.set_costs(meter, usage, {})
-    builder.set_totals(peak_ram_mb=meter.peak_ram_mb or None)  # It may end before it is seen.
+        record.energy.gpus = meter.each_gpu(reading)
     if usage.time_sec < MIN_SEC:
-        builder.record.energy.warnings.append(f"under {MIN_SEC:g} s is too short to compare well")
+        record.energy.warnings.append(f"under {MIN_SEC:g} s is too short to compare well")
     if stop.number:
-        return builder.end("interrupted")
-    if status:
+        recording.fail("interrupted")
+    elif status:
         ending = f"status {status}" if status > 0 else f"signal {-status}"
         said = f" ({output.last_error_line})" if output.last_error_line else ""
-        return builder.end("failed", f"it ended with {ending}{said}.")
-    record = builder.end("completed")
-    set_quality(record, output.results, job.log)
+        recording.fail("failed", f"it ended with {ending}{said}.")
+    else:
+        finish(recording, output.results, job.log)
     return record
 
 

@@ -21,6 +21,7 @@ from e2am.processes import scheduler, turns
 from e2am.processes.dashboard import Dashboard
 from e2am.processes.slot import JobProgress
 from e2am.processes.worker import DISK_FULL, FORKS, Worker
+from e2am.recording.recording import Recording, amend
 from e2am.results.command_gpus import count_for_all
 from e2am.results.record import Record, now
 from e2am.results.store import Run, Store
@@ -49,7 +50,7 @@ class _Member:
 
     def start(self, environment: dict[str, str]) -> Worker:
         self.planned.record.started_at = now()
-        self._store.save(self.planned.record)
+        Recording(self.planned.record, self._store).save()
         environment = environment | self._variables
         self.worker = Worker(
             command_run.run, self.job, fork=FORKS, environment=environment, own_group=True
@@ -84,7 +85,7 @@ class Comparing:
             self._choose_plan()
             self._take_stock()
             self._run_seeds()
-            self._save(count_for_all(filter(self._plan.includes, self._store.records())))
+            amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
         except OSError as error:
             raise UserError(
                 f"cannot use {error.filename or self._store.root} ({error.strerror}). "
@@ -128,7 +129,7 @@ class Comparing:
                 if record.finished and self._plan.includes(record):
                     self._read_again(record)
                 updated += [record] if record != before else []
-        self._save(updated)
+        amend(self._store, updated)
 
     def _read_again(self, record: Record) -> None:
         """Another --quality needs no other run, since the log has all that was printed."""
@@ -145,13 +146,7 @@ class Comparing:
                 record.command.quality = quality
                 words = [w for w in record.command.arguments if not w.startswith("--quality=")]
                 record.command.arguments = words + ([f"--quality={quality}"] if quality else [])
-                command_output.set_quality(record, results, path)
-
-    def _save(self, records: list[Record]) -> None:
-        for record in records:
-            self._store.save(record)
-        if records:
-            self._store.rebuild_table(rewritten=records)
+                command_output.finish(Recording(record, self._store, writes=False), results, path)
 
     def _run_seeds(self) -> None:
         wanted, store, versions = self._wanted, self._store, self._plan.versions
@@ -169,7 +164,7 @@ class Comparing:
                     self._run_seed(seed, group)
                     versions.after_group()
             versions.finish(self._groups)
-            self._save([record for group in self._groups for record in group])
+            amend(self._store, [record for group in self._groups for record in group])
 
     def _run_seed(self, seed: int, group: list[PlannedCommand]) -> None:
         with ExitStack() as stack:
@@ -203,7 +198,8 @@ class Comparing:
 
     def _member(self, planned: PlannedCommand, note: Path) -> _Member:
         output, wanted = self._store.folder(planned.record) / "train.log", self._wanted
-        job = CommandJob(planned.line, planned.builder, wanted.energy, wanted.gpus, output, note)
+        recording = Recording(planned.record, self._store, writes=False)
+        job = CommandJob(planned.line, recording, wanted.energy, wanted.gpus, output, note)
         return _Member(planned, job, self._store, self._plan.variables)
 
     def _watch(self, running: list[_Member], steps: Generator[_Member | None, None, None]) -> None:
@@ -232,13 +228,14 @@ class Comparing:
         if not isinstance(record, Record):
             error = f"the process that metered it ended with status {status}."
             was_stopped = self._stop.number or member.planned.record.control
-            record = member.planned.builder.end("interrupted" if was_stopped else "failed", error)
+            member.job.recording.fail("interrupted" if was_stopped else "failed", error)
+            record = member.planned.record
         self._dashboard.done += 1
         if record.control and record.status == "interrupted":
             shutil.rmtree(self._store.folder(record), ignore_errors=True)
             return record
         self._groups[-1].append(record)
-        self._store.add(record, [])
+        Recording(record, self._store).save()
         totals = record.totals
         if record.status == "completed":
             costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)

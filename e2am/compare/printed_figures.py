@@ -2,16 +2,15 @@
 
 import ast
 import json
-import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from e2am.common.settings import flatten
-from e2am.recording import metric_names, own_figures
+from e2am.recording import metric_names
+from e2am.recording.reported import FIGURES, QUALITIES, is_lost
 
-QUALITIES = ("accuracy", "loss", "perplexity")
 COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 _MAY_HOLD_QUALITY = re.compile(r"acc|top|loss|perplexity|ppl", re.IGNORECASE)
@@ -88,15 +87,8 @@ def _held_out(values: Mapping[str, Any], named_so_far: set[str]) -> dict[str, An
         figures = found | figures
     if not figures.keys() & set(QUALITIES):
         return {}
-    others = (name for name in own_figures.FIGURES if name in values and name not in QUALITIES)
+    others = (name for name in FIGURES if name in values and name not in QUALITIES)
     return figures | {name: values[name] for name in others}
-
-
-def is_lost(value: Any) -> bool:
-    """Whether it is NaN or infinite, as a number or as text."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return not math.isfinite(float(value))
-    return False
 
 
 class ResultLines:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from e2am.common.errors import UserError, unknown
-from e2am.compare.printed_figures import COLOUR, QUALITIES
+from e2am.compare.printed_figures import COLOUR
+from e2am.recording.reported import QUALITIES
 
 # A pattern of digits would pass over a last `loss: nan`, and take an earlier epoch's for the
 # result. So the pattern is shown this number in its place.

@@ -1,7 +1,7 @@
 """A run's own share of the time, and of the counters that go on while it is suspended.
 
 A run that takes turns has an account, in which the scheduler adds up how far the clock and each
-counter moved during the others' turns. It is blank outside the run's own turns. A pause from
+counter moved during the others' turns. It is blank outside the run's current turns. A pause from
 outside shows as a gap between readings in which the process gave no sign of life.
 """
 
@@ -33,7 +33,7 @@ def machine_counters() -> Counters:
     return {MACHINE_CPU_SEC: busy, SECONDS: time.perf_counter()}
 
 
-class OwnClock:
+class RunClock:
     """From its first reading to its last, `sampler` must read it several times a second."""
 
     def __init__(
@@ -57,23 +57,25 @@ class OwnClock:
         with self._lock:
             # Before the time, since a gap may begin between the two.
             signs = signs_of_life(self._sampler)
-            own = self._own_turns(lambda: self._read_all(occasion))
-            if (gap := own[SECONDS] - self._last.get(SECONDS, own[SECONDS])) > MIN_PAUSE_SEC:
-                self._set_pause_apart(own, gap)
-            self._last, self._last_signs = own, signs
-            return {name: value - self._paused.get(name, 0.0) for name, value in own.items()}
+            current = self._within_turns(lambda: self._read_all(occasion))
+            if (
+                gap := current[SECONDS] - self._last.get(SECONDS, current[SECONDS])
+            ) > MIN_PAUSE_SEC:
+                self._set_pause_apart(current, gap)
+            self._last, self._last_signs = current, signs
+            return {name: value - self._paused.get(name, 0.0) for name, value in current.items()}
 
-    def _set_pause_apart(self, own: Counters, gap: float) -> None:
+    def _set_pause_apart(self, current: Counters, gap: float) -> None:
         stopped = gap - seconds_alive(self._last_signs, signs_of_life(self._sampler))
         if stopped > max(MIN_PAUSE_SEC, MIN_PAUSED_SHARE * gap):
-            for name in own.keys() & self._last.keys():
-                moved = (own[name] - self._last[name]) * stopped / gap
+            for name in current.keys() & self._last.keys():
+                moved = (current[name] - self._last[name]) * stopped / gap
                 self._paused[name] = self._paused.get(name, 0.0) + moved
 
     def now(self) -> float:
         """The seconds alone, which cost far less to read."""
         with self._lock:
-            seconds = self._own_turns(lambda: {SECONDS: time.perf_counter()})[SECONDS]
+            seconds = self._within_turns(lambda: {SECONDS: time.perf_counter()})[SECONDS]
             if seconds - self._last.get(SECONDS, seconds) > MIN_PAUSE_SEC:
                 return self.read()[SECONDS]
             return seconds - self.paused_sec
@@ -85,7 +87,7 @@ class OwnClock:
             return self._read_joules(occasion) | machine_counters()
         return counters
 
-    def _own_turns(self, read: Callable[[], Counters]) -> Counters:
+    def _within_turns(self, read: Callable[[], Counters]) -> Counters:
         if self._account is None:
             return read()
         while True:

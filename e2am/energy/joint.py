@@ -60,7 +60,7 @@ class JointMeter(Meter):
         return self._add(self._gather(super().read_cheaply()))
 
     def _exchange(self, usage: Usage) -> Usage:
-        own = {
+        mine = {
             "usage": usage,
             "methods": super().methods,
             "warnings": self.warnings,
@@ -69,9 +69,9 @@ class JointMeter(Meter):
             "peak_vram_nvml_mb": super().peak_vram_nvml_mb,
             "other_gpu_processes": super().other_gpu_processes,
         }
-        shares = self._gather(own)
-        self._all = {key: [s[key] for s in shares if s[key] is not None] for key in own}
-        self.warnings[:] = dict.fromkeys(text for own in self._all["warnings"] for text in own)
+        shares = self._gather(mine)
+        self._all = {key: [s[key] for s in shares if s[key] is not None] for key in mine}
+        self.warnings[:] = dict.fromkeys(text for texts in self._all["warnings"] for text in texts)
         return self._add(self._all["usage"])
 
     def _with_cpu_share(self, whole: Usage) -> Usage:

@@ -4,7 +4,6 @@ import logging
 import os
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import TypeVar
 import psutil
 
 from e2am.energy import cpu_share, parts
-from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, OwnClock, machine_counters
+from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, RunClock, machine_counters
 from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
@@ -78,7 +77,7 @@ class Meter:
         self._lock, self._windows_lock = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
         self._sampler = threading.Thread(target=self._keep_sampling, daemon=True)
-        self.clock = OwnClock(self._read_counters, self._sampler)
+        self.clock = RunClock(self._read_counters, self._sampler)
         processor = self._host[0].reader
         self._is_whole_processor = bool(processor and processor.is_whole_processor)
         # Known only where the run has a part of the node.
@@ -86,7 +85,6 @@ class Meter:
         if self._is_whole_processor and self._host[0].method == ESTIMATED:
             self._node_threads = psutil.cpu_count()
         self._cpu_share = self._new_cpu_share(self._node_threads)
-        self._share_name = uuid.uuid4().hex[:12]
         self._origin: Usage | None = None
         self._final: Usage | None = None
         self._cheap_reading: Usage | None = None
@@ -205,13 +203,7 @@ class Meter:
     @property
     def counters(self) -> list[str]:
         """The hashed names of the hardware in the total."""
-        # A share of a node is this run's alone, whoever else reads the counter.
-        shared = self._host[0] if self._node_threads else None
-        return [
-            self._share_name if part is shared else part.counter
-            for part in self._counted()
-            if part.counter
-        ]
+        return [part.counter for part in self._counted() if part.counter]
 
     @property
     def counters_billed_by_share(self) -> list[str]:
@@ -324,17 +316,17 @@ class Meter:
         with self._lock:
             if host:
                 self._watch_host()
-            own = self.clock.read(occasion)
+            counters = self.clock.read(occasion)
             for part in self._parts:
                 if host or part.cumulative or part.power:
-                    part.update(own, occasion)
+                    part.update(counters, occasion)
             self._collect_warnings()
             self.span = self.span[0] if self.span else time.time(), time.time()
             total = parts.total(self._counted())
             whole = Usage(
-                time_sec=own[SECONDS],
+                time_sec=counters[SECONDS],
                 cpu_time_sec=self._tree.cpu_time_sec,
-                other_cpu_time_sec=own[MACHINE_CPU_SEC] - self._tree.cpu_time_sec,
+                other_cpu_time_sec=counters[MACHINE_CPU_SEC] - self._tree.cpu_time_sec,
                 energy_j=None if total is None else total * self.settings.pue,
                 gpu_energy_j=parts.total(self._gpus_in_use()),
                 cpu_energy_j=self._host[0].joules,

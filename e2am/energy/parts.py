@@ -60,12 +60,12 @@ class Part:
             self._counter_error = str(error)
             return None
 
-    def update(self, own: Counters, occasion: Occasion = Occasion.SAMPLE) -> None:
-        """`own` has the run's own share of the time, and of what `read_counter` gives."""
+    def update(self, counters: Counters, occasion: Occasion = Occasion.SAMPLE) -> None:
+        """`counters` has the run's share of the time, and of what `read_counter` gives."""
         if self.reader is None:
             return
         try:
-            joules = self._read(self.reader, own)
+            joules = self._read(self.reader, counters)
         except Exception as error:
             self._fail(error)
             return
@@ -76,8 +76,8 @@ class Part:
             self._origin = joules
         self.joules = joules - self._origin
 
-    def _read(self, reader: Reader, own: Counters) -> float:
-        now = own[SECONDS]
+    def _read(self, reader: Reader, counters: Counters) -> float:
+        now = counters[SECONDS]
         if self.power:
             try:
                 self.power.add(now, reader.watts())
@@ -86,7 +86,7 @@ class Part:
                     raise
                 self.power = None  # The counter goes on, with one check less.
         if self.cumulative:
-            counted = own.get(self.counter or "")
+            counted = counters.get(self.counter or "")
             if counted is None:
                 fault = self._counter_error or "it could not be read between turns"
             elif self._paced and not self._paced.was_read:

@@ -56,7 +56,7 @@ def _collected_cpu_sec() -> float:
 class _Child:
     def __init__(self, process: psutil.Process) -> None:
         self.process, self.parent = process, process.ppid()
-        self.cpu_time_sec = self.cpu_sec_while_attached = self.own_bytes = 0.0
+        self.cpu_time_sec = self.cpu_sec_while_attached = self.private_bytes = 0.0
         self._seen_at = self._measure_at = time.perf_counter()
         self._inherited_bytes = self.anonymous_bytes = self.mapped_bytes = 0.0
 
@@ -75,7 +75,7 @@ class _Child:
             self._measure_at = now + max(now - self._seen_at, _FIRST_REMEASURE_SEC)
             with suppress(psutil.AccessDenied):
                 self._inherited_bytes = anonymous - self.process.memory_full_info().uss
-        self.own_bytes = max(anonymous - self._inherited_bytes, 0)
+        self.private_bytes = max(anonymous - self._inherited_bytes, 0)
 
 
 class ProcessTree:
@@ -125,16 +125,16 @@ class ProcessTree:
                 # Windows adds no child's time to its parent's.
                 if child.parent not in family or sys.platform == "win32":
                     self._uncollected_cpu_sec += child.cpu_time_sec
-        cpu_time = self._own_cpu_sec() + collected
+        cpu_time = self._root_cpu_sec() + collected
         cpu_time += self._uncollected_cpu_sec + sum(c.cpu_time_sec for c in self._children.values())
         self.cpu_time_sec = max(self.cpu_time_sec, cpu_time)
         self._sample_memory()
 
-    def _own_cpu_sec(self) -> float:
+    def _root_cpu_sec(self) -> float:
         return time.process_time()
 
     def _sample_memory(self) -> None:
-        childrens_bytes = sum(child.own_bytes for child in self._children.values())
+        childrens_bytes = sum(child.private_bytes for child in self._children.values())
         self.resident_mb = (self._process.memory_info().rss + childrens_bytes) / 2**20
         self.peak_resident_mb = max(self.peak_resident_mb, self.resident_mb, self._kernel_peak())
 
@@ -162,13 +162,13 @@ class ProcessTree:
 class Descendants(ProcessTree):
     """Without this process itself, which is only there to meter them."""
 
-    def _own_cpu_sec(self) -> float:
+    def _root_cpu_sec(self) -> float:
         return 0.0
 
     def _sample_memory(self) -> None:
         children = self._children.values()
         # They mostly map the same libraries, which therefore count once.
-        resident = sum(min(child.own_bytes, child.anonymous_bytes) for child in children)
+        resident = sum(min(child.private_bytes, child.anonymous_bytes) for child in children)
         resident += max((child.mapped_bytes for child in children), default=0)
         # Once all have gone, the last figure stands for the moments since it was taken.
         self.resident_mb = resident / 2**20 or self.resident_mb
@@ -179,8 +179,8 @@ def _largest_child_mb() -> float:
     """The exact peak of the largest that has ended. Each starts out with this process's peak."""
     if sys.platform != "linux":
         return 0.0
-    own, child = (
+    itself, child = (
         resource.getrusage(who).ru_maxrss
         for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     )
-    return child / 1024 if child > 1.1 * own else 0.0
+    return child / 1024 if child > 1.1 * itself else 0.0

@@ -18,9 +18,9 @@ from e2am.integrations.fit import MeteredFit
 from e2am.integrations.guard import FitRanks
 from e2am.integrations.splits import Split
 from e2am.integrations.stored_fit import FitState, StoredFit
-from e2am.recording import metric_names, own_figures
-from e2am.recording.own_meter import energy_settings
-from e2am.results.builder import RecordBuilder
+from e2am.recording import metric_names, reported
+from e2am.recording.tracking_meter import energy_settings
+from e2am.results.builder import new_record
 from e2am.results.record import UNSTATED, Status
 from e2am.results.store import Store
 
@@ -48,8 +48,8 @@ class BaseCallback:
         carbon_intensity_g_per_kwh: float | None = None,
         pue: float = 1.0,
     ) -> None:
-        own_figures.check_names(variant=variant, model=model or UNSTATED, dataset=dataset)
-        self._settings, _ = own_figures.checked_settings(settings, seed or 0)
+        reported.check_names(variant=variant, model=model or UNSTATED, dataset=dataset)
+        self._settings, _ = reported.checked_settings(settings, seed or 0)
         self._variant, self._model, self._dataset, self._seed = variant, model, dataset, seed
         self._energy = energy_settings(
             scope=scope,
@@ -116,7 +116,7 @@ class BaseCallback:
         settings |= ({"lr": optimizers[0].lr} if optimizers else {}) | self._settings
         if optimizers and self._settings.get("lr"):
             optimizers[0].lr, facts.rate_is_stated = self._settings["lr"], True
-        builder = RecordBuilder(
+        record = new_record(
             self._variant,
             facts.seed if self._seed is None else int(self._seed),
             {"torch": str(torch.__version__), **facts.libraries},
@@ -130,7 +130,7 @@ class BaseCallback:
             optimizers=optimizers,
             hardware=fit.hardware,
         )
-        fit.begin(builder, facts, FitState(callback_id=self._id, model_id=id(model)))
+        fit.begin(record, facts, FitState(callback_id=self._id, model_id=id(model)))
         fit.stored.model = weakref.ref(model)
 
     def _finish(

@@ -1,12 +1,10 @@
 """A fit's curve: a point for each epoch's end and each validation."""
 
-import math
 from typing import Any
 
 from e2am.energy.ledger import Ledger
-from e2am.recording import own_figures
+from e2am.recording import reported
 from e2am.recording.metric_names import Scores
-from e2am.results.builder import epoch_costs
 from e2am.results.store import Epoch
 
 SEVERAL_SETS = "of several validation sets, the first was taken; see accuracy_metric"
@@ -32,10 +30,9 @@ class Curve:
     def add_point(self, step: int, epochs_done: float, ledger: Ledger) -> None:
         """Points of one step are one row, as an epoch's end and its validation."""
         if self._point_at(step):
-            costs = epoch_costs(None, ledger.total)
-            costs = {key: value for key, value in costs.items() if key.startswith("cumulative")}
+            costs = ledger.cumulative_costs()
         else:
-            costs = epoch_costs(ledger.close_epoch(), ledger.total)
+            costs = ledger.close_epoch()
             empty = dict.fromkeys(["train_loss", "val_loss", "val_accuracy", "lr"])
             self.points.append({"epoch": len(self.points) + 1, **empty, "step": step})
         self.points[-1] |= {**costs, "epochs_done": epochs_done}
@@ -50,8 +47,8 @@ class Curve:
         first = self.validations.get(step, Scores())
         doubts = [SEVERAL_SETS] if first.figures.keys() & scores.figures.keys() else scores.doubts
         self.validations[step] = Scores(scores.figures | first.figures, doubts)
-        figures, _ = own_figures.readable(self.validations[step].figures)
-        self.add_numbers(step, **{column: figures[name] for name, column in _COLUMNS.items()})
+        figures, _ = reported.readable(self.validations[step].figures)
+        self.add_numbers(step, **{column: figures.get(name) for name, column in _COLUMNS.items()})
 
     def validation_at(self, step: int | None) -> Scores:
         """Or else the last."""
@@ -61,7 +58,7 @@ class Curve:
     @property
     def diverged(self) -> bool:
         losses = [point["train_loss"] for point in self.points if point["train_loss"] is not None]
-        return bool(losses) and not math.isfinite(losses[-1])
+        return bool(losses) and reported.is_lost(losses[-1])
 
     def _point_at(self, step: int) -> Epoch | None:
         return self.points[-1] if self.points and self.points[-1]["step"] == step else None

@@ -47,6 +47,29 @@ def peak_rates(optimizers: Iterable[torch.optim.Optimizer]) -> list[Optimizer]:
     return rates
 
 
+class PeakRates:
+    """A cyclic schedule, or a warm-up that the user wrote, shows its peak only as it goes."""
+
+    def __init__(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        self._optimizers = optimizers
+        # By the optimiser's number, the highest rate that a step has used.
+        self._highest: dict[int, float] = {}
+
+    def follow(self, stored: list[Optimizer]) -> None:
+        if len(self._optimizers) == len(stored):
+            for number, optimizer in enumerate(self._optimizers):
+                rate = first_group(optimizer).get("lr")
+                if isinstance(rate, float):  # Reading a tensor would wait for the GPU.
+                    stored[number].lr = max(stored[number].lr, rate)
+                    self._highest[number] = max(rate, self._highest.get(number, 0))
+
+    def drop_scales(self, stored: list[Optimizer]) -> None:
+        """The rate that a schedule multiplies may be only a scale, as in Noam's."""
+        for number, rate in self._highest.items():
+            if 0 < rate < stored[number].lr / 2:
+                stored[number].lr = rate
+
+
 def batch_size(loader: Any) -> int | None:
     """On one rank. None where batches have no stated size."""
     while loader is not None and not getattr(loader, "batch_size", None):

@@ -20,19 +20,18 @@ from e2am.energy.joint import JointMeter
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.integrations.curve import Curve
-from e2am.integrations.facts import Facts, first_group
+from e2am.integrations.facts import Facts, PeakRates
 from e2am.integrations.guard import FitRanks
 from e2am.integrations.resume import Checkpoint, EarlierPart, NoEarlierPart, find_earlier_part
 from e2am.integrations.splits import Split, weights_digest
 from e2am.integrations.stored_fit import FitState, StoredFit
 from e2am.models import stats
+from e2am.recording.gpu_tracker import GpuTracker
 from e2am.recording.metric_names import Scores
-from e2am.recording.own_gpus import OwnGpus
-from e2am.recording.own_meter import OwnMeter
-from e2am.results.builder import RecordBuilder
-from e2am.results.record import Status
+from e2am.recording.recording import SAVE_EVERY_SEC, describe_meter
+from e2am.recording.tracking_meter import TrackingMeter
+from e2am.results.record import Record, Status
 from e2am.results.store import Busy, Store
-from e2am.runs.recorder import RECORD_EVERY_SEC
 from e2am.training import device as devices
 
 log = logging.getLogger(__name__)
@@ -67,28 +66,27 @@ class MeteredFit:
         self._kept = self._restart = Usage()
         self._recorded_at_sec = 0.0
         self._saw_training_scores = False
-        # By the optimiser's number, the highest rate that a step has used.
-        self._highest_rates: dict[int, float] = {}
         self.has_begun = self.is_stored = self._restarting = self._saving = False
         self._open = ExitStack()
         self._meter.start()
         self.running, _latest.fit = True, self
 
-    def _open_meter(self, energy: EnergySettings) -> tuple[Meter, OwnGpus | None]:
+    def _open_meter(self, energy: EnergySettings) -> tuple[Meter, GpuTracker | None]:
         device, ranks = self._device, self._ranks
         if ranks.size > 1:
             devices.reset_peak_vram(device)
             return JointMeter(energy, *devices.metered(device), ranks.rank, ranks.gather), None
         # One process may spread its model or its batches over several cards.
-        gpus = OwnGpus(device.type if device.type in ("cuda", "mps") else "cpu", follows_work=True)
-        return OwnMeter(energy, gpus), gpus
+        gpus = GpuTracker(
+            device.type if device.type in ("cuda", "mps") else "cpu", follows_work=True
+        )
+        return TrackingMeter(energy, gpus), gpus
 
-    def begin(self, builder: RecordBuilder, facts: Facts, state: FitState) -> None:
-        self._builder, self.record, self.step = builder, builder.record, facts.step
-        self._is_sharded = facts.is_sharded
-        self._optimizers = [] if facts.rate_is_stated else facts.optimizers
-        builder.set_meter(self._meter)
-        self.stored = StoredFit(builder, state, facts.training_data, self._store, self._ranks.leads)
+    def begin(self, record: Record, facts: Facts, state: FitState) -> None:
+        self.record, self.step, self._is_sharded = record, facts.step, facts.is_sharded
+        self._rates = PeakRates([] if facts.rate_is_stated else facts.optimizers)
+        record.energy = describe_meter(self._meter)
+        self.stored = StoredFit(record, self._store, state, self._ranks.leads, facts.training_data)
         self.has_begun = True
         if facts.step:
             found = self._claim_earlier_part(facts.resumed_run_id) if self._ranks.leads else ""
@@ -120,10 +118,10 @@ class MeteredFit:
         self._curve, self._checkpoints = Curve(earlier.points), earlier.checkpoints
         self.epochs_done = earlier.resumed.epochs_done
         if earlier.is_continued:
-            self._builder.carry_on(earlier.record)
+            self.stored.carry_on(earlier.record)
             self.record.config_key = earlier.record.config_key
         else:
-            self._builder.branch_from(earlier.record, self._ledger.phases)
+            self.stored.branch_from(earlier.record, self._ledger.phases)
         self.record.model_name = earlier.record.model_name
         if earlier.record.optimizers:  # A schedule may since have lowered the rate for good.
             self.record.optimizers = earlier.record.optimizers
@@ -165,7 +163,7 @@ class MeteredFit:
 
     def _keep_checkpoint(self) -> None:
         self._add_checkpoint(self.step, self.epochs_done, self._ledger)
-        self._save(with_checkpoints=True)
+        self._save()
 
     def _add_checkpoint(self, step: int, epochs_done: float, ledger: Ledger) -> None:
         if self.is_stored and step and not self._partial:
@@ -178,7 +176,7 @@ class MeteredFit:
             self._charge()
             self._restarting = False
         self.switch("train")
-        self._follow_rates()
+        self._rates.follow(self.record.optimizers)
 
     def end_step(self, step: int, epochs_done: float) -> None:
         self.step, self.epochs_done = step, epochs_done
@@ -188,7 +186,7 @@ class MeteredFit:
         self._last_steps.append((step, epochs_done, estimate))
         if not self.is_stored:
             self._store_first()
-        elif estimate.total.time_sec - self._recorded_at_sec >= RECORD_EVERY_SEC:
+        elif estimate.total.time_sec - self._recorded_at_sec >= SAVE_EVERY_SEC:
             self._charge()
             self._save()
 
@@ -196,8 +194,8 @@ class MeteredFit:
         self.is_stored = True
         if earlier := self._earlier:
             epochs_kept = math.floor(round(earlier.resumed.epochs_done, 6))
-            self._builder.add_interruption(epochs_kept, self._kept, self._restart, None)
-        self._save(with_checkpoints=True)
+            self.stored.add_interruption(epochs_kept, self._kept, self._restart)
+        self._save()
 
     def add_point(self, epochs_done: float | None = None, **numbers: Any) -> None:
         self._charge()
@@ -213,16 +211,6 @@ class MeteredFit:
     def add_numbers(self, **numbers: Any) -> None:
         self._curve.add_numbers(self.step, **numbers)
 
-    def _follow_rates(self) -> None:
-        """A cyclic schedule, or a warm-up that the user wrote, shows its peak only as it goes."""
-        if len(self._optimizers) == len(self.record.optimizers):
-            for number, optimizer in enumerate(self._optimizers):
-                rate = first_group(optimizer).get("lr")
-                if isinstance(rate, float):  # Reading a tensor would wait for the GPU.
-                    stored = self.record.optimizers[number]
-                    stored.lr = max(stored.lr, rate)
-                    self._highest_rates[number] = max(rate, self._highest_rates.get(number, 0))
-
     def add_validation(self, scores: Scores, held_out: list[Split], **numbers: Any) -> None:
         """`held_out` is what was validated on, without the training data."""
         self.add_point(**numbers)
@@ -236,7 +224,7 @@ class MeteredFit:
 
     def finish(self, model: torch.nn.Module, kept_step: int | None) -> None:
         """`kept_step` is whose weights the model has now, if they are not the last."""
-        if isinstance(self._meter, OwnMeter):
+        if isinstance(self._meter, TrackingMeter):
             self._meter.settle_gpus()
         self._charge()
         peak = highest(self._ranks.gather(devices.peak_vram_mb(self._device)))
@@ -248,7 +236,7 @@ class MeteredFit:
         if self.is_stored:
             if self._gpus:
                 peak, self.record.hardware = self._gpus.peak_vram_mb, self._gpus.describe()
-            self._builder.raise_peaks(peak_vram_mb=peak)
+            self.stored.raise_peaks(peak_vram_mb=peak)
             self._describe_model(model)
             self._end(kept_step)
         self.running = False
@@ -268,29 +256,24 @@ class MeteredFit:
         state.training_diverged = self._curve.diverged
         if not self._is_sharded:
             with suppress(RuntimeError):  # Offloaded or quantised weights cannot be read.
-                self._builder.set_totals(**stats.sizes(model))
+                self.record.set_totals(**stats.sizes(model))
                 # Hugging Face's Trainer leaves a loss that is not finite out of its logs.
                 state.training_diverged |= any(w.isnan().any() for w in model.parameters())
                 state.weights_digest = weights_digest(model)
 
     def _end(self, kept_step: int | None) -> None:
-        self._builder.set_totals(
+        self.record.set_totals(
             epochs_run=math.ceil(round(self.epochs_done, 6)),
             best_val_accuracy=highest(point["val_accuracy"] for point in self._curve.points),
         )
-        for number, rate in () if self._earlier else self._highest_rates.items():
-            # The rate that a schedule multiplies may be only a scale, as in Noam's.
-            if 0 < rate < self.record.optimizers[number].lr / 2:
-                self.record.optimizers[number].lr = rate
+        if not self._earlier:
+            self._rates.drop_scales(self.record.optimizers)
         self.stored.quality.take_fingerprints()
         scores = self._curve.validation_at(kept_step)
         if self._saw_training_scores and not scores.figures:
             scores = Scores(doubts=[ONLY_TRAINING_DATA])
-        self.stored.end_with(scores)
-        if self._partial:
-            self.record.finished_at = None
-            self._builder.end("interrupted", self._partial)
-        self._save_last()
+        self._add_last_checkpoints(replace=not self._partial)
+        self.stored.finish_with(scores, incomplete=self._partial)
         if self._ranks.leads:
             totals, folder = self.record.totals, self._store.folder(self.record)
             costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)
@@ -309,22 +292,23 @@ class MeteredFit:
             if self.is_stored:
                 ledgers = [self._ledger, *(ledger for *_, ledger in self._last_steps)]
                 self._ledger = max(ledgers, key=lambda ledger: ledger.total.time_sec)
-                self._builder.end(status, error)
-                self._save_last()
+                self._add_last_checkpoints(replace=False)
+                self.stored.fail(status, error)
 
-    def _save_last(self) -> None:
-        if self.record.finished or self.step not in self._checkpoints:
+    def _add_last_checkpoints(self, replace: bool) -> None:
+        if replace or self.step not in self._checkpoints:
             self._add_checkpoint(self.step, self.epochs_done, self._ledger)
         for step, epochs_done, ledger in self._last_steps:
             if step not in self._checkpoints:
                 self._add_checkpoint(step, epochs_done, ledger)
-        self._save(with_checkpoints=True)
+        self._hand_over()
 
-    def _save(self, with_checkpoints: bool = False) -> None:
-        if not self.is_stored:
-            return
-        self._builder.set_meter(self._meter)
-        if self._ledger.phases:
-            self._builder.set_costs(self._meter, self._ledger.total, self._ledger.phases)
-        self._recorded_at_sec = self._ledger.total.time_sec
-        self.stored.save(self._curve.points, self._checkpoints if with_checkpoints else None)
+    def _hand_over(self) -> None:
+        self.stored.ledger, self.stored.checkpoints = self._ledger, self._checkpoints
+        self.stored.epochs = self._curve.points or None
+
+    def _save(self) -> None:
+        if self.is_stored:
+            self._recorded_at_sec = self._ledger.total.time_sec
+            self._hand_over()
+            self.stored.save()

@@ -3,6 +3,7 @@
 import logging
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,12 +15,11 @@ from e2am.common import files
 from e2am.integrations import resume
 from e2am.integrations.quality import Quality, QualityState, Standing
 from e2am.integrations.splits import Split, weights_digest
-from e2am.recording import own_figures
 from e2am.recording.metric_names import Scores
+from e2am.recording.recording import LOSS_NOT_FINITE, Recording
 from e2am.results import table
-from e2am.results.builder import RecordBuilder
 from e2am.results.record import Record
-from e2am.results.store import Epoch, Store
+from e2am.results.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -40,18 +40,19 @@ class FitState(BaseModel):
     quality: QualityState = QualityState()
 
 
-class StoredFit:
+class StoredFit(Recording):
     def __init__(
         self,
-        builder: RecordBuilder,
-        state: FitState,
-        training_data: list[Split],
+        record: Record,
         store: Store,
+        state: FitState,
         writes: bool,
+        training_data: Sequence[Split] = (),
     ) -> None:
-        self.builder, self.record, self.state = builder, builder.record, state
-        self.quality = Quality(state.quality, training_data)
-        self._store, self._leads = store, writes
+        super().__init__(record, store, writes=writes)
+        self.state, self.quality = state, Quality(state.quality, list(training_data))
+        # By step. With None, the stored ones stay as they are.
+        self.checkpoints: dict[int, resume.Checkpoint] | None = None
         # Only in the process that made the fit.
         self.model: weakref.ref | None = None
         self._warned_of_saving = False
@@ -72,19 +73,19 @@ class StoredFit:
         if not records:
             return None
         record = max(records, key=lambda record: states[record.run_id].saved_at)
-        return cls(RecordBuilder.reopen(record), states[record.run_id], [], store, writes)
+        return cls(record, store, states[record.run_id], writes)
 
     @classmethod
     def load(cls, store: Store, record: Record, writes: bool) -> "StoredFit | None":
         with suppress(OSError, ValidationError):
             state = FitState.model_validate_json((store.folder(record) / STATE_FILE).read_bytes())
-            return cls(RecordBuilder.reopen(record), state, [], store, writes)
+            return cls(record, store, state, writes)
         return None
 
     @property
-    def _writes(self) -> bool:
+    def _leads(self) -> bool:
         """Each rank that is forked later has a copy of the launching process's."""
-        return self._leads and not (
+        return self.writes and not (
             dist.is_available() and dist.is_initialized() and dist.get_rank()
         )
 
@@ -104,48 +105,39 @@ class StoredFit:
         if refusal := self.quality.offer(split, is_test):
             self.ignore_score(refusal)
             return
-        self.end_with(scores)
-        self.save()
-        if self._writes:
+        self.finish_with(scores)
+        if self._leads:
             log.info("This score is the quality of run %s.", self.record.run_id)
 
     def ignore_score(self, reason: str) -> None:
-        if self._writes:
+        if self._leads:
             log.warning("this score is not the quality of run %s: %s.", self.record.run_id, reason)
 
-    def end_with(self, scores: Scores) -> None:
-        readable, faults = own_figures.readable(scores.figures)
-        totals, diverged = own_figures.as_totals({name: readable[name] for name in scores.figures})
-        cleared = dict.fromkeys(["loss", "perplexity", "final_f1_score"])
-        self.builder.set_totals(**cleared | totals)
-        self.record.data_warnings = faults + scores.doubts
-        if scores.figures and self.state.quality.standing != Standing.TEST:
-            self.record.data_warnings.append(NOT_TESTED)
-        if diverged or self.state.training_diverged:
-            self.builder.end("diverged", "its loss is not finite.")
+    def finish_with(self, scores: Scores, incomplete: str | None = None) -> None:
+        """`incomplete` is why it can have no row."""
+        is_validation = scores.figures and self.state.quality.standing != Standing.TEST
+        doubts = [*scores.doubts, NOT_TESTED] if is_validation else scores.doubts
+        diverged = self.set_figures(scores.figures, doubts) or self.state.training_diverged
+        if incomplete:
+            self.fail("interrupted", incomplete)
         else:
-            self.builder.end("completed")
+            self.finish(LOSS_NOT_FINITE if diverged else None)
 
-    def save(
-        self,
-        points: list[Epoch] | None = None,
-        checkpoints: dict[int, resume.Checkpoint] | None = None,
-    ) -> None:
+    def save(self) -> None:
         self.state.saved_at = time.time()
-        if not self._writes:
+        super().save()
+
+    def _write(self) -> None:
+        if not self._leads:
             return
-        store, record = self._store, self.record
+        store, record = self.store, self.record
         try:
             store.folder(record).mkdir(parents=True, exist_ok=True)
             # First, since a record without this file passes for one from before it was kept.
-            if checkpoints is not None:
-                resume.save_checkpoints(store.folder(record), checkpoints)
-            store.save(record)
-            if points:
-                store.save_epochs(record, points)
+            if self.checkpoints is not None:
+                resume.save_checkpoints(store.folder(record), self.checkpoints)
+            super()._write()
             files.write_text(store.folder(record) / STATE_FILE, self.state.model_dump_json() + "\n")
-            if record.finished:
-                store.rebuild_table(record)
         except OSError as error:  # The user's training matters more than its record.
             if not self._warned_of_saving or record.status != "running":
                 log.warning("cannot store the run in %s (%s).", store.root, error.strerror)

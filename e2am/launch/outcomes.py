@@ -7,7 +7,8 @@ from e2am.common import console
 from e2am.common.errors import OutOfMemory, UserError
 from e2am.common.signals import stop_signals
 from e2am.overrides.compose import Request
-from e2am.results.builder import RecordBuilder
+from e2am.recording.recording import Recording
+from e2am.results.builder import new_record
 from e2am.results.record import now
 from e2am.results.store import Store
 
@@ -43,7 +44,7 @@ def store_failure(request: Request, error: str) -> None:
     if any(r.overrides == request.overrides and r.error == error for r in store.records()):
         return
     variant = config.get("variant") or {}
-    builder = RecordBuilder(
+    record = new_record(
         str(variant.get("name", "custom")),
         config["seed"] if isinstance(config.get("seed"), int) else None,
         finished_at=now(),
@@ -53,4 +54,4 @@ def store_failure(request: Request, error: str) -> None:
         overrides=request.overrides,
     )
     with suppress(OSError):  # The error is on the screen, and may itself be a full disk.
-        store.save(builder.end("failed", error))
+        Recording(record, store, updates_table=False).fail("failed", error)

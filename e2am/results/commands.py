@@ -58,8 +58,8 @@ def repeating(records: Iterable[Record]) -> list[str]:
         else:
             seeds[words, variant].add(record.seed)
     sweeps = defaultdict(list)
-    for (words, variant), own_seeds in seeds.items():
-        sweeps[words, ",".join(map(str, sorted(own_seeds))), bool(variant)].append(variant)
+    for (words, variant), its_seeds in seeds.items():
+        sweeps[words, ",".join(map(str, sorted(its_seeds))), bool(variant)].append(variant)
     lines = [_command("e2am train", key[0], variants, key[1]) for key, variants in sweeps.items()]
     return lines + list(singles)
 

@@ -13,7 +13,7 @@ from e2am.common.errors import UserError
 from e2am.common.units import counted
 from e2am.energy import JOULES_PER_KWH
 from e2am.results import codecarbon_rows, emissions
-from e2am.results.builder import RecordBuilder
+from e2am.results.builder import new_record
 from e2am.results.record import IMPORTED, UNSTATED, Energy
 from e2am.results.store import Run
 
@@ -103,10 +103,11 @@ def _adds_up(row: _Row) -> bool:
 
 def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) -> Run:
     model, _, dataset = emissions.study_of(row.text("experiment_id")).partition(" on ")
-    builder = RecordBuilder(
+    record = new_record(
         variant,
         number,
         imported=True,
+        status="completed",
         position=position,
         model_name=model or UNSTATED,
         dataset_name=dataset or UNSTATED,
@@ -123,16 +124,16 @@ def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) 
         ),
     )
     kwh = row.number("energy_consumed")
-    builder.set_totals(
+    record.set_totals(
         total_energy_kwh=kwh,
         total_energy_j=kwh and kwh * JOULES_PER_KWH,
         total_time_sec=row.number("duration"),
         total_co2_kg=row.number("emissions"),
     )
     for part in _PARTS if by_part else ():  # CodeCarbon's include the PUE, and a record's do not.
-        joules = (row.number(f"{part}_energy") or 0) * JOULES_PER_KWH / builder.record.energy.pue
-        builder.set_totals(**{f"{part}_energy_j": joules})
-    return Run(builder.end("completed"), [])
+        joules = (row.number(f"{part}_energy") or 0) * JOULES_PER_KWH / record.energy.pue
+        record.set_totals(**{f"{part}_energy_j": joules})
+    return Run(record, [])
 
 
 def load(files: Sequence[Path]) -> tuple[list[Run], list[str]]:

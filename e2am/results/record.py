@@ -235,6 +235,10 @@ class Record(_Part):
     # It is a row of a CodeCarbon file. Its seed is only the row's number, and pairs nothing.
     imported: bool = Field(default=False, exclude=True)
 
+    def set_totals(self, **totals: Any) -> None:
+        """Unlike an assignment, it checks them."""
+        self.totals = Totals(**{**vars(self.totals), **totals})
+
     @property
     def kind(self) -> Kind:
         if self.imported:

@@ -92,16 +92,9 @@ class Store:
         files.write_text(self.folder(record) / "run.json", record.model_dump_json(indent=1) + "\n")
 
     def save_epochs(self, record: Record, epochs: Sequence[Mapping[str, Any]]) -> None:
+        self.folder(record).mkdir(parents=True, exist_ok=True)
         columns = dict.fromkeys(column for epoch in epochs for column in epoch)
         files.write_csv(self.folder(record) / "epochs.csv", columns, epochs)
-
-    def add(self, record: Record, epochs: Sequence[Epoch]) -> None:
-        """A run that is stored all at once, after its end."""
-        if epochs:
-            self.folder(record).mkdir(exist_ok=True)
-            self.save_epochs(record, epochs)
-        self.save(record)
-        self.rebuild_table(record)
 
     def epochs(self, record: Record) -> list[Epoch]:
         """The run's curve, as numbers. Empty if it has none, or if the file is damaged."""

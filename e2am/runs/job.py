@@ -17,7 +17,8 @@ from e2am.data.batches import Batches
 from e2am.data.feeds import DecodingFeed
 from e2am.energy import JointMeter, Meter
 from e2am.models import engine, stats
-from e2am.results.builder import RecordBuilder, new_run_id
+from e2am.recording.recording import describe_meter
+from e2am.results.builder import new_record, new_run_id
 from e2am.results.identity import config_key
 from e2am.results.record import Record
 from e2am.runs import own_code
@@ -39,13 +40,9 @@ class Job:
     # Those that are switched on, but cannot act here, each with its reason.
     unavailable: dict[str, str]
     meter: Meter
-    builder: RecordBuilder
+    record: Record
     ranks: Ranks
     _feed: DecodingFeed | None = None
-
-    @property
-    def record(self) -> Record:
-        return self.builder.record
 
     @contextmanager
     def metered(self) -> Iterator[None]:
@@ -115,7 +112,7 @@ class JobBuilder:
         if config.train.tf32 == "convolutions" and not (kernels and kernels["tf32"]):
             del stored["train"]["tf32"]  # It does nothing here, so the run is that of tf32=false.
         hardware = devices.describe(device, config.train.threads, ranks)
-        builder = RecordBuilder(
+        record = new_record(
             variant,
             config.seed,
             {name: version(name) for name in ("torch", "timm", "codecarbon", "numpy")},
@@ -132,17 +129,17 @@ class JobBuilder:
             data=dataset.describe(),
             class_names=dataset.classes,
             hardware=hardware,
+            energy=describe_meter(meter),
             totals={"flops_or_macs": macs},
             techniques={name: {"acted": False, "reason": why} for name, why in unavailable.items()},
         )
-        builder.set_meter(meter)
-        builder.record.config_key = config_key(builder.record)
-        if len(set(ranks.gather((builder.record.config_key, *techniques)))) > 1:
+        record.config_key = config_key(record)
+        if len(set(ranks.gather((record.config_key, *techniques)))) > 1:
             raise UserError(
                 "the ranks differ in their settings, data, library versions, or in which techniques"
                 " their hardware allows. Give every node the same command, data and environment."
             )
-        return Job(config, device, dataset, model, techniques, unavailable, meter, builder, ranks)
+        return Job(config, device, dataset, model, techniques, unavailable, meter, record, ranks)
 
     def _open_data(self, config: Config) -> Dataset:
         if not self._dataset or self._dataset[0] != config.data:

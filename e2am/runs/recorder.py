@@ -13,8 +13,8 @@ from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.models import stats
 from e2am.processes.slot import Slot
-from e2am.results.builder import epoch_costs
-from e2am.results.record import Optimizer, Record
+from e2am.recording.recording import SAVE_EVERY_SEC, Recording
+from e2am.results.record import Evidence, Optimizer, Record
 from e2am.results.store import Store
 from e2am.runs import display, resume
 from e2am.runs.failures import explained
@@ -29,25 +29,26 @@ log = logging.getLogger(__name__)
 
 # Reading the loss waits for the device, so it happens between steps and no more often than this.
 SHOW_EVERY_SEC = 2.0
-# At most this much of a killed run's work goes unrecorded.
-RECORD_EVERY_SEC = 30.0
 
 
 class Recorder(Observer):
     def __init__(
         self, job: Job, store: Store, interrupted: Record | None, slot: Slot | None = None
     ) -> None:
-        self.job, self.store, self.resumes = job, store, interrupted is not None
-        self.builder, self.record, self.ranks = job.builder, job.record, job.ranks
+        self.job, self.resumes = job, interrupted is not None
+        self.record, self.ranks, self.ledger = job.record, job.ranks, Ledger(job.meter)
+        self.recording = Recording(
+            job.record, store, self.ledger, writes=job.ranks.leads, updates_table=False
+        )
         self._saved = resume.starting_state(interrupted, self.record, store, self.ranks)
         if interrupted:
             started_at = interrupted.started_at if self._saved else self.record.started_at
-            self.builder.carry_on(interrupted)
+            self.recording.carry_on(interrupted)
             self.record.started_at = started_at  # The report pairs runs by when their work began.
-        self.folder, self.ledger = store.folder(self.record), Ledger(job.meter)
+        self.folder = store.folder(self.record)
         self.stop = StopRequest()
         self.loggers = Loggers()
-        # Timers follow the run's own time, without pauses or other runs' turns.
+        # Timers follow the run's clock, without pauses or other runs' turns.
         self.slot, self.now = slot, job.meter.clock.now
 
     def run(self) -> Record:
@@ -59,15 +60,16 @@ class Recorder(Observer):
                     self._start()
                     self._fit()
                     self._test()
-                self.builder.end("completed")
             except Diverged as error:
-                self.builder.end("diverged", str(error))
+                self._note_peak_vram()
+                self.recording.finish(divergence=str(error))
             except CannotResume:
                 raise  # The stored record still describes the checkpoint.
             except BaseException as error:
                 self._save_failure(error)
                 raise
-            self._save_record()
+            else:
+                self.recording.finish()
         if self.ranks.leads:
             checkpoint.clear(self.folder)
             if self.record.control:  # It wrote its weights only so as to cost what the others do.
@@ -76,7 +78,7 @@ class Recorder(Observer):
 
     def _open_outputs(self, outputs: ExitStack) -> None:
         if not self.resumes:
-            self.store.save(self.record)
+            self.recording.save()
         outputs.enter_context(console.log_to(self.folder / "train.log"))
         names = self.job.config.live_loggers()
         outputs.enter_context(self.loggers.opened(names, self.record, self.folder))
@@ -98,7 +100,7 @@ class Recorder(Observer):
             self.ledger.charge("prepare")
         if self.resumes:
             launch = self.slot.launch if self.slot else None
-            self.builder.add_interruption(len(self.progress.epochs), kept, restart, launch)
+            self.recording.add_interruption(len(self.progress.epochs), kept, restart, launch)
             log.info(
                 "Resuming %s after %.2f epochs.", self.record.run_id, self.training.epochs_done
             )
@@ -128,7 +130,7 @@ class Recorder(Observer):
         # Clocks and signals differ between ranks, and all must do the same.
         show, record, save, signal_number = self.ranks.all_reduce_max(
             now - self.shown_at >= SHOW_EVERY_SEC,
-            now - self.recorded_at >= RECORD_EVERY_SEC,
+            now - self.recorded_at >= SAVE_EVERY_SEC,
             0 < settings.checkpoint_every_sec <= now - self.saved_at,
             self.stop.number or 0,
         )
@@ -157,7 +159,7 @@ class Recorder(Observer):
 
     def after_validation(self) -> EpochRow:
         validation = self.ledger.charge("validate")
-        return cast(EpochRow, epoch_costs(self.ledger.close_epoch(), self.ledger.total)) | {
+        return cast(EpochRow, self.ledger.close_epoch()) | {
             "val_energy_j": validation.energy_j,
             "val_time_sec": validation.time_sec,
             "ram_mb": self.job.meter.resident_mb,
@@ -180,10 +182,12 @@ class Recorder(Observer):
         final = best = self.trainer.evaluate(job.dataset.test)
         self.ledger.charge("test")
         # Counted on the last weights, and charged to nothing: it is no part of training.
-        self.builder.set_totals(**stats.sizes(self.trainer.model))
-        evidence = {name: own.model_dump() for name, own in self.record.techniques.items()}
-        evidence |= {name: own.evidence(self.training) for name, own in job.techniques.items()}
-        self.builder.set_evidence({name: evidence[name] for name in job.config.enabled()})
+        self.record.set_totals(**stats.sizes(self.trainer.model))
+        evidence = self.record.techniques | {
+            name: Evidence(**technique.evidence(self.training))
+            for name, technique in job.techniques.items()
+        }
+        self.record.techniques = {name: evidence[name] for name in job.config.enabled()}
         self.ledger.lap()
         if progress.best_epoch != len(progress.epochs):
             best = self.trainer.evaluate(job.dataset.test, best=True)
@@ -194,8 +198,8 @@ class Recorder(Observer):
                 checkpoint.write_best(self.folder, self.training)
             self.ledger.charge("checkpoint")
         peaks = self.ranks.gather(devices.peak_vram_mb(job.device))
-        self.builder.raise_peaks(peak_vram_mb=highest(peaks))
-        self.builder.set_totals(
+        self.recording.raise_peaks(peak_vram_mb=highest(peaks))
+        self.record.set_totals(
             best_accuracy=best.accuracy,
             final_accuracy=final.accuracy,
             final_f1_score=final.f1,
@@ -211,26 +215,22 @@ class Recorder(Observer):
         self.saved_at = self.now()
 
     def _save_epochs(self) -> None:
-        if self.ranks.leads:
-            self.store.save_epochs(self.record, self.progress.epochs)
+        self.recording.epochs = list(self.progress.epochs)
         self._save_record()
 
     def _save_failure(self, error: BaseException) -> None:
         stopped = isinstance(error, Interrupted | KeyboardInterrupt)
         reason = first_line(explained(error, self.job.config))
-        self.builder.end("interrupted" if stopped else "failed", reason)
         log.debug("The run ended early.", exc_info=error)
         try:
-            self._save_record()
+            self._note_peak_vram()
+            self.recording.fail("interrupted" if stopped else "failed", reason)
         except Exception:  # The first error is the one to show; a full disk causes both.
             log.debug("The record could not be saved.", exc_info=True)
 
     def _save_record(self) -> None:
-        """Sends nothing to other ranks, so it works after one has died."""
-        self.builder.set_meter(self.job.meter)
-        # Until a resume has got going, the earlier phases are the only record of the run's work.
-        if self.ledger.phases:
-            self.builder.set_costs(self.job.meter, self.ledger.total, self.ledger.phases)
-        self.builder.raise_peaks(peak_vram_mb=devices.peak_vram_mb(self.job.device))
-        if self.ranks.leads:
-            self.store.save(self.record)
+        self._note_peak_vram()
+        self.recording.save()
+
+    def _note_peak_vram(self) -> None:
+        self.recording.raise_peaks(peak_vram_mb=devices.peak_vram_mb(self.job.device))

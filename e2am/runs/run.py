@@ -7,6 +7,7 @@ from typing import Any
 from e2am.common import console
 from e2am.common.errors import Diverged
 from e2am.processes.slot import Slot
+from e2am.recording.recording import Recording
 from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
@@ -72,7 +73,7 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
             if not record.control and (finished := preflight.finished_run(earlier, config.repeat)):
                 if new := [s for s in record.searches if s not in finished.searches]:
                     finished.searches += new  # It is a trial of this search too.
-                    store.save(finished)
+                    Recording(finished, store, updates_table=False).save()
                 display.skipped(record := finished)
             else:
                 if ranks.leads and not earlier and not record.control:

@@ -10,8 +10,8 @@ import pytest
 
 from e2am.compare import code_manifest
 from e2am.compare.code_versions import CodeVersions
-from e2am.results.builder import RecordBuilder
-from e2am.results.record import UNSTATED, Command
+from e2am.results.builder import new_record
+from e2am.results.record import UNSTATED, Command, now
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="is about a POSIX shell")
 
@@ -55,7 +55,9 @@ class Comparison:
     def _record(self, name, version):
         command = Command(template="", baseline="", label="", version=version, has_manifest=True)
         names = dict.fromkeys(("model_name", "dataset_name", "method_group"), UNSTATED)
-        self.stored[name].append(RecordBuilder(name, 0, command=command, **names).end("completed"))
+        self.stored[name].append(
+            new_record(name, 0, command=command, status="completed", finished_at=now(), **names)
+        )
         return self.stored[name][-1]
 
 

@@ -58,7 +58,8 @@ def test_without_turns_a_comparison_that_is_cut_anywhere_keeps_its_order_and_its
         left = expected.split()
         while jobs := next_runs(letters, seeds):
             assert names(job.record for job in jobs).split() == left
-            record, second = jobs[0].builder.end("completed"), second + 1
+            record, second = jobs[0].record, second + 1
+            record.status = "completed"
             record.started_at = record.finished_at = f"2030-01-01T00:00:{second:02}+00:00"
             Store("results").save(record)
             del left[0]

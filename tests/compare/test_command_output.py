@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from e2am.common.errors import UserError
-from e2am.compare.command_output import Output, set_quality
+from e2am.compare.command_output import Output, finish
 from e2am.compare.quality_pattern import QualityPattern
-from e2am.results.builder import RecordBuilder
+from e2am.recording.recording import Recording
+from e2am.results.builder import new_record
 from e2am.results.record import UNSTATED, Command
+from e2am.results.store import Store
 
 # In the manner of PyTorch's MNIST example, timm's train.py and Hugging Face's Trainer.
 MNIST = """Train Epoch: 1 [0/600 (0%)]\tLoss: 2.305400
@@ -50,8 +52,8 @@ def read(stdout, stderr="", quality=None):
         pass
     command = Command(template="a", baseline="a", label="a", quality=quality)
     names = dict.fromkeys(("model_name", "dataset_name", "method_group"), UNSTATED)
-    record = RecordBuilder("a", 0, command=command, **names).record
-    set_quality(record, output.results, log)
+    record = new_record("a", 0, command=command, **names)
+    finish(Recording(record, Store("results"), writes=False), output.results, log)
     return record
 
 

@@ -156,14 +156,14 @@ def test_a_job_with_a_part_of_the_node_pays_for_the_threads_that_it_uses(monkeyp
             monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
         else:
             monkeypatch.setattr(cpu_share.limits, "usable_cores", lambda: 4)
-        neighbour = Meter()
         with Meter() as meter:
             burn(0.3)
     used = meter.read()
     assert used.cpu_energy_j == pytest.approx(WATTS / 16 * used.cpu_time_sec, rel=0.25)
     assert used.energy_j == pytest.approx(used.cpu_energy_j + used.ram_energy_j)
     assert meter.source == "cpu:estimated+ram:estimated" and meter.warnings == []
-    assert meter.counters != neighbour.counters  # So the two are not marked as overlapping.
+    # So a neighbour on the node does not mark it as overlapping.
+    assert meter.counters == meter.counters_billed_by_share != []
 
 
 def test_other_work_on_a_whole_machine_pays_its_share_and_the_source_stays(monkeypatch, node):

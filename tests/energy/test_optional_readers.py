@@ -15,8 +15,8 @@ import e2am
 from e2am.energy import EnergySettings, JointMeter, Meter
 from e2am.energy.ledger import Ledger
 from e2am.energy.readers import amd, apple
-from e2am.recording.own_gpus import OwnGpus
-from e2am.recording.own_meter import OwnMeter
+from e2am.recording.gpu_tracker import GpuTracker
+from e2am.recording.tracking_meter import TrackingMeter
 from tests.support.runs import ROOT
 
 
@@ -184,7 +184,7 @@ def test_another_frameworks_work_on_an_amd_card_is_counted(monkeypatch):
 
 def test_a_card_that_joins_a_fit_on_the_cpu_is_in_its_total(monkeypatch):
     users = fake_mi250(monkeypatch)
-    with OwnMeter(EnergySettings(), OwnGpus("cpu", follows_work=True)) as meter:
+    with TrackingMeter(EnergySettings(), GpuTracker("cpu", follows_work=True)) as meter:
         ledger = Ledger(meter)
         assert ledger.charge("train").gpu_energy_j is None
         users[0] = os.getpid()

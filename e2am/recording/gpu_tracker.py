@@ -1,4 +1,4 @@
-"""Which GPUs someone's own code works on. Torch is imported only if they name or import it."""
+"""Which GPUs a user's code works on. Torch is imported only if they name or import it."""
 
 import sys
 from collections.abc import Iterable, Mapping, Set
@@ -17,7 +17,7 @@ def _devices() -> Any:
     return device
 
 
-class OwnGpus:
+class GpuTracker:
     """Those that are named; for `auto` and `cuda`, each one that turns out to be used.
 
     With `follows_work`, that goes for any device: a trainer on the CPU may start work on a card.
@@ -116,7 +116,7 @@ class OwnGpus:
                 for card in (activity[name] for name in self._visible)
             )
             self.has_unmetered |= holds_device(family, self._unmetered_devices)
-        for name in self.in_use:  # Kept here, since the user's own code may reset torch's.
+        for name in self.in_use:  # Kept here, since the user's code may reset torch's.
             if (peak := peaks.get(name)) is not None:
                 self.peak_vram_mb = max(peak, self.peak_vram_mb or 0)
 

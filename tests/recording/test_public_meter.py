@@ -5,6 +5,7 @@ import torch
 
 import e2am
 from e2am.common.errors import UserError
+from e2am.results.store import Store
 from tests.support.processes import python
 from tests.support.runs import rows, small
 
@@ -133,3 +134,18 @@ def test_every_card_in_use_counts(fake_nvml):
     }
     assert seen["both"][1:3] == ["Fake T4 × 2 cards", 7] and seen["by_driver"][1] == "Fake T4"
     assert seen["nested"][2] == 9
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(ZeroDivisionError, "failed"), (KeyboardInterrupt, "interrupted")]
+)
+def test_a_block_that_raised_is_stored_with_its_cost_and_no_row(error, status):
+    with pytest.raises(error), e2am.Meter("cpu") as meter:
+        meter.end_epoch(0.5)
+        raise error
+    with pytest.raises(UserError, match=f"stored as {status}"):
+        meter.save("v", model="m", dataset="d", seed=0, accuracy=0.5)
+    (record,) = Store("results").records()
+    assert (record.status, record.totals.best_accuracy, rows()) == (status, None, [])
+    assert record.totals.total_time_sec == meter.read().time_sec
+    assert error.__name__ in record.error

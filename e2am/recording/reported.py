@@ -1,14 +1,16 @@
-"""What someone's own code says of its run, checked before it goes into a record."""
+"""What a user's code says of its run, checked before it goes into a record."""
 
 import json
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from e2am.common.errors import UserError
 from e2am.common.settings import Count, Positive, Whole, check
 
+QUALITIES = ("accuracy", "loss", "perplexity")
 _MAX_SHOWN = 200
 
 
@@ -54,10 +56,11 @@ FIGURES: dict[str, Callable[[str, Any], float | None]] = {
 
 def readable(reported: Mapping[str, Any]) -> tuple[dict[str, float | None], list[str]]:
     """Of a run whose work is already done: each figure or None, and what was wrong with any."""
-    figures, faults = dict.fromkeys(FIGURES), []
-    for name, check_figure in FIGURES.items():
+    figures, faults = dict.fromkeys(name for name in FIGURES if name in reported), []
+    for name in figures:
+        check_figure = FIGURES[name]
         try:
-            value = number(name, reported.get(name))
+            value = number(name, reported[name])
             if check_figure is share and value is not None and 1 < value <= 100:
                 value /= 100
                 faults.append(f"the run's {name} was above 1, and is read as per cent")
@@ -67,13 +70,11 @@ def readable(reported: Mapping[str, Any]) -> tuple[dict[str, float | None], list
     return figures, faults
 
 
-def as_totals(figures: Mapping[str, Any]) -> tuple[dict[str, float | None], bool]:
-    """The record's totals, and whether the run diverged: its loss is no finite number."""
-    checked = {name: FIGURES[name](name, value) for name, value in figures.items()}
-    lost = [name for name, value in checked.items() if not math.isfinite(value or 0)]
-    totals = checked | dict.fromkeys(lost)
-    totals["best_accuracy"] = totals.pop("accuracy", None)
-    return totals, bool(lost)
+def is_lost(value: Any) -> bool:
+    """Whether it is NaN or infinite, as a number or as text."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return not math.isfinite(float(value))
+    return False
 
 
 def check_names(**names: Any) -> None:
