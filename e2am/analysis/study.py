@@ -9,11 +9,9 @@ from e2am.analysis import (
     comparison,
     conclusion,
     effects,
-    methods,
     quality,
     references,
     targets,
-    wording,
 )
 from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
 from e2am.analysis.cohorts import Cohort
@@ -25,9 +23,8 @@ from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
 from e2am.analysis.quality import Quality
 from e2am.analysis.references import Nearest
-from e2am.results.record import UNSTATED
 from e2am.results.store import Run
-from e2am.results.table import PUBLISHED, hardware_name
+from e2am.results.table import PUBLISHED
 
 FIGURES = (
     "best_accuracy",
@@ -151,24 +148,6 @@ def _rank(
             variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor)
 
 
-def _title(cohort: Cohort, conditions: dict[str, str]) -> str:
-    records = [arm.record for arm in cohort.arms if arm.record]
-
-    def each(values: list[Any]) -> str:
-        return conclusion.listed(list(dict.fromkeys(map(str, values))))
-
-    models, data = each([r.model_name for r in records]), each([r.dataset_name for r in records])
-    if any(record.config.get("data", {}).get("train_limit") for record in records):
-        images = each([f"{record.data.get('train_images', 0):,}" for record in records])
-        data = f"{images} training images of {data}"
-    title = f"{'Recipes for ' if cohort.arms[0].group == RECIPES else ''}{models} on {data}"
-    if models == data == UNSTATED:
-        title = "Rows of CodeCarbon" if cohort.first.imported else "Commands"
-    if cohort.conditions["budget"]:
-        title += f", {conditions['budget']}"
-    return f"{title} ({each([hardware_name(record.hardware) for record in records])})"
-
-
 def analyse(
     cohort: Cohort,
     target: float | None = None,
@@ -184,13 +163,10 @@ def analyse(
     for variant in variants:
         is_one = any(variant.name == arm.name for arm in baselines)
         variant.is_baseline = is_one and variant.name not in baseline_of
-    conditions = {topic: wording.describe(topic, own) for topic, own in cohort.conditions.items()}
-    if means.carbon_intensity is not None:
-        conditions[CARBON] = wording.describe(CARBON, {"g_per_kwh": means.carbon_intensity})
     twins = noise.twins_in_turns if noise.twins_in_turns.names else noise.twins_apart
     study = Study(
-        _title(cohort, conditions),
-        conditions,
+        "",
+        {},
         variants,
         record.energy.estimated,
         twins.gap,
@@ -225,28 +201,6 @@ def analyse(
     )
     study.conclusion, study.by = conclusion.of(study), list(cohort.by)
     study.conclusion += conclusion.missing_quality(study, arms)
-    study.methods = methods.of(arms, study, margin)
+    if means.carbon_intensity is not None:
+        cohort.conditions[CARBON] = {"g_per_kwh": means.carbon_intensity}
     return study
-
-
-def analyse_all(
-    cohorts: list[Cohort],
-    target: float | None = None,
-    baseline: str | None = None,
-    margin: float = DEFAULT_MARGIN,
-) -> list[Study]:
-    studies = [analyse(cohort, target, baseline, margin) for cohort in cohorts]
-    for number, (study, cohort) in enumerate(zip(studies, cohorts, strict=True), 1):
-        if len(studies) > 1:
-            study.title = f"Set {number}: {study.title}"
-        if differences := wording.contrast(cohort.conditions, cohorts[0].conditions):
-            sources = (c.conditions["energy source"] or {} for c in (cohort, cohorts[0]))
-            note = f"Not compared with set 1, which differs in {differences}."
-            if keys := wording.keys_to_compare(cohort.conditions, cohorts[0].conditions):
-                note += f" To compare them, add {' '.join(f'--by {key}' for key in keys)}."
-            if "source_hash" in differences:
-                note += " If your edits changed nothing that matters, add --same-code."
-            if len({source.get("watts") for source in sources} - {None}) > 1:
-                note += " On one machine, repeat=true runs the older ones at today's watts."
-            study.notes.insert(0, note)
-    return studies

@@ -117,10 +117,12 @@ def main(argv: list[str]) -> None:
     store.check_writable("--results-dir")
     runs = Comparing(wanted, store).run()
 
-    from e2am.analysis import caveats, cohorts, study
-    from e2am.report import formats
+    from e2am.analysis import caveats, cohorts
+    from e2am.report import formats, sections
 
-    studies = study.analyse_all(cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name)
+    studies = sections.analyse_all(
+        cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name
+    )
     report = formats.Report(studies, notes=caveats.of_unfinished(runs))
     if args.json:
         print(formats.as_json(report))

@@ -90,10 +90,10 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--with-commands", action="store_true", help="show what you typed too")
     args = parser.parse_args(argv)
 
-    from e2am.analysis import cohorts, searches, study
+    from e2am.analysis import cohorts, searches
     from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.publish import sources
-    from e2am.report import formats, plots
+    from e2am.report import formats, plots, sections
     from e2am.results import stand_ins
 
     paths = list(map(expand, args.paths))
@@ -105,7 +105,7 @@ def main(argv: list[str]) -> None:
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if baseline and baseline not in names:
         raise unknown("variant", baseline, names)
-    studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
+    studies = sections.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
     outcomes = searches.summarise(runs)
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")

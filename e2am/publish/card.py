@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from e2am.analysis.findings import Study
-from e2am.analysis.wording import OWN_CODE
 from e2am.publish import reproduce
 from e2am.report import formats
+from e2am.report.wording import OWN_CODE
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
 

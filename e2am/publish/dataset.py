@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
 from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.publish import card, records
-from e2am.report import plots, summary
+from e2am.report import plots, sections, summary
 from e2am.results import table
 from e2am.results.store import Run
 
@@ -64,7 +64,7 @@ def _curves(runs: list[Run]) -> tuple[dict[str, type], list[dict[str, Any]]]:
 
 def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
     completed = [run for run in runs if run.record.has_row]
-    studies = study.analyse_all(cohorts.gather(runs))
+    studies = sections.analyse_all(cohorts.gather(runs))
     configs = {
         "runs": (
             {name: kind for name, (kind, _) in table.COLUMNS.items()},

@@ -15,10 +15,10 @@ from matplotlib.ticker import EngFormatter
 from e2am.analysis.arms import CUMULATIVE
 from e2am.analysis.comparison import Verdict
 from e2am.analysis.findings import Study, Variant
-from e2am.analysis.wording import OWN_CODE
 from e2am.common import files
 from e2am.common.text_table import one_line
 from e2am.report import tables
+from e2am.report.wording import OWN_CODE
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
+from e2am.report import sections
 from tests.support import drifting
 from tests.support.drifting import comparisons, run
 
@@ -67,12 +68,12 @@ def test_a_large_saving_keeps_its_verdict_unless_repeats_show_more_drift():
 def test_a_control_without_turns_takes_the_drift_out():
     order = "a0 c0 c1 a1 a2 c2 b0 A0 A1 b1 b2 A2"
     runs = in_order(order, {"a": 100, "c": 50, "A": 91, "b": 91})
-    (found,) = study.analyse_all(cohorts.gather(runs))
+    (found,) = sections.analyse_all(cohorts.gather(runs))
     later, baseline, _ = found.variants
     assert later.vs_baseline.verdict == "no difference"
     assert later.figures["total_energy_j"].mean == pytest.approx(100, rel=0.005)
     assert baseline.figures["total_energy_j"].mean == pytest.approx(100, rel=0.005)
-    (against_c,) = study.analyse_all(cohorts.gather(runs), baseline="c")
+    (against_c,) = sections.analyse_all(cohorts.gather(runs), baseline="c")
     through = against_c.variants[0].vs_baseline
     assert (through.energy.change, through.drift_allowance) == (pytest.approx(1, abs=0.01), None)
 
@@ -96,7 +97,7 @@ def test_one_quiet_seed_hides_no_load_and_a_grid_claims_nothing_from_it():
         return run("v", seed, joules, 4 * seed + 2 * x + y, totals=totals, config=settings)
 
     runs = [made(x, y, seed) for seed in range(5) for x in (0, 1) for y in (0, 1)]
-    (found,) = study.analyse_all(cohorts.gather(runs))
+    (found,) = sections.analyse_all(cohorts.gather(runs))
     assert found.variants[-1].vs_baseline.reason == "other load differed"
     assert [effect.energy.low for effect in found.effects] == [None] * 3
 
@@ -136,7 +137,7 @@ def test_nothing_is_the_cheapest_for_having_met_a_faster_machine():
         for record, epochs in runs:
             spent = record.totals.total_energy_j
             epochs.append({"epoch": 1, "val_accuracy": 0.8, "cumulative_energy_j": spent})
-        return study.analyse_all(cohorts.gather(runs))[0].cheapest
+        return sections.analyse_all(cohorts.gather(runs))[0].cheapest
 
     assert (cheapest(APART), cheapest(ALTERNATING)) == (None, "b")
 
@@ -148,7 +149,7 @@ def test_a_grids_effects_allow_for_drift_too():
         for n, (x, y) in enumerate(cells)
         for seed in range(3)
     ]
-    (found,) = study.analyse_all(cohorts.gather(runs))
+    (found,) = sections.analyse_all(cohorts.gather(runs))
     assert len(found.effects) == 3 and all(e.energy.low < 0 < e.energy.high for e in found.effects)
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
 from e2am.commands import report
+from e2am.report import sections
 from e2am.results.store import Store
 from tests.support import simulated
 from tests.support.drifting import run
@@ -31,7 +32,7 @@ def seeds(name, chosen, factor=1.0, gain=0.0, **fields):
 
 
 def analysed(runs, **options):
-    (found,) = study.analyse_all(cohorts.gather(runs, **options))
+    (found,) = sections.analyse_all(cohorts.gather(runs, **options))
     return found
 
 

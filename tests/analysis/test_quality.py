@@ -3,9 +3,9 @@
 import pytest
 
 import e2am
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
 from e2am.common.errors import UserError
-from e2am.report import formats
+from e2am.report import formats, sections
 from e2am.results import store
 from tests.support.runs import rows
 
@@ -26,7 +26,7 @@ def analysed(quality, by_variant, seeded=True):
         record.totals.total_energy_j = by_variant[record.variant_name][0] * wobble
         record.totals.cpu_energy_j = None
         record.seed = record.seed if seeded else None
-    (found,) = study.analyse_all(cohorts.gather(runs))
+    (found,) = sections.analyse_all(cohorts.gather(runs))
     return found
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
 from e2am.analysis.comparison import Verdict
-from e2am.report import tables
+from e2am.report import sections, tables
 from tests.support import drifting, simulated
 
 MIXED = {"source": "gpu:nvml_counter+cpu:estimated+ram:estimated"}
@@ -26,7 +26,7 @@ def test_a_saving_that_is_only_guessed_is_no_verdict():
         "M2_amp_only": (600, 500),
     }
     runs = [on_a_gpu(name, seed, *costs[name]) for name in costs for seed in range(4)]
-    (result,) = study.analyse_all(cohorts.gather(runs))
+    (result,) = sections.analyse_all(cohorts.gather(runs))
     _, cache, amp = result.variants
     assert cache.vs_baseline.verdict is Verdict.NO_DIFFERENCE
     assert amp.vs_baseline.energy.change == pytest.approx(-0.4, abs=0.01)
@@ -37,7 +37,7 @@ def test_a_saving_that_is_only_guessed_is_no_verdict():
 
 def test_a_meters_warning_reaches_the_report():
     runs = [on_a_gpu("a", n, 9, 9, warnings=[f"the counter failed ({n} W)"]) for n in range(2)]
-    (result,) = study.analyse_all(cohorts.gather(runs))
+    (result,) = sections.analyse_all(cohorts.gather(runs))
     assert "The meter warned (the counter failed) in: a (2 runs)." in result.notes
 
 
@@ -56,7 +56,7 @@ def test_estimates_at_different_watts_are_never_pooled():
         return simulated.run("a", seed, totals=totals, energy={"source": "cpu:estimated"})
 
     runs = [estimated(0, 2.1875), estimated(1, 2.1875), estimated(2, 140)]
-    first, second = study.analyse_all(cohorts.gather(runs))
+    first, second = sections.analyse_all(cohorts.gather(runs))
     assert first.variants[0].runs == 2 and "at 140 W a CPU thread" in second.notes[0]
 
 
@@ -79,7 +79,7 @@ def estimated(variant, seed, cpu_sec, ram_joules, gpu_joules=None, **fields):
 def test_without_a_counter_everything_rests_on_cpu_time():
     costs = {"baseline": (100, 600), "small": (57, 230), "thin": (100, 1)}
     runs = [estimated(name, seed, *costs[name]) for name in costs for seed in range(3)]
-    (result,) = study.analyse_all(cohorts.gather(runs))
+    (result,) = sections.analyse_all(cohorts.gather(runs))
     _, small, thin = result.variants
     assert small.vs_baseline.energy.change == pytest.approx(-0.43, abs=0.005)
     assert thin.vs_baseline.verdict is Verdict.NO_DIFFERENCE
@@ -91,7 +91,7 @@ def test_without_a_counter_everything_rests_on_cpu_time():
 
 def test_the_energy_to_a_target_is_the_counters_too():
     runs = [estimated("a", seed, 100, 600, gpu_joules=1000) for seed in range(2)]
-    (result,) = study.analyse_all(cohorts.gather(runs))
+    (result,) = sections.analyse_all(cohorts.gather(runs))
     assert result.variants[0].energy_to_target_j.mean == pytest.approx(500)
 
 
@@ -100,7 +100,7 @@ def test_no_verdict_rests_on_a_total_that_lacks_a_gpu(gpu):
     fields = {"hardware": {"device": "cuda", "gpu": "A100"}, "energy": {"source": f"{gpu}cpu:rapl"}}
     costs = {"baseline": 100, "moved": 35}
     runs = [estimated(name, seed, costs[name], 0, **fields) for name in costs for seed in range(3)]
-    (result,) = study.analyse_all(cohorts.gather(runs))
+    (result,) = sections.analyse_all(cohorts.gather(runs))
     moved = result.variants[1].vs_baseline
     assert (moved.verdict, moved.reason) == ("cannot tell", "a GPU was used and not metered")
     assert moved.energy is None and result.cheapest is None
@@ -113,6 +113,6 @@ def test_machines_whose_meters_cover_different_parts_are_not_compared():
         for name, fields in (("one", {}), ("other", with_rapl))
         for seed in range(3)
     ]
-    (result,) = study.analyse_all(cohorts.gather(runs, by=("hardware",)))
+    (result,) = sections.analyse_all(cohorts.gather(runs, by=("hardware",)))
     (compared,) = (variant.vs_baseline for variant in result.variants if variant.vs_baseline)
     assert (compared.reason, compared.energy) == ("their meters cover different parts", None)

@@ -7,9 +7,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2am.analysis import cohorts, study
+from e2am.analysis import cohorts
 from e2am.commands import report
-from e2am.report import plots
+from e2am.report import plots, sections
 from tests.support import simulated
 from tests.support.simulated import run
 
@@ -36,7 +36,7 @@ BASE, AMP, CACHE = "M0_baseline_fp32", "M2_amp_only", "M1_cache_only"
 
 
 def analyse(runs, **options):
-    return study.analyse_all(cohorts.gather(runs), **options)
+    return sections.analyse_all(cohorts.gather(runs), **options)
 
 
 def variants(runs, **options):
