@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,14 +37,15 @@ def run(*overrides: str) -> dict[str, Any]:
 def load_model(run_dir: str | Path, *, trust: str | None = None) -> TrainedModel:
     """A run's best weights, with `class_names`, `preprocess` and `predict`.
 
-    `trust` names the run's own `_target_` or Hub model, since a record alone loads no code.
+    `trust` names the run's `_target_` or Hub model, since a record alone loads no code.
     """
     from e2am.edge import trained
+    from e2am.edge.restore import UntrustedModel
 
     try:
         return trained.load(run_dir, trust)
-    except UserError as error:
-        raise UserError(re.sub(r"add --model (\S+)", r"add trust='\1'", str(error))) from None
+    except UntrustedModel as error:
+        raise UntrustedModel(error.name, f"trust='{error.name}'") from None
 
 
 def load_results(*results_dirs: str | Path) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import re
 import grimp
 import pytest
 
+from e2am.analysis.comparison import Verdict
 from tests.support.runs import ROOT
 
 # Each may import only from the lines below its own.
@@ -74,6 +75,23 @@ def test_an_extra_is_imported_by_its_own_module_alone(graph, extra):
     users = graph.find_downstream_modules(extra) if extra in graph.modules else set()
     assert users <= {f"e2am.integrations.{extra}", f"e2am.runs.loggers.{extra}"}
     assert users or extra == "peft"
+
+
+def test_analysis_makes_no_text(graph):
+    def phrases(text):
+        """Strings of three words or more, or that end a sentence."""
+        nodes = list(ast.walk(ast.parse(text)))
+        docstrings = [node.value for node in nodes if isinstance(node, ast.Expr)]
+        strings = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
+        return {s for s in strings if re.search(r"\w \w+,? \w| \w+[.:]$", str(s))}
+
+    assert len(phrases(SOURCES["e2am/report/caveats.py"])) > 30
+    found = {s for path in SOURCES if "/analysis/" in path for s in phrases(SOURCES[path])}
+    assert found <= {verdict.value for verdict in Verdict}  # Programs know verdicts by these.
+    for formatter in ("units", "text_table"):
+        users = graph.find_modules_that_directly_import(f"e2am.common.{formatter}")
+        assert "e2am.report.tables" in users
+        assert [module for module in users if module.startswith("e2am.analysis")] == []
 
 
 def test_only_the_builder_makes_records():

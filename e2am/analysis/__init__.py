@@ -1,1 +1,1 @@
-"""From records to conclusions: `cohorts` sorts the runs, `study` compares them, the rest shows."""
+"""From records to typed findings: `cohorts` sorts the runs, and `study` compares them."""

@@ -6,13 +6,13 @@ from typing import Any
 
 from natsort import natsort_key
 
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 from e2am.results.store import Run
 
 INDIVIDUAL, CUMULATIVE, RECIPES = "individual_methods", "cumulative_ablation", "recipes"
 
 
-@dataclass
+@dataclass(eq=False)
 class Arm:
     """One variant with one set of settings, over its seeds."""
 
@@ -22,24 +22,28 @@ class Arm:
     # Dotted keys, of the techniques that are on and of the run itself.
     settings: dict[str, Any]
     techniques: frozenset[str]
+    # Of any one of its runs.
+    record: Record
     runs: list[Run] = field(default_factory=list)
     diverged: int = 0
     # The seeds for which its command failed.
     failed: int = 0
-    # Of any one of its runs.
-    record: Record | None = None
     # Further runs, made only so that another group had this arm to compare with.
     controls: list[Run] = field(default_factory=list)
     # By seed and block, its runs that took turns. `pairing` fills it in.
     blocks: dict[int | None, dict[tuple[str, int], Run]] = field(default_factory=dict)
 
     @property
-    def is_command(self) -> bool:
-        return bool(self.record and self.record.command)
+    def kind(self) -> Kind:
+        return self.record.kind
 
     @property
-    def is_imported(self) -> bool:
-        return bool(self.record and self.record.imported)
+    def records(self) -> list[Record]:
+        return [run.record for run in self.runs]
+
+    @property
+    def runs_and_controls(self) -> list[Run]:
+        return self.runs + self.controls
 
     def differences(self, other: "Arm") -> list[str]:
         """Settings that differ, apart from which techniques are on."""
@@ -110,7 +114,7 @@ def in_order(arms: list[Arm]) -> list[Arm]:
     def place(arm: Arm) -> tuple:
         group = arm.group != INDIVIDUAL, arm.group != CUMULATIVE, arm.group
         values = [by_value(arm.settings.get(key)) for key in keys]
-        if arm.record and (arm.is_command or arm.is_imported):
+        if arm.kind in (Kind.COMMAND, Kind.IMPORTED):
             return group, arm.record.position, natsort_key(arm.name), values
         return group, arm.variant != "custom_none", natsort_key(arm.variant), values
 

@@ -15,7 +15,7 @@ from e2am.results.record import Record
 from e2am.results.store import Run
 
 # A recipe chooses these for itself, so they tell its arms apart and not its cohort.
-_RECIPES_OWN = ("model", "budget", "engine")
+_CHOSEN_BY_RECIPES = ("model", "budget", "engine")
 
 
 @dataclass
@@ -59,8 +59,8 @@ def _edited_commands(runs: list[Run]) -> set[str]:
 def _count_failures(arms: Iterable[Arm], failures: list[Record]) -> None:
     """By their commands, since one that failed may not have got as far as the same hardware."""
 
-    def identity(record: Record | None) -> tuple | None:
-        if record is None or record.command is None:
+    def identity(record: Record) -> tuple | None:
+        if record.command is None:
             return None
         return record.variant_name, record.command.baseline, record.command.version
 
@@ -79,8 +79,9 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         record = run.record
         if not record.finished or (record.control and record.status != "completed"):
             continue
-        shared, topics = conditions.of(record), {topic for key in by for topic in topics_of(key)}
-        topics |= set(_RECIPES_OWN) if group_of(record) == RECIPES else set()
+        shared = conditions.shared_by(record)
+        topics = {topic for key in by for topic in topics_of(key)}
+        topics |= set(_CHOSEN_BY_RECIPES) if group_of(record) == RECIPES else set()
         cohort = Cohort(shared | dict.fromkeys(topics), [], record, by)
         _, arms = cohorts.setdefault(conditions.key_of_set(cohort.conditions), (cohort, {}))
         settings, techniques = conditions.settings_of(record)
@@ -89,9 +90,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         if record.command and variant in edited:
             settings["version"] = record.command.version
         key = json.dumps([group, variant, settings], sort_keys=True)
-        arm = arms.setdefault(
-            key, Arm(group, variant, variant, settings, techniques, record=record)
-        )
+        arm = arms.setdefault(key, Arm(group, variant, variant, settings, techniques, record))
         if record.seed is None:  # Unseeded runs are independent, and any pairing of them is fair.
             run = Run(record.model_copy(update={"seed": -1 - len(arm.runs)}), run.epochs)
         if record.status == "completed":
@@ -101,7 +100,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
     for cohort, arms in cohorts.values():
         for arm in arms.values():
             # Where the run that a control repeats is not at hand, the control stands in for it.
-            seeds = {run.record.seed for run in arm.runs}
+            seeds = {record.seed for record in arm.records}
             arm.runs += [run for run in arm.controls if run.record.seed not in seeds]
             arm.controls = [run for run in arm.controls if run.record.seed in seeds]
         _count_failures(arms.values(), failures)

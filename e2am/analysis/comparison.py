@@ -1,16 +1,19 @@
 """One arm against another, paired by seed where runs have one, and the verdict."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import Enum
+from enum import Enum, auto
 from statistics import fmean
 
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
+from e2am.analysis.confounders import Confounder
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.noise import COSTS, Noise
 from e2am.analysis.pairing import Match, Timing, total
 from e2am.analysis.quality import ACCURACY, Quality
+from e2am.results.record import Kind, Record
 from e2am.results.store import Run
 
 DEFAULT_MARGIN = 0.02
@@ -19,6 +22,8 @@ FEW_SEEDS = 3
 
 
 class Verdict(str, Enum):
+    """Each value is the name that programs read in the JSON and in summary.csv."""
+
     SAVES = "saves"
     LESS_ACCURATE = "saves but is less accurate"
     COSTS = "costs"
@@ -26,6 +31,26 @@ class Verdict(str, Enum):
     CANNOT_TELL = "cannot tell"
     DID_NOT_ACT = "did not act"
     SEE_TARGET = "see energy to target"
+
+
+class Reason(Enum):
+    """Why there is no verdict, or what qualifies it. A `Confounder` is a reason too."""
+
+    ONE_RUN = auto()
+    ONE_SEED = auto()
+    NO_COMMON_SEED = auto()
+    DIVERGED = auto()
+    FAILED = auto()
+    INACTIVE = auto()
+    NO_READING = auto()
+    NOT_ALTERNATED = auto()
+    AFTER_CORRECTION = auto()
+    WITHIN_NOISE_FLOOR = auto()
+    WITHIN_MARGIN = auto()
+    WITHIN_MARGIN_BUT_WORSE = auto()
+    HIGHER_LOSS = auto()
+    MAY_BE_WORSE = auto()
+    NO_QUALITY = auto()
 
 
 @dataclass
@@ -37,7 +62,7 @@ class Comparison:
     accuracy: stats.Effect | None
     confounded_by: list[str]
     verdict: Verdict = Verdict.CANNOT_TELL
-    reason: str | None = None
+    reason: Reason | Confounder | None = None
     p_holm: float | None = None
     # Whether every seed's runs took turns, together or through a control.
     in_turns: bool = False
@@ -53,16 +78,18 @@ class Comparison:
     # The SD of the drift that its intervals allow for, if its runs were apart in time.
     drift_allowance: float | None = None
     # What else could have made a change in this direction.
-    other_cause: str | None = None
+    other_cause: Confounder | None = None
+    # The techniques that only one of the two has on.
+    switched: frozenset[str] = frozenset()
 
 
-def _acted(arm: Arm, names: frozenset[str]) -> bool:
-    records = (run.record.techniques.get(name) for run in arm.runs for name in names)
-    return any(evidence.acted for evidence in records if evidence)
+def acted(techniques: Iterable[str], records: list[Record]) -> bool:
+    return any(r.techniques[n].acted for n in techniques for r in records if n in r.techniques)
 
 
 def _change_in(quality: Quality, arm: Arm, reference: Arm) -> stats.Effect | None:
-    return stats.difference([a - b for a, b in pairing.pairs(arm, reference, total(quality.total))])
+    ours, theirs = (pairing.by_seed(side, total(quality.total)) for side in (arm, reference))
+    return stats.difference([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
 
 
 def _unpaired(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
@@ -81,9 +108,9 @@ def _unpaired(arm: Arm, reference: Arm, noise: Noise) -> Comparison:
     runs = min(len(arm.runs), len(reference.runs))
     result = Comparison(reference.name, runs, energy, time, None, [], drift_allowance=drift or None)
     if runs < 2:
-        result.reason = "one run"
+        result.reason = Reason.ONE_RUN
     elif energy is None or energy.p is None:
-        result.reason = "no energy reading"
+        result.reason = Reason.NO_READING
     return result
 
 
@@ -93,16 +120,16 @@ def _numbered_by_time(arm: Arm) -> Arm:
     return replace(arm, runs=[Run(r.model_copy(update={"seed": n}), []) for n, (r, _) in runs])
 
 
-def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY) -> Comparison:
+def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality) -> Comparison:
     """The changes. Where no `reason` already settles the verdict, `judge` gives it."""
-    if arm.is_imported:
+    if arm.kind is Kind.IMPORTED:
         return _unpaired(arm, reference, noise)
     matches = noise.match(arm, reference)
     energy, time = (noise.change(arm, reference, matches, cost) for cost in COSTS)
-    if unreadable := confounders.of_readings(arm, reference):
+    if unreadable := confounders.in_readings(arm, reference):
         energy = None
     timings = {match.timing for match in matches.values()}
-    settings_are_the_point = arm.variant == reference.variant or arm.is_command
+    settings_are_the_point = arm.variant == reference.variant or arm.kind is Kind.COMMAND
     result = Comparison(
         reference.name,
         len(matches),
@@ -113,84 +140,74 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality = ACCURACY)
         in_turns=bool(timings) and timings <= {Timing.SAME_TURNS, Timing.LINKED_TURNS},
         quality=_change_in(quality, arm, reference),
         drift_allowance=noise.allowance(matches) or None,
+        switched=arm.techniques ^ reference.techniques,
     )
     if scores := pairing.by_seed(reference, total(quality.total)):
         result.reference_quality = fmean(scores.values())
     pooled = noise.pooled(arm, reference, matches, judged_energy)
     if variance := stats.variance_of(pairing.log_ratios(matches, judged_energy), pooled):
         result.energy_sd, result.degrees_of_freedom = math.sqrt(variance.value), variance.degrees
-    switched = arm.techniques ^ reference.techniques
     if arm.diverged or reference.diverged:
-        result.reason = "a run diverged"
+        result.reason = Reason.DIVERGED
     elif arm.failed or reference.failed:
-        result.reason = "a run failed"
+        result.reason = Reason.FAILED
     elif result.seeds < 2:
-        result.reason = "one seed" if result.seeds else "no seed in common"
-    elif switched and not (_acted(arm, switched) or _acted(reference, switched)):
-        result.verdict, result.reason = Verdict.DID_NOT_ACT, ", ".join(sorted(switched))
-    elif result.energy is None or result.energy.p is None:
-        result.reason = unreadable or "no energy reading"
-    elif other_cause := confounders.of_circumstances(matches, math.log1p(result.energy.change)):
-        result.other_cause = other_cause
-    if result.reason == "one seed" and result.energy:
-        result.more_seeds = FEW_SEEDS - 1  # One seed shows no scatter, so this is the least.
+        result.reason = Reason.ONE_SEED if result.seeds else Reason.NO_COMMON_SEED
+        if energy:  # One seed shows no scatter, so this is the least.
+            result.more_seeds = FEW_SEEDS - 1
+    elif result.switched and not acted(result.switched, arm.records + reference.records):
+        result.verdict, result.reason = Verdict.DID_NOT_ACT, Reason.INACTIVE
+    elif energy is None or energy.p is None:
+        result.reason = unreadable or Reason.NO_READING
+    else:
+        result.other_cause = confounders.in_circumstances(matches, math.log1p(energy.change))
     return result
 
 
 def judge(
-    comparisons: list[Comparison], noise: Noise, margin: float, quality: Quality = ACCURACY
+    comparisons: list[Comparison], noise: Noise, margin: float, quality: Quality, kind: Kind
 ) -> None:
     """Holm's correction runs over all the comparisons that are still open."""
     tested = [(c, c.energy) for c in comparisons if c.reason is None and c.energy]
     adjusted = stats.holm([energy.p or 0.0 for _, energy in tested])
-    how_worse = f"with a higher {quality.name}" if quality.lower_is_better else "less accurate"
-    for (comparison, energy), p in zip(tested, adjusted, strict=True):
-        comparison.p_holm = p
-        apart = not comparison.in_turns and noise.twins_apart.names
+    for (pair, energy), p in zip(tested, adjusted, strict=True):
+        pair.p_holm = p
+        apart = not pair.in_turns and noise.twins_apart.names
         twins = noise.twins_apart if apart else noise.twins_in_turns
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
-        worse = quality.is_worse(comparison.quality)
-        is_within = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
-        if comparison.other_cause in (confounders.SHARED_COUNTER, confounders.WAIT_POLICY):
-            comparison.reason = comparison.other_cause
-        elif is_within:
-            comparison.verdict, comparison.reason = (
-                Verdict.NO_DIFFERENCE,
-                f"within {100 * margin:g}%",
-            )
-            if worse:
-                comparison.reason += f", but {how_worse}"
-        elif comparison.other_cause == confounders.OTHER_LOAD:
-            comparison.reason = comparison.other_cause
+        worse = quality.is_worse(pair.quality)
+        if pair.other_cause in (Confounder.SHARED_COUNTER, Confounder.WAIT_POLICY):
+            pair.reason = pair.other_cause
+        elif -margin <= (energy.low or 0) and (energy.high or 0) <= margin:
+            pair.verdict = Verdict.NO_DIFFERENCE
+            pair.reason = Reason.WITHIN_MARGIN_BUT_WORSE if worse else Reason.WITHIN_MARGIN
+        elif pair.other_cause is Confounder.OTHER_LOAD:
+            pair.reason = pair.other_cause
         elif p >= stats.ALPHA:
-            if comparison.drift_allowance:
-                comparison.reason = "the runs did not alternate"
-            elif (energy.low or 0) * (energy.high or 0) > 0:  # Else that interval would puzzle.
-                comparison.reason = "after correction"
-        elif comparison.other_cause:
-            comparison.reason = comparison.other_cause
-        elif size <= _floor_for(comparison.seeds, floor):
-            comparison.reason = "within the noise floor"
+            if pair.drift_allowance:
+                pair.reason = Reason.NOT_ALTERNATED
+            elif energy.excludes_zero:  # Else that interval would puzzle.
+                pair.reason = Reason.AFTER_CORRECTION
+        elif pair.other_cause:
+            pair.reason = pair.other_cause
+        elif size <= _floor_for(pair.seeds, floor):
+            pair.reason = Reason.WITHIN_NOISE_FLOOR
         elif energy.change > 0:
-            comparison.verdict = Verdict.COSTS
+            pair.verdict = Verdict.COSTS
         elif worse:
-            comparison.verdict = Verdict.LESS_ACCURATE
-            comparison.reason = how_worse if quality.lower_is_better else None
+            pair.verdict = Verdict.LESS_ACCURATE
+            pair.reason = Reason.HIGHER_LOSS if quality.lower_is_better else None
         else:
-            comparison.verdict = Verdict.SAVES
-            if quality.may_be_worse(comparison.quality, comparison.reference_quality or 0):
-                comparison.reason = (
-                    f"may have a higher {quality.name}"
-                    if quality.lower_is_better
-                    else "may be less accurate"
-                )
-        is_open = comparison.verdict is Verdict.CANNOT_TELL and comparison.energy_sd is not None
-        is_confounded = comparison.reason and comparison.reason == comparison.other_cause
+            pair.verdict = Verdict.SAVES
+            if quality.may_be_worse(pair.quality, pair.reference_quality or 0):
+                pair.reason = Reason.MAY_BE_WORSE
+            elif pair.quality is None and kind is Kind.COMMAND:
+                pair.reason = Reason.NO_QUALITY
+        is_open = pair.verdict is Verdict.CANNOT_TELL and pair.energy_sd is not None
         # More runs of the same kind would meet the same drift or load.
-        if is_open and not (is_confounded or comparison.drift_allowance):
-            alpha = stats.ALPHA / len(tested)
-            comparison.more_seeds = _more_seeds(comparison, size, floor, margin, alpha)
+        if is_open and not (isinstance(pair.reason, Confounder) or pair.drift_allowance):
+            pair.more_seeds = _more_seeds(pair, size, floor, margin, stats.ALPHA / len(tested))
 
 
 def _floor_for(seeds: int, floor: float) -> float:

@@ -25,7 +25,7 @@ _TOPICS_OF_KEYS = {
     r"(energy\.)?(country|region|carbon)": (CARBON,),
 }
 
-# By topic, its values; or None where each recipe has its own.
+# By topic, its values; or None where they differ from arm to arm.
 Conditions = dict[str, dict[str, Any] | None]
 
 
@@ -42,14 +42,14 @@ def group_of(record: Record) -> str:
 def _watts_per_thread(record: Record) -> str | None:
     """What the CPU's estimate assumed. Runs under another assumption cannot be compared."""
     totals, hardware = record.totals, record.hardware
-    # Otherwise it is no single factor: it is a board's own power, or that of several machines.
+    # Otherwise it is no single factor: it is a board's power, or that of several machines.
     by_cpu_time = not (hardware.get("device") == "cpu" and record.energy.spans)
     by_cpu_time &= hardware.get("nodes", 1) == 1 and record.energy.methods.get("cpu") == ESTIMATED
     if not (by_cpu_time and totals.cpu_energy_j and totals.cpu_time_sec):
         return None
     if measured_parts(record):  # Verdicts then owe nothing to the estimate.
         return None
-    if record.command:  # One that only waits takes too little CPU time to tell the factor from.
+    if record.kind is Kind.COMMAND:  # It may only wait, with too little CPU time to tell from.
         return None
     return f"{round(totals.cpu_energy_j / totals.cpu_time_sec, 8):.3g}"
 
@@ -58,7 +58,7 @@ def topics_of(key: str) -> tuple[str, ...]:
     return next((topics for start, topics in _TOPICS_OF_KEYS.items() if re.match(start, key)), ())
 
 
-def of(record: Record) -> Conditions:
+def shared_by(record: Record) -> Conditions:
     """What runs must share to be compared."""
     config, energy = _stated(record.config), record.energy
     model = {key: value for key, value in _stated(record.config.get("model", {})).items() if value}
@@ -94,7 +94,7 @@ def key_of_set(shared: Conditions) -> str:
 def as_settings(record: Record, shared: Conditions, topics: set[str]) -> dict[str, Any]:
     """Those that tell arms apart, as settings."""
     model, data, engine = (shared[topic] or {} for topic in ("model", "data", "engine"))
-    own = {
+    settings = {
         "model": {"model.name": model["name"]},
         "engine": {"engine": " ".join(map(str, engine.values()))},
         "data": {f"data.{key}": value for key, value in data.items()},
@@ -102,7 +102,7 @@ def as_settings(record: Record, shared: Conditions, topics: set[str]) -> dict[st
         "software": shared["software"] or {},
         CARBON: {"energy.country": _place(record)},
     }
-    return {key: value for topic in topics for key, value in own.get(topic, {}).items()}
+    return {key: value for topic in topics for key, value in settings.get(topic, {}).items()}
 
 
 def _place(record: Record) -> str:
@@ -130,3 +130,23 @@ def settings_of(record: Record) -> tuple[dict[str, Any], frozenset[str]]:
     if record.command:
         kept = {"command": record.command.label, **record.command.params}
     return kept, frozenset(name for name, enabled in states.items() if enabled)
+
+
+def differing_topics(here: Conditions, there: Conditions) -> list[str]:
+    """Of those that set runs apart."""
+    return [t for t in here | there if t != CARBON and here.get(t) != there.get(t)]
+
+
+def keys_to_compare(here: Conditions, there: Conditions) -> list[str]:
+    """For `--by`, if the sets differ only in the model and the budget."""
+    differing = set(differing_topics(here, there))
+    budgets = [*(here["budget"] or {}), *(there["budget"] or {})]
+    keys = {"model": "model", "budget": "epochs" if "epochs" in budgets else "budget"}
+    if differing - {*keys, "engine"} or None in (*here.values(), *there.values()):
+        return []
+    same_name = (here["model"] or {}).get("name") == (there["model"] or {}).get("name")
+    return [
+        key
+        for topic, key in keys.items()
+        if topic in differing and not (topic == "model" and same_name)
+    ]

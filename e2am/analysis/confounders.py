@@ -1,6 +1,7 @@
 """What, beside the variant, could have made a change in cost. No verdict is given then."""
 
 import statistics
+from enum import Enum, auto
 from statistics import fmean
 
 from e2am.analysis import pairing
@@ -11,21 +12,24 @@ from e2am.energy.readers import ESTIMATED
 from e2am.results.record import Record
 from e2am.results.store import Run
 
-UNMETERED_GPU = "a GPU was used and not metered"
-UNLIKE_READINGS = "their meters cover different parts"
-SHARED_COUNTER = "another run shared the meter"
-WAIT_POLICY = "OMP_WAIT_POLICY differed"
-OTHER_LOAD = "other load differed"
-STEADY_DRIFT = "the machine drifted that way"
 # A trend from a few runs is rough, so it is taken to explain a change of up to this many times it.
 _TREND_FACTOR = 2.0
 
 
-def of_readings(*arms: Arm) -> str | None:
-    records = [run.record for arm in arms for run in arm.runs]
+class Confounder(Enum):
+    UNMETERED_GPU = auto()
+    UNLIKE_READINGS = auto()
+    SHARED_COUNTER = auto()
+    WAIT_POLICY = auto()
+    OTHER_LOAD = auto()
+    STEADY_DRIFT = auto()
+
+
+def in_readings(*arms: Arm) -> Confounder | None:
+    records = [record for arm in arms for record in arm.records]
     if any(map(lacks_a_gpu, records)):
-        return UNMETERED_GPU
-    return UNLIKE_READINGS if len(set(map(_kind_of_reading, records))) > 1 else None
+        return Confounder.UNMETERED_GPU
+    return Confounder.UNLIKE_READINGS if len(set(map(_kind_of_reading, records))) > 1 else None
 
 
 def _kind_of_reading(record: Record) -> tuple:
@@ -35,13 +39,13 @@ def _kind_of_reading(record: Record) -> tuple:
     return frozenset(methods.keys() - judged), any(methods.get(p) == ESTIMATED for p in judged)
 
 
-def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | None:
+def in_circumstances(matches: dict[Seed, Match], log_change: float) -> Confounder | None:
     runs = [run for m in matches.values() for step in m.steps for pair in step for run in pair]
     if any(run.record.overlapped for run in runs):
-        return SHARED_COUNTER
+        return Confounder.SHARED_COUNTER
     is_threaded = any(run.record.hardware.get("threads") != 1 for run in runs)
     if is_threaded and any(match.difference(_waits_passively) for match in matches.values()):
-        return WAIT_POLICY
+        return Confounder.WAIT_POLICY
     # Runs that took turns met the same load.
     without_turns = [m for m in matches.values() if m.timing in (Timing.ALTERNATED, Timing.APART)]
     if 2 * len(without_turns) <= len(matches):
@@ -54,9 +58,9 @@ def of_circumstances(matches: dict[Seed, Match], log_change: float) -> str | Non
         load = pairing.total(name)
         extra = statistics.median(match.difference(load) or 0 for match in without_turns)
         if (abs(extra) if is_billed_by_share else direction * extra) > least:
-            return OTHER_LOAD
-    trend = _trend_between_runs(without_turns)
-    return STEADY_DRIFT if direction * trend * _TREND_FACTOR >= abs(log_change) > 0 else None
+            return Confounder.OTHER_LOAD
+    explained = direction * _trend_between_runs(without_turns) * _TREND_FACTOR
+    return Confounder.STEADY_DRIFT if explained >= abs(log_change) > 0 else None
 
 
 def _waits_passively(run: Run) -> float:

@@ -1,16 +1,21 @@
-"""What a cohort's runs show. `report --json` prints these dataclasses."""
+"""What a cohort's runs show. `report --json` prints each field of a `VariantResult`."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from e2am.analysis.arms import Arm
+from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.effects import GridEffect
-from e2am.analysis.quality import BY_NAME, Quality
+from e2am.analysis.means import Means
+from e2am.analysis.noise import Noise
+from e2am.analysis.quality import Quality
 from e2am.analysis.stats import Spread
+from e2am.results.record import Kind
 
 
 @dataclass
-class Variant:
+class VariantResult:
     name: str
     group: str
     runs: int
@@ -40,36 +45,37 @@ class Variant:
 
 @dataclass
 class Study:
-    title: str
-    conditions: dict[str, str]
-    variants: list[Variant]
-    estimated: bool
-    noise_floor: float | None
-    twins: list[tuple[str, str]]
+    cohort: Cohort
+    # One for each arm, in the same order.
+    variants: list[VariantResult]
+    quality: Quality
+    # Changes in energy within it are no difference.
+    margin: float
+    noise: Noise
+    means: Means
+    # Where counters gave some parts of the total and the rest is estimated, those parts.
+    measured_parts: list[str]
+    # The parts of the total that changes in energy are of. Empty if they are of all of it.
+    judged_parts: list[str]
+    comparisons: list[Comparison] = field(default_factory=list)
+    effects: list[GridEffect] = field(default_factory=list)
     target_accuracy: float | None = None
     cheapest: str | None = None
-    notes: list[str] = field(default_factory=list)
-    # Where counters gave some parts of the total and the rest is estimated, those parts.
-    measured_parts: list[str] = field(default_factory=list)
-    # In plain sentences.
-    conclusion: list[str] = field(default_factory=list)
-    effects: list[GridEffect] = field(default_factory=list)
-    methods: list[str] = field(default_factory=list)
-    # The keys that it compares across.
-    by: list[str] = field(default_factory=list)
-    # What its runs are scored by: accuracy, perplexity or loss.
-    quality: str = "accuracy"
-    # If not, its runs have no seeds, and each variant's `seeds` counts its runs.
-    paired: bool = True
-    # The parts of the total that changes in energy are of. Empty if they are of all of it.
-    judged_parts: list[str] = field(default_factory=list)
 
     @property
-    def scored_by(self) -> Quality:
-        return BY_NAME[self.quality]
+    def arms(self) -> list[Arm]:
+        return self.cohort.arms
 
     @property
-    def judged(self) -> str:
-        """What its changes in energy are of, to begin a heading. Only counters are named."""
-        parts = " and ".join(part.upper() for part in self.measured_parts)
-        return f"{parts} energy" if parts else "Energy"
+    def estimated(self) -> bool:
+        return self.cohort.first.energy.estimated
+
+    @property
+    def paired(self) -> bool:
+        """If not, its runs have no seeds, and each variant's `seeds` counts its runs."""
+        return self.cohort.first.kind is not Kind.IMPORTED
+
+    @property
+    def has_trainer_runs(self) -> bool:
+        """If not, its quality is whatever the user's code reported."""
+        return any(arm.kind is Kind.TRAINER for arm in self.arms)

@@ -4,7 +4,7 @@ The guess at RAM is little more than time, and would pull every change toward th
 """
 
 from e2am.energy.readers import ESTIMATED, UNAVAILABLE
-from e2am.results.record import Record
+from e2am.results.record import Kind, Record
 from e2am.results.store import Epoch, Run
 
 CUMULATIVE = "cumulative_energy_j"
@@ -20,7 +20,7 @@ def measured_parts(record: Record) -> list[str]:
 def judged_parts(record: Record) -> list[str]:
     """Empty where the whole total is judged."""
     totals, methods = record.totals, record.energy.methods
-    if record.imported:  # CodeCarbon does not say how it got the CPU's energy.
+    if record.kind is Kind.IMPORTED:  # CodeCarbon does not say how it got the CPU's energy.
         has_gpu = record.hardware.get("gpu") or totals.gpu_energy_j
         parts = ["gpu", "cpu"] if has_gpu else ["cpu"]
         return [] if totals.ram_energy_j is None else parts
@@ -31,8 +31,8 @@ def judged_parts(record: Record) -> list[str]:
 def lacks_a_gpu(record: Record) -> bool:
     """Work that moved to a card which nothing metered would pass for a saving."""
     method = record.energy.methods.get("gpu")
-    is_left_out = method is None and bool(record.hardware.get("gpu")) and not record.imported
-    return method == UNAVAILABLE or is_left_out
+    is_left_out = method is None and bool(record.hardware.get("gpu"))
+    return method == UNAVAILABLE or (is_left_out and record.kind is not Kind.IMPORTED)
 
 
 def judged_energy(run: Run) -> float | None:

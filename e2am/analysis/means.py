@@ -4,6 +4,7 @@ They are of the seeds that its comparison uses, and its costs are on the first b
 """
 
 import math
+from functools import cache
 from statistics import fmean
 
 from e2am.analysis import pairing, stats
@@ -13,7 +14,9 @@ from e2am.analysis.conditions import CARBON
 from e2am.analysis.judged_energy import CUMULATIVE, judged_curve, judged_energy
 from e2am.analysis.noise import Noise
 from e2am.analysis.pairing import Measure, Seed
+from e2am.analysis.stats import Spread
 from e2am.energy import JOULES_PER_KWH
+from e2am.results.record import Kind
 from e2am.results.store import Run
 
 # A smaller adjustment is only the difference between two ways of averaging repeats.
@@ -33,7 +36,7 @@ class Means:
     ) -> None:
         """`references` has, by an arm's name, the baseline that it is compared with."""
         arms = cohort.arms
-        self._anchor = None if arms[0].is_imported else anchor
+        self._anchor = None if arms[0].kind is Kind.IMPORTED else anchor
         self._seeds = {arm.name: {run.record.seed for run in arm.runs} for arm in arms}
         self._references = references if self._anchor else {}
         self._keep_compared_seeds()
@@ -42,6 +45,8 @@ class Means:
             for arm in arms
             if self._anchor and arm is not self._anchor
         }
+        # Most figures of an arm drift like one of a few measures.
+        self._drift_factors = cache(self._find_drift_factors)
         # The names of the arms whose means are not plain ones, for each reason.
         self.through_controls: dict[str, None] = {}
         self.largest_drift = 0.0
@@ -62,13 +67,13 @@ class Means:
         self.with_unused_seeds = [name for name in used if used[name] != self._seeds[name]]
         self._seeds |= used
 
-    def of_total(self, arm: Arm, name: str) -> stats.Spread | None:
+    def total(self, arm: Arm, name: str) -> Spread | None:
         if name == "total_co2_kg":
-            return self.of_cost(arm, self._co2_kg, pairing.total("total_energy_j"))
+            return self.cost(arm, self._co2_kg, pairing.total("total_energy_j"))
         if name in _COSTS:
-            return self.of_cost(arm, pairing.total(name))
+            return self.cost(arm, pairing.total(name))
         if name in _SCORES:
-            return self._of_score(arm, pairing.total(name))
+            return self._score(arm, pairing.total(name))
         return stats.spread(list(self._values(arm, pairing.total(name)).values()))
 
     def _co2_kg(self, run: Run) -> float | None:
@@ -77,7 +82,7 @@ class Means:
             return totals.total_co2_kg
         return totals.total_energy_j / JOULES_PER_KWH * self.carbon_intensity / 1000
 
-    def _of_score(self, arm: Arm, measure: Measure) -> stats.Spread | None:
+    def _score(self, arm: Arm, measure: Measure) -> Spread | None:
         ours = self._values(arm, measure)
         theirs = self._values(self._references.get(arm.name, arm), measure)
         shift = 0.0
@@ -86,9 +91,7 @@ class Means:
             self.for_missing_seeds[arm.name] = None
         return stats.spread([value + shift for value in ours.values()])
 
-    def of_cost(
-        self, arm: Arm, measure: Measure, drifts_like: Measure | None = None
-    ) -> stats.Spread | None:
+    def cost(self, arm: Arm, measure: Measure, drifts_like: Measure | None = None) -> Spread | None:
         ours = self.costs(arm, measure, drifts_like)
         factor = self._for_missing_seeds(arm, drifts_like or measure)
         return stats.spread([value * factor for value in ours.values()])
@@ -117,7 +120,7 @@ class Means:
         values = pairing.by_seed(arm, measure)
         return {seed: values[seed] for seed in values if seed in self._seeds[arm.name]}
 
-    def _drift_factors(self, arm: Arm, measure: Measure) -> dict[Seed, float]:
+    def _find_drift_factors(self, arm: Arm, measure: Measure) -> dict[Seed, float]:
         if not self._anchor:
             return {}
         ours, anchors = pairing.by_seed(arm, measure), pairing.by_seed(self._anchor, measure)

@@ -32,11 +32,11 @@ class Twins:
 
 
 def has_fixed_work(arm: Arm) -> bool:
-    """A run that ends early does an amount of work of its own, and misses some of the drift."""
+    """A run that ends early does less work, and misses some of the drift."""
     return all(
         record.totals.epochs_run == arm.settings.get("train.epochs")
         and not record.totals.stopped_by
-        for record, _ in arm.runs + arm.controls
+        for record, _ in arm.runs_and_controls
     )
 
 
@@ -62,6 +62,11 @@ class Noise:
         self.twins_in_turns, self.twins_apart = self._find_twins(arms)
         gaps = self.twins_apart.gaps + [gap for arm in arms for gap in _gaps_of_repeats(arm)]
         self._drift_seen = stats.root_mean_square(gaps) if gaps else 0.0
+
+    @property
+    def twins(self) -> Twins:
+        """Those that give the noise floor."""
+        return self.twins_in_turns if self.twins_in_turns.names else self.twins_apart
 
     def allowance(self, matches: dict[Seed, Match]) -> float:
         """The SD of the drift that all of these seeds may share."""
@@ -97,8 +102,8 @@ class Noise:
         """Those that took turns together, and those that took none."""
         in_turns, apart, alike = Twins(), Twins(), defaultdict(list)
         for arm in arms:
-            # Runs of someone's own loop may differ in ways that their records do not show.
-            if arm.runs and arm.runs[0].record.kind is Kind.TRAINER:
+            # Runs of a user's code may differ in ways that their records do not show.
+            if arm.runs and arm.kind is Kind.TRAINER:
                 alike[str(sorted(arm.settings.items()))].append(arm)
         kinds = [(in_turns, {Timing.SAME_TURNS}), (apart, {Timing.ALTERNATED, Timing.APART})]
         for a, b in (pair for same in alike.values() for pair in pairwise(same)):
@@ -114,7 +119,7 @@ class Noise:
 def _gaps_of_repeats(arm: Arm) -> list[float]:
     """The log-ratio of each run, or control, to the one of the same seed before it."""
     by_seed = defaultdict(list)
-    for run in sorted(arm.runs + arm.controls, key=pairing.start_sec):
+    for run in sorted(arm.runs_and_controls, key=pairing.start_sec):
         if (joules := judged_energy(run)) and joules > 0:
             by_seed[run.record.seed].append(math.log(joules))
     return [later - earlier for logs in by_seed.values() for earlier, later in pairwise(logs)]

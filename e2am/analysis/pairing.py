@@ -42,11 +42,6 @@ def by_seed(arm: Arm, measure: Measure) -> dict[Seed, float]:
     return {seed: fmean(repeats) for seed, repeats in values.items()}
 
 
-def pairs(arm: Arm, reference: Arm, measure: Measure) -> list[tuple[float, float]]:
-    ours, theirs = by_seed(arm, measure), by_seed(reference, measure)
-    return [(value, theirs[seed]) for seed, value in ours.items() if seed in theirs]
-
-
 def _resumes(record: Record) -> dict[str | None, float]:
     """By launch, the share of the run that was done before it, since it last began from nothing."""
     resumes: dict[str | None, float] = {}
@@ -66,7 +61,7 @@ def assign_blocks(arms: list[Arm]) -> None:
     """Give each arm its runs by block. Those of a group that fell out of step form another."""
     first_runs: dict[str, list[Record]] = defaultdict(list)
     for arm in arms:
-        for run in arm.runs + arm.controls:
+        for run in arm.runs_and_controls:
             if group := run.record.turn_group:
                 if not any(_in_step(run.record, first) for first in first_runs[group]):
                     first_runs[group].append(run.record)
@@ -163,7 +158,7 @@ def _as_seconds(moment: str) -> float:
 
 def _next_in_time(arm: Arm, other: Arm) -> dict[Seed, RunPairs]:
     """Runs of one seed that overlapped, or that had no other run of the two arms between them."""
-    ours, theirs = (side.runs + side.controls for side in (arm, other))
+    ours, theirs = arm.runs_and_controls, other.runs_and_controls
     starts = sorted(map(start_sec, ours + theirs))
 
     def are_neighbours(pair: tuple[Run, Run]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from e2am.analysis.arms import Arm
+from e2am.analysis.pairing import by_seed, total
 from e2am.analysis.stats import Effect
 
 # A mean change for the worse beyond this is remarked on, even where the seeds cannot confirm it:
@@ -43,20 +44,16 @@ class Quality:
 
 
 ACCURACY = Quality("accuracy", "best_accuracy", "val_accuracy")
-BY_NAME = {
-    "accuracy": ACCURACY,
-    "perplexity": Quality("perplexity", "perplexity", "val_perplexity", lower_is_better=True),
-    "loss": Quality("loss", "loss", "val_loss", lower_is_better=True),
-}
+_LOSSES = (
+    Quality("perplexity", "perplexity", "val_perplexity", lower_is_better=True),
+    Quality("loss", "loss", "val_loss", lower_is_better=True),
+)
 
 
-def of(arms: Sequence[Arm]) -> Quality:
+def most_reported(arms: Sequence[Arm]) -> Quality:
     """The one that most arms have. Among equals, the first above."""
 
     def arms_with(quality: Quality) -> int:
-        return sum(
-            any(getattr(run.record.totals, quality.total) is not None for run in arm.runs)
-            for arm in arms
-        )
+        return sum(bool(by_seed(arm, total(quality.total))) for arm in arms)
 
-    return max(BY_NAME.values(), key=arms_with)
+    return max([ACCURACY, *_LOSSES], key=arms_with)

@@ -11,33 +11,29 @@ from e2am.analysis.arms import RECIPES, Arm, varying_keys
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME
 from e2am.common.settings import flatten
-from e2am.results.record import Kind, Record
+from e2am.results.record import Kind
 
 
 @cache
-def _defaults() -> dict[str, Any]:
+def default_settings() -> dict[str, Any]:
+    """Those of conf/config.yaml, by dotted key."""
     values = yaml.safe_load((HOME / "conf" / "config.yaml").read_text("utf-8"))
     presets = [entry for entry in values.pop("defaults") if isinstance(entry, dict)]
     return flatten(values) | {f"{k}.name": v for entry in presets for k, v in entry.items()}
 
 
 def _when_given(arm: Arm) -> tuple[float, str]:
-    records = [run.record for run in arm.runs]
-    if not any(
-        record.position is not None or record.kind is not Kind.TRAINER for record in records
-    ):
+    records = arm.records
+    if all(record.position is None and record.kind is Kind.TRAINER for record in records):
         return math.inf, ""  # Older sweeps were shuffled, and did not note their order.
     return min(r.position or 0 for r in records), min(r.started_at for r in records)
 
 
 def first_given(arms: list[Arm]) -> Arm:
     """The one with the default settings, or else with the first value that was given."""
-    overrides = (text for arm in arms if arm.record for text in arm.record.overrides)
-    typed = {key_of(text) for text in overrides}
+    typed = {key_of(text) for arm in arms for text in arm.record.overrides}
     keys = [k for k in varying_keys(arms) if not typed or typed & {k, k.removesuffix(".name")}]
-    defaults = (
-        _defaults() if all(arm.record and arm.record.kind is Kind.TRAINER for arm in arms) else {}
-    )
+    defaults = default_settings() if all(arm.kind is Kind.TRAINER for arm in arms) else {}
 
     def distance(arm: Arm) -> tuple:
         changed = sum(key in defaults and arm.settings.get(key) != defaults[key] for key in keys)
@@ -51,14 +47,14 @@ def _first_command(arms: list[Arm]) -> list[Arm]:
     firsts = [
         (run.record.started_at, number)
         for number, arm in enumerate(arms)
-        for run in arm.runs + arm.controls
+        for run in arm.runs_and_controls
         if run.record.position == 0
     ]
     return [arms[max(firsts)[1]]] if firsts else []
 
 
 def _last_start(arm: Arm) -> str:
-    return max((run.record.started_at for run in arm.runs + arm.controls), default="")
+    return max((run.record.started_at for run in arm.runs_and_controls), default="")
 
 
 def _command_baselines(arms: list[Arm], named: str | None) -> list[Arm]:
@@ -79,11 +75,8 @@ def _command_baselines(arms: list[Arm], named: str | None) -> list[Arm]:
 def contemporary(arm: Arm, versions: list[Arm]) -> Arm | None:
     """The version of the baseline that ran with a command's arm, or else last before it."""
 
-    def records(one: Arm) -> list[Record]:
-        return [run.record for run in one.runs + one.controls]
-
     def closeness(other: Arm) -> tuple:
-        ours, theirs = records(arm), records(other)
+        ours, theirs = ([run.record for run in side.runs_and_controls] for side in (arm, other))
         groups = {r.turn_group for r in ours} - {None}
         seeds_together = len({r.seed for r in theirs if r.turn_group in groups})
         manifests = [{r.command.version for r in side if r.command} for side in (ours, theirs)]
@@ -96,10 +89,10 @@ def contemporary(arm: Arm, versions: list[Arm]) -> Arm | None:
 
 def baselines(arms: list[Arm], named: str | None = None) -> list[Arm]:
     """Several, if the variant was run with several settings. The first is the main one."""
-    if arms[0].is_command:
+    if arms[0].kind is Kind.COMMAND:
         return _command_baselines(arms, named)
     plain = [arm for arm in arms if not arm.techniques]
-    one_sweep = len({arm.record.position for arm in arms if arm.record}) > 1
+    one_sweep = len({arm.record.position for arm in arms}) > 1
     chosen = (
         [arm for arm in arms if named in (arm.variant, arm.name)]
         or [arm for arm in arms if arm.group == RECIPES and "baseline" in arm.variant]

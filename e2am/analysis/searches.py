@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from e2am.analysis.judged_energy import judged_curve
-from e2am.common import units
 from e2am.results.commands import repeating
 from e2am.results.store import Epoch, Run
 
@@ -27,17 +26,6 @@ def objective(name: str, epochs: list[Epoch], target: float | None) -> float:
         return min(epoch.get("val_loss") or math.inf for epoch in epochs)
     reached = (e.get(_COSTS[name]) for e in epochs if (e.get("val_accuracy") or 0) >= (target or 1))
     return next(reached, None) or MISSED * (2 - best)
-
-
-def describe(name: str, value: float) -> str:
-    if value >= MISSED:
-        return "it did not reach the target" if value <= 2 * MISSED else "it failed"
-    if name in _COSTS:
-        cost = units.joules(value) if name == "energy_to_target" else units.duration(value)
-        return f"{cost} to the target"
-    return (
-        f"validation error {value:.2%}" if name == "val_error" else f"validation loss {value:.4g}"
-    )
 
 
 @dataclass
@@ -82,18 +70,3 @@ def _outcome(name: str, kind: str, trials: list[Run]) -> Outcome:
         outcome.best_energy_j = best.record.totals.total_energy_j
         outcome.best_command = repeating([best.record])[0]
     return outcome
-
-
-def sentences(outcome: Outcome) -> list[str]:
-    cost = f"A search of {units.counted(outcome.trials, 'trial')} cost "
-    cost += f"{units.joules(outcome.energy_j)} and {units.duration(outcome.time_sec)} in all"
-    if outcome.best_value is None:
-        return [f"{cost}. None of them reached the target."]
-    if outcome.energy_j and outcome.best_energy_j:
-        cost += f", {outcome.energy_j / outcome.best_energy_j:.1f} times its best trial"
-    return [
-        f"{cost}.",
-        f"The best trial had {describe(outcome.objective, outcome.best_value)}, on one seed. "
-        "The best of many is partly luck, so repeat it with other seeds before you quote it:",
-        str(outcome.best_command),
-    ]

@@ -31,6 +31,10 @@ class Effect:
     high: float | None = None
     p: float | None = None
 
+    @property
+    def excludes_zero(self) -> bool:
+        return (self.low or 0) * (self.high or 0) > 0
+
 
 @dataclass
 class Variance:
@@ -63,7 +67,7 @@ def residual_variance(cells: Sequence[tuple[Hashable, Hashable, float]]) -> Vari
 
 
 def variance_of(changes: Sequence[float], pooled: Variance | None = None) -> Variance | None:
-    """Their own or the pool's, whichever gives the wider interval.
+    """The sample's or the pool's, whichever gives the wider interval.
 
     Few seeds cannot show that one variant is noisier than the rest, so the pool never narrows.
     """
@@ -73,8 +77,8 @@ def variance_of(changes: Sequence[float], pooled: Variance | None = None) -> Var
 def _variances(changes: Sequence[float], pooled: Variance | None) -> list[Variance]:
     if len(changes) < 2:
         return []
-    own = Variance(float(np.var(changes, ddof=1)), len(changes) - 1)
-    return [own, pooled] if pooled and pooled.degrees > own.degrees else [own]
+    sample = Variance(float(np.var(changes, ddof=1)), len(changes) - 1)
+    return [sample, pooled] if pooled and pooled.degrees > sample.degrees else [sample]
 
 
 def _half_width(variance: Variance) -> float:

@@ -4,25 +4,17 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from e2am.analysis import (
-    caveats,
-    comparison,
-    conclusion,
-    effects,
-    quality,
-    references,
-    targets,
-)
+from e2am.analysis import comparison, effects, references, targets
 from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
-from e2am.analysis.conditions import CARBON
-from e2am.analysis.findings import Study, Variant
+from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.judged_energy import judged_energy, judged_parts, measured_parts
 from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
-from e2am.analysis.quality import Quality
+from e2am.analysis.quality import ACCURACY, Quality, most_reported
 from e2am.analysis.references import Nearest
+from e2am.results.record import Kind
 from e2am.results.store import Run
 from e2am.results.table import PUBLISHED
 
@@ -45,21 +37,20 @@ def _estimated_energy(run: Run) -> float | None:
     return None if whole is None or measured is None else whole - measured
 
 
-def _describe(arm: Arm, scored_by: Quality, means: Means) -> Variant:
-    records = [run.record for run in arm.runs]
-    acted = {name for r in records for name, evidence in r.techniques.items() if evidence.acted}
-    return Variant(
+def _summarise(arm: Arm, quality: Quality, means: Means) -> VariantResult:
+    inactive = [name for name in arm.techniques if not comparison.acted([name], arm.records)]
+    return VariantResult(
         arm.name,
         arm.group,
-        len(records),
-        len({record.seed for record in records}),
+        len(arm.runs),
+        len({record.seed for record in arm.records}),
         arm.diverged,
-        sorted(arm.techniques - acted) if records else [],
-        {name: means.of_total(arm, name) for name in FIGURES},
-        means.curve(arm, scored_by.column),
+        sorted(inactive) if arm.runs else [],
+        {name: means.total(arm, name) for name in FIGURES},
+        means.curve(arm, quality.column),
         as_published=_as_published(arm, means),
         failed=arm.failed,
-        judged_energy_j=means.of_cost(arm, judged_energy),
+        judged_energy_j=means.cost(arm, judged_energy),
     )
 
 
@@ -69,7 +60,7 @@ def _as_published(arm: Arm, means: Means) -> dict[str, Any]:
     record = arm.runs[0].record
     row: dict[str, Any] = {name: getattr(record, name, None) for name in PUBLISHED}
     for name, kind in PUBLISHED.items():
-        if kind is not str and (spread := means.of_total(arm, name)):
+        if kind is not str and (spread := means.total(arm, name)):
             row[name] = round(spread.mean) if kind is int else spread.mean
     return row | {"variant_name": arm.name}
 
@@ -78,13 +69,13 @@ def _baseline_of_each(cohort: Cohort, baselines: list[Arm]) -> dict[str, Arm]:
     """By name, for the arms that are compared with one."""
     nearest, found = Nearest(baselines), {}
     for arm in cohort.arms:
-        if any(arm is baseline for baseline in baselines):
+        if arm in baselines:
             baseline = None
+        elif arm.kind is Kind.COMMAND:
+            baseline = references.contemporary(arm, baselines)
         else:
-            baseline = (
-                references.contemporary(arm, baselines) if arm.is_command else nearest.to(arm)
-            )
-        # Across models or epochs, each has a baseline of its own, and those are compared too.
+            baseline = nearest.to(arm)
+        # Across models or epochs there are several baselines, and those are compared too.
         if cohort.by and baselines and not baseline and arm is not baselines[0]:
             baseline = baselines[0]
         if baseline:
@@ -92,11 +83,9 @@ def _baseline_of_each(cohort: Cohort, baselines: list[Arm]) -> dict[str, Arm]:
     return found
 
 
-def _compare_all(
-    cohort: Cohort, study: Study, baseline_of: dict[str, Arm], noise: Noise
-) -> list[Comparison]:
-    arms, variants = cohort.arms, study.variants
-    compare = partial(comparison.compare, noise=noise, quality=study.scored_by)
+def _compare_all(study: Study, baseline_of: dict[str, Arm]) -> list[Comparison]:
+    arms, variants = study.arms, study.variants
+    compare = partial(comparison.compare, noise=study.noise, quality=study.quality)
     steps = defaultdict(list)
     for arm in arms:
         if arm.group == CUMULATIVE and arm.runs:
@@ -122,19 +111,18 @@ def _compare_all(
     return made
 
 
-def _rank(
-    study: Study, arms: list[Arm], target: float, noise: Noise, means: Means, margin: float
-) -> None:
+def _rank(study: Study, target: float) -> None:
+    arms, noise, means = study.arms, study.noise, study.means
     measure, ranked = targets.energy_to(target), []
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
         if not arm.diverged and variant.runs_at_target == len(arm.runs):
-            variant.energy_to_target_j = means.of_cost(arm, measure, judged_energy)
+            variant.energy_to_target_j = means.cost(arm, measure, judged_energy)
         if variant.energy_to_target_j:
             ranked.append((variant.energy_to_target_j.mean, arm))
     if not ranked or len(arms) == 1:
         return
-    floor = max(study.noise_floor or 0, margin)
+    floor = max(noise.twins.gap or 0, study.margin)
     best = targets.clearly_cheapest(ranked, arms, target, noise, floor)
     by_name = {arm.name: arm for arm in arms}
     for arm, variant in zip(arms, study.variants, strict=True):
@@ -148,59 +136,40 @@ def _rank(
             variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor)
 
 
-def analyse(
-    cohort: Cohort,
+def analyse(cohort: Cohort, target: float | None, baseline: str | None, margin: float) -> Study:
+    arms, record = cohort.arms, cohort.first
+    quality, noise = most_reported(arms), Noise(arms)
+    baselines = references.baselines(arms, baseline)
+    baseline_of = _baseline_of_each(cohort, baselines)
+    means = Means(cohort, baseline_of, next(iter(baselines), None), noise)
+    variants = [_summarise(arm, quality, means) for arm in arms]
+    measured = measured_parts(record)
+    for arm, variant in zip(arms, variants, strict=True):
+        variant.is_baseline = arm in baselines and arm.name not in baseline_of
+        if measured:
+            variant.measured_energy_j = variant.judged_energy_j
+            variant.estimated_energy_j = means.cost(arm, _estimated_energy)
+    study = Study(cohort, variants, quality, margin, noise, means, measured, judged_parts(record))
+    study.comparisons = _compare_all(study, baseline_of)
+    if arms[0].group == RECIPES:
+        # Total energy says little of recipes that end at different accuracies.
+        for pair in study.comparisons:
+            pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
+    else:
+        comparison.judge(study.comparisons, noise, margin, quality, record.kind)
+    if quality is ACCURACY:
+        study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
+    if study.target_accuracy:
+        _rank(study, study.target_accuracy)
+    if baselines:
+        study.effects = effects.grid_effects(arms, baselines[0], noise, means, quality)
+    return study
+
+
+def analyse_all(
+    cohorts: list[Cohort],
     target: float | None = None,
     baseline: str | None = None,
     margin: float = DEFAULT_MARGIN,
-) -> Study:
-    arms, record = cohort.arms, cohort.first
-    scored_by = quality.of(arms)
-    noise, baselines = Noise(arms), references.baselines(arms, baseline)
-    baseline_of = _baseline_of_each(cohort, baselines)
-    means = Means(cohort, baseline_of, next(iter(baselines), None), noise)
-    variants = [_describe(arm, scored_by, means) for arm in arms]
-    for variant in variants:
-        is_one = any(variant.name == arm.name for arm in baselines)
-        variant.is_baseline = is_one and variant.name not in baseline_of
-    twins = noise.twins_in_turns if noise.twins_in_turns.names else noise.twins_apart
-    study = Study(
-        "",
-        {},
-        variants,
-        record.energy.estimated,
-        twins.gap,
-        twins.names,
-        quality=scored_by.name,
-        paired=not record.imported,
-    )
-    study.measured_parts = measured_parts(record)
-    study.judged_parts = judged_parts(record)
-    for arm, variant in zip(arms, variants, strict=True) if study.measured_parts else ():
-        variant.measured_energy_j = variant.judged_energy_j
-        variant.estimated_energy_j = means.of_cost(arm, _estimated_energy)
-    compared = _compare_all(cohort, study, baseline_of, noise)
-    if arms[0].group == RECIPES:
-        # Total energy says little of recipes that end at different accuracies.
-        for pair in compared:
-            pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
-    else:
-        comparison.judge(compared, noise, margin, scored_by)
-    if record.command:
-        for pair in compared:
-            if pair.verdict is Verdict.SAVES and pair.quality is None:
-                pair.reason = "energy alone"
-    if scored_by is quality.ACCURACY:
-        study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
-    if study.target_accuracy:
-        _rank(study, arms, study.target_accuracy, noise, means, margin)
-    study.notes += caveats.of(study, arms, noise) + caveats.of_drift(arms, compared, noise)
-    study.notes += caveats.of_means(means)
-    study.effects = (
-        effects.of_grid(arms, baselines[0], noise, means, scored_by) if baselines else []
-    )
-    study.conclusion, study.by = conclusion.of(study), list(cohort.by)
-    study.conclusion += conclusion.missing_quality(study, arms)
-    if means.carbon_intensity is not None:
-        cohort.conditions[CARBON] = {"g_per_kwh": means.carbon_intensity}
-    return study
+) -> list[Study]:
+    return [analyse(cohort, target, baseline, margin) for cohort in cohorts]

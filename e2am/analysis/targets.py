@@ -64,11 +64,11 @@ def lead(arm: Arm, rival: Arm, target: float, noise: Noise) -> stats.Effect | No
     def at_least(run: Run) -> float | None:
         return energy_to(target)(run) or judged_energy(run)
 
-    if confounders.of_readings(arm, rival):
+    if confounders.in_readings(arm, rival):
         return None
     matches = noise.match(arm, rival)
     change = noise.change(arm, rival, matches, at_least)
-    if change and confounders.of_circumstances(matches, math.log1p(change.change)):
+    if change and confounders.in_circumstances(matches, math.log1p(change.change)):
         return None
     return change
 
@@ -102,14 +102,10 @@ def clearly_cheapest(
         return -1 if (sum(ratios) if ratios else a[0] - b[0]) < 0 else 1
 
     _, best = min(ranked, key=cmp_to_key(paired))
-    # A twin is the same configuration under another name. Someone's own loops may hide differences.
-    trained_here = best.record and best.record.kind is Kind.TRAINER
-    rivals = [
-        arm
-        for arm in arms
-        if arm is not best and arm.runs and not (trained_here and arm.settings == best.settings)
-    ]
-    rivals = [arm for arm in rivals if not _falls_short(arm, target)]
+    # A twin is the same configuration under another name. A user's code may hide differences.
+    twins = [arm for arm in arms if best.kind is Kind.TRAINER and arm.settings == best.settings]
+    others = [arm for arm in arms if arm.runs and arm is not best and arm not in twins]
+    rivals = [arm for arm in others if not _falls_short(arm, target)]
     if not all(is_clear(lead(best, r, target, noise), len(rivals), least_lead) for r in rivals):
         return None
     return best if len(pairing.by_seed(best, measure)) > 1 else None

@@ -117,13 +117,11 @@ def main(argv: list[str]) -> None:
     store.check_writable("--results-dir")
     runs = Comparing(wanted, store).run()
 
-    from e2am.analysis import caveats, cohorts
-    from e2am.report import formats, sections
+    from e2am.analysis import cohorts, study
+    from e2am.report import caveats, formats
 
-    studies = sections.analyse_all(
-        cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name
-    )
-    report = formats.Report(studies, notes=caveats.of_unfinished(runs))
+    studies = study.analyse_all(cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name)
+    report = formats.Report(studies, notes=caveats.unfinished_runs(runs))
     if args.json:
         print(formats.as_json(report))
     else:

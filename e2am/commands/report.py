@@ -33,13 +33,13 @@ def _write(report: Report, folder: Path, pdf: bool) -> None:
     from e2am.report import formats, latex, plots, summary
 
     (folder / "tables").mkdir(parents=True, exist_ok=True)
-    drawn = plots.draw(report.studies, folder, ["svg", "pdf"] if pdf else ["svg"])
-    files.write_csv(folder / "summary.csv", *summary.of(report.studies))
+    plots.draw(report.sections, folder, ["svg", "pdf"] if pdf else ["svg"])
+    files.write_csv(folder / "summary.csv", *summary.by_variant(report.sections))
     files.write_csv(folder / "ablation.csv", *summary.as_published(report.studies))
-    texts = latex.files(report.studies, report.opening + report.notes)
-    texts["report.md"] = formats.markdown(report, drawn)
-    texts["methods.md"] = formats.markdown_methods(report.studies) + "\n"
-    texts["report.html"] = formats.html(report, drawn)
+    texts = latex.files(report.sections, report.opening + report.notes)
+    texts["report.md"] = formats.markdown(report)
+    texts["methods.md"] = formats.markdown_methods(report.sections) + "\n"
+    texts["report.html"] = formats.html(report)
     for old in folder.glob("tables/*.tex"):  # A paper must not go on quoting one that is gone.
         if f"tables/{old.name}" not in texts and old.read_bytes().startswith(latex.MARK.encode()):
             old.unlink()
@@ -90,10 +90,10 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--with-commands", action="store_true", help="show what you typed too")
     args = parser.parse_args(argv)
 
-    from e2am.analysis import cohorts, searches
+    from e2am.analysis import cohorts, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.publish import sources
-    from e2am.report import formats, plots, sections
+    from e2am.report import formats, plots
     from e2am.results import stand_ins
 
     paths = list(map(expand, args.paths))
@@ -105,13 +105,10 @@ def main(argv: list[str]) -> None:
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if baseline and baseline not in names:
         raise unknown("variant", baseline, names)
-    studies = sections.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
-    outcomes = searches.summarise(runs)
+    studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
-
-    opening = [text for outcome in outcomes for text in searches.sentences(outcome)]
-    report = formats.Report(studies, opening, notes, outcomes)
+    report = formats.Report(studies, notes, searches.summarise(runs))
 
     folder = expand(args.out or _default_folder(paths[0], sources.is_dataset(paths[0])))
     try:

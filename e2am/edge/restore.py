@@ -26,6 +26,15 @@ from e2am.models.resnet import CifarResNet
 log = logging.getLogger(__name__)
 
 
+class UntrustedModel(UserError):
+    """A record names code that the user has not. `argument` is what would name it."""
+
+    def __init__(self, name: str, argument: str) -> None:
+        cause = f"this run's model is {name}, and e2am loads nothing that only a file names."
+        super().__init__(f"{cause} If you trust it, add {argument}")
+        self.name = name
+
+
 def _load(model: nn.Module, saved: Checkpoint) -> None:
     # The vendor's later files state this, and it is always on.
     tensors = {k: v for k, v in saved.tensors.items() if not k.endswith(".clamp_activation")}
@@ -94,10 +103,7 @@ def _recorded_model(saved: Checkpoint, named: str | None) -> models.ModelSetting
     # A record is data. What it says to import or fetch, only the user may ask for.
     outside = settings.factory or (":" in settings.name and settings.name)
     if outside and named != outside:
-        raise UserError(
-            f"this run's model is {outside}, and e2am loads nothing that only a file names. "
-            f"If you trust it, add --model {outside}"
-        )
+        raise UntrustedModel(outside, f"--model {outside}")
     settings.args = environment.unmasked(settings.args)
     if names := environment.variables_in(settings.args):
         raise UserError(

@@ -18,6 +18,7 @@ from e2am.common.signals import StopRequest, requeue_signal
 from e2am.launch import outcomes, tasks
 from e2am.overrides import compose
 from e2am.processes.worker import Worker
+from e2am.report.searches import trial_result
 from e2am.results.record import Search
 from e2am.results.store import Run, Store
 
@@ -101,6 +102,6 @@ def run_job(config: Any, folder: Path, search: Search | None = None) -> float | 
     target = request.config["train"]["target_accuracy"]
     value = searches.objective(search.objective, epochs, target)
     chosen = " ".join(request.overrides)
-    outcome = searches.describe(search.objective, value)
+    outcome = trial_result(search.objective, value)
     log.info("Trial %d: %s, with %s", request.position + 1, outcome, chosen)
     return value

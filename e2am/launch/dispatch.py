@@ -17,6 +17,7 @@ from e2am.common.text_table import one_line
 from e2am.common.units import counted
 from e2am.launch import cluster, search, sweep, tasks
 from e2am.overrides import arguments, compose
+from e2am.report.searches import search_sentences
 from e2am.results.record import Search
 from e2am.results.store import Store, load
 
@@ -63,7 +64,7 @@ def _search(space: list, overrides: list[str]) -> None:
     root = requests[0].config["results_dir"]
     for result in searches.summarise(load([root])[0]):
         if result.name == wanted.name:
-            print(*map(one_line, searches.sentences(result)), sep="\n")
+            print(*map(one_line, search_sentences(result)), sep="\n")
 
 
 def _through_hydra(

@@ -257,8 +257,8 @@ class Sweep:
 
     def _print_tables(self, jobs: list[Planned]) -> tuple[str, ...]:
         """The report's tables, of this sweep's runs alone. Gives the keys that they compare by."""
-        from e2am.analysis import cohorts
-        from e2am.report import formats, sections
+        from e2am.analysis import cohorts, study
+        from e2am.report import formats
 
         keys = {job.record.config_key for job in jobs if job.record}
         runs = [
@@ -273,7 +273,7 @@ class Sweep:
         varied["epochs"] = {str(r.config["train"]["epochs"]) for r in records}
         by = tuple(key for key, values in varied.items() if len(values) > 1)
         with console.unless_closed(sys.stdout):
-            formats.print_report(formats.Report(sections.analyse_all(cohorts.gather(runs, by=by))))
+            formats.print_report(formats.Report(study.analyse_all(cohorts.gather(runs, by=by))))
         return by
 
 

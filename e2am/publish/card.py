@@ -6,10 +6,9 @@ from typing import Any
 
 import yaml
 
-from e2am.analysis.findings import Study
 from e2am.publish import reproduce
 from e2am.report import formats
-from e2am.report.wording import OWN_CODE
+from e2am.report.sections import Section
 from e2am.results.record import Record
 from e2am.results.table import COLUMNS
 
@@ -21,7 +20,7 @@ _CONFIGS = {
     "summary": "A row for each variant: means, SDs, changes (as shares) with intervals, verdicts",
     "epochs": "A row for each epoch of each run; `energy_j` is its training steps alone",
 }
-_OWN_CODE = (
+_USER_CODE = (
     "The meanings below are for e2am's own trainer. In a run of the author's own code, the "
     "quality, seed and batch size are as that code reported them: see the row's `warnings`."
 )
@@ -53,11 +52,7 @@ def _front_matter(paths: dict[str, str], old_card: str) -> str:
 
 
 def write(
-    records: list[Record],
-    studies: list[Study],
-    plots: list[dict[str, str]],
-    paths: dict[str, str],
-    old_card: str,
+    records: list[Record], sections: list[Section], paths: dict[str, str], old_card: str
 ) -> str:
     blocks = [
         _front_matter(paths, old_card),
@@ -67,17 +62,17 @@ def write(
         "`e2am/records.jsonl` has each run's record, with its settings, and `e2am report` reads "
         "it. Text that may be private has a stand-in, such as `withheld-` and ten characters.",
         "## Results",
-        *(formats.markdown_study(*pair, level=3) for pair in zip(studies, plots, strict=True)),
+        *(formats.markdown_section(section, level=3, plot_folder="plots/") for section in sections),
         "## Method",
         _METHOD,
-        *map(formats.markdown_text, dict.fromkeys(p for study in studies for p in study.methods)),
+        *map(formats.markdown_text, dict.fromkeys(text for s in sections for text in s.methods)),
         "## Reproduce",
         *reproduce.section(records),
         "## Limits",
         _LIMITS,
         "## Columns of `runs`",
         "The first 16 are named as in the dataset `Shanmuk4622/E2AM_ConvNeXtV2_CIFAR10`.",
-        *([_OWN_CODE] if any(study.conditions["engine"] == OWN_CODE for study in studies) else []),
+        *([] if all(section.study.has_trainer_runs for section in sections) else [_USER_CODE]),
         "| Column | Meaning |\n|---|---|\n"
         + "\n".join(f"| `{name}` | {meaning} |" for name, (_, meaning) in COLUMNS.items()),
         KEPT_MARK,

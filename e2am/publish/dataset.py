@@ -9,11 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
 from e2am.common import files
 from e2am.common.errors import UserError
 from e2am.publish import card, records
-from e2am.report import plots, sections, summary
+from e2am.report import plots, summary
+from e2am.report.sections import describe
 from e2am.results import table
 from e2am.results.store import Run
 
@@ -64,24 +65,24 @@ def _curves(runs: list[Run]) -> tuple[dict[str, type], list[dict[str, Any]]]:
 
 def _build(runs: list[Run], old_card: str) -> dict[str, bytes]:
     completed = [run for run in runs if run.record.has_row]
-    studies = sections.analyse_all(cohorts.gather(runs))
+    studies = study.analyse_all(cohorts.gather(runs))
+    sections = describe(studies)
     configs = {
         "runs": (
             {name: kind for name, (kind, _) in table.COLUMNS.items()},
             [table.row(run.record) for run in completed],
         ),
         "ablation": summary.as_published(studies),
-        "summary": summary.of(studies),
+        "summary": summary.by_variant(sections),
         "epochs": _curves(completed),
     }
     # The client cannot load a config without rows.
     paths = {name: f"data/{name}.parquet" for name, (_, rows) in configs.items() if rows}
     built = {path: _parquet(*configs[name]) for name, path in paths.items()}
     with tempfile.TemporaryDirectory() as folder:
-        drawn = plots.draw(studies, Path(folder), ["png"])
-        built |= {f"plots/{path.name}": path.read_bytes() for own in drawn for path in own}
-    links = [{f"plots/{path.name}": caption for path, caption in own.items()} for own in drawn]
-    built[CARD] = card.write([run.record for run in runs], studies, links, paths, old_card).encode()
+        plots.draw(sections, Path(folder), ["png"])
+        built |= {f"plots/{p.path.name}": p.path.read_bytes() for s in sections for p in s.plots}
+    built[CARD] = card.write([run.record for run in runs], sections, paths, old_card).encode()
     # Last, so that a folder export which is cut short is done again in full.
     built[RECORDS] = records.write(runs)
     return built
@@ -110,10 +111,9 @@ def merge(
         return Change({}, [], 0, len(merged))
     old_card = read(CARD).decode("utf-8-sig", "replace") if ours and CARD in existing else ""
     built = _build(merged, old_card)
-    stale = [
-        n for n in existing if ours and n not in built and plots.is_plot(n.removeprefix("plots/"))
-    ]
-    return Change(built, [name for name in stale if name.startswith("plots/")], new, len(merged))
+    dropped = [name for name in existing if ours and name not in built]
+    stale = [n for n in dropped if n.startswith("plots/") and plots.is_plot(n.partition("/")[2])]
+    return Change(built, stale, new, len(merged))
 
 
 def export_folder(export: Export, folder: Path) -> Change:

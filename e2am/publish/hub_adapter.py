@@ -23,7 +23,7 @@ def _client() -> Any:
 
 @contextmanager
 def with_timeouts() -> Iterator[None]:
-    # Xet uploads through its own client, beyond these time-outs. Small files gain nothing by it.
+    # Xet uploads through another client, beyond these time-outs. Small files gain nothing by it.
     xet_disabled, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
     hub.set_client_factory(_client)
     try:

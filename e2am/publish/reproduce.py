@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from e2am.analysis.references import default_settings
 from e2am.common import environment
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME, config_file
@@ -15,8 +16,6 @@ from e2am.results.record import Kind, Record
 
 # Their code is installed with e2am, or with one of its extras.
 _LIBRARIES = ("e2am", "timm", "torch", "torchvision", "transformers")
-# Settings that a record does not keep, and that so might pass for groups of config files.
-_UNSTORED_SETTINGS = ("turns", "controls", "tensorboard", "mlflow", "wandb")
 
 
 def section(records: list[Record]) -> list[str]:
@@ -58,7 +57,7 @@ def _config_files(record: Record) -> Iterator[str]:
     for text in record.overrides:
         group, choice = key_of(text).partition("@")[0], text.partition("=")[2].strip("'\"")
         is_setting = "." in group or not isinstance(record.config.get(group, {}), dict)
-        if is_setting or group in _UNSTORED_SETTINGS or text.startswith("~") or "{" in choice:
+        if is_setting or group in default_settings() or text.startswith("~") or "{" in choice:
             continue
         for name in choice.strip("[]").split(","):
             path = config_file(group, name.strip())

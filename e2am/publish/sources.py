@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from e2am.analysis import caveats
 from e2am.common.errors import UserError
 from e2am.publish import records
+from e2am.report import caveats
 from e2am.results import imported, sharing, store
 from e2am.results.store import Run
 
@@ -41,7 +41,7 @@ def load(paths: list[Path], with_commands: bool) -> Sources:
     runs = records.join(list(exported.values()), stored + rows, with_commands)
     if exported and not with_commands:  # A dataset may have been published with its commands.
         runs = sharing.share(runs, published=runs)
-    notes = caveats.of_unfinished(runs) + _notes_on_skipped(skipped, runs) + notes_on_rows
+    notes = caveats.unfinished_runs(runs) + _notes_on_skipped(skipped, runs) + notes_on_rows
     return Sources(runs, notes, stored + rows)
 
 

@@ -3,31 +3,73 @@
 import base64
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from e2am.analysis.findings import Study
+from e2am.analysis.comparison import Comparison
+from e2am.analysis.effects import GridEffect
+from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.searches import Outcome
 from e2am.common.text_table import Table, one_line, print_table, wrapped
 from e2am.report import tables
+from e2am.report.searches import search_sentences
+from e2am.report.sections import Plot, Section, describe
+from e2am.report.wording import REASONS, effect_name, reason
 
-# The plot that comes straight after the conclusion.
-_LEADING_PLOT = "savings"
 
-
-@dataclass
 class Report:
-    studies: list[Study]
-    # What goes before all the studies, and what goes after them.
-    opening: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    searches: list[Outcome] = field(default_factory=list)
+    def __init__(
+        self, studies: list[Study], notes: Sequence[str] = (), searches: Sequence[Outcome] = ()
+    ) -> None:
+        self.studies, self.sections, self.searches = studies, describe(studies), searches
+        # What goes before all the sections, and what goes after them.
+        self.opening = [text for outcome in searches for text in search_sentences(outcome)]
+        self.notes = list(notes)
+
+
+def _json_set(section: Section) -> dict[str, Any]:
+    study = section.study
+
+    def comparison(pair: Comparison) -> dict[str, Any]:
+        values = asdict(pair) | {"reason": reason(study, pair)}
+        del values["switched"]
+        return values | {"other_cause": pair.other_cause and REASONS[pair.other_cause]}
+
+    def variant(result: VariantResult) -> dict[str, Any]:
+        sides = {"vs_baseline": result.vs_baseline, "vs_previous": result.vs_previous}
+        return asdict(result) | {side: comparison(pair) for side, pair in sides.items() if pair}
+
+    def effect(found: GridEffect) -> dict[str, Any]:
+        changes = {key: value for key, value in asdict(found).items() if key != "levels"}
+        return {"name": effect_name(found), "is_interaction": found.is_interaction, **changes}
+
+    return {
+        "title": section.title,
+        "conditions": section.conditions,
+        "variants": list(map(variant, study.variants)),
+        "estimated": study.estimated,
+        "noise_floor": study.noise.twins.gap,
+        "twins": study.noise.twins.names,
+        "target_accuracy": study.target_accuracy,
+        "cheapest": study.cheapest,
+        "notes": section.notes,
+        "measured_parts": study.measured_parts,
+        "conclusion": section.conclusion,
+        "effects": list(map(effect, study.effects)),
+        "methods": section.methods,
+        "by": study.cohort.by,
+        "quality": study.quality.name,
+        "paired": study.paired,
+        "judged_parts": study.judged_parts,
+    }
 
 
 def as_json(report: Report) -> str:
-    statistics = dict.fromkeys(text for study in report.studies for text in study.methods[-1:])
+    statistics = dict.fromkeys(text for section in report.sections for text in section.methods[-1:])
     values = {
-        "sets": list(map(asdict, report.studies)),
+        "sets": list(map(_json_set, report.sections)),
         "notes": [*statistics, *report.notes],
         "searches": list(map(asdict, report.searches)),
     }
@@ -35,16 +77,17 @@ def as_json(report: Report) -> str:
 
 
 def print_report(report: Report) -> None:
+    commands = {outcome.best_command for outcome in report.searches}
     for text in report.opening:  # A command must stay on one line.
-        print(one_line(text) if text.startswith("e2am ") else wrapped(text))
-    for number, study in enumerate(report.studies):
-        print(
-            "\n" if number or report.opening else "", wrapped(f"== {study.title} =="), "\n", sep=""
-        )
-        print(*map(wrapped, study.conclusion), sep="\n", end="\n\n")
-        for table in tables.of(study):
+        print(one_line(text) if text in commands else wrapped(text))
+    for number, section in enumerate(report.sections):
+        if number or report.opening:
+            print()
+        print(wrapped(f"== {section.title} =="), end="\n\n")
+        print(*map(wrapped, section.conclusion), sep="\n", end="\n\n")
+        for table in tables.for_study(section.study):
             print_table(table)
-        for note in study.notes:
+        for note in section.notes:
             print(wrapped(note, "- "))
     for note in report.notes:
         print(wrapped(note))
@@ -72,59 +115,42 @@ def _listed(texts: list[str]) -> str:
     return "\n".join(f"- {markdown_text(text)}" for text in texts)
 
 
-def markdown_study(study: Study, plots: dict[str, str], level: int = 2) -> str:
-    """`plots` maps each plot's link to its caption."""
-    images = {link: f"![{markdown_text(caption)}]({link})" for link, caption in plots.items()}
+def markdown_section(section: Section, level: int = 2, plot_folder: str = "") -> str:
+    def image(plot: Plot) -> str:
+        return f"![{markdown_text(plot.caption)}]({plot_folder}{plot.path.name})"
+
     blocks = [
-        f"{'#' * level} {markdown_text(study.title)}",
-        _listed(study.conclusion),
-        *(image for link, image in images.items() if _LEADING_PLOT in link),
-        *map(markdown_table, tables.of(study)),
-        _listed(study.notes),
-        *(image for link, image in images.items() if _LEADING_PLOT not in link),
-        _listed([f"{topic}: {text}" for topic, text in study.conditions.items()]),
+        f"{'#' * level} {markdown_text(section.title)}",
+        _listed(section.conclusion),
+        *(image(plot) for plot in section.plots if plot.leads),
+        *map(markdown_table, tables.for_study(section.study)),
+        _listed(section.notes),
+        *(image(plot) for plot in section.plots if not plot.leads),
+        _listed([f"{topic}: {text}" for topic, text in section.conditions.items()]),
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def markdown_methods(studies: list[Study], level: int = 1) -> str:
+def markdown_methods(sections: list[Section], level: int = 1) -> str:
     blocks = [f"{'#' * level} Methods"]
-    for study in studies:
-        blocks += [f"{'#' * (level + 1)} {markdown_text(study.title)}"] if studies[1:] else []
-        blocks += map(markdown_text, study.methods)
+    for section in sections:
+        blocks += [f"{'#' * (level + 1)} {markdown_text(section.title)}"] if sections[1:] else []
+        blocks += map(markdown_text, section.methods)
     return "\n\n".join(blocks)
 
 
-def markdown(report: Report, plots: list[dict[Path, str]]) -> str:
-    sections = [
-        markdown_study(study, {path.name: caption for path, caption in drawn.items()})
-        for study, drawn in zip(report.studies, plots, strict=True)
-    ]
-    blocks = ["# Energy report", *map(markdown_text, report.opening), *sections]
+def markdown(report: Report) -> str:
+    blocks = ["# Energy report", *map(markdown_text, report.opening)]
+    blocks += map(markdown_section, report.sections)
     blocks += ["## All variants", markdown_table(tables.as_published(report.studies))]
-    blocks += [markdown_methods(report.studies, level=2), *map(markdown_text, report.notes)]
+    blocks += [markdown_methods(report.sections, level=2), *map(markdown_text, report.notes)]
     return "\n\n".join(blocks) + "\n"
 
 
-def html(report: Report, plots: list[dict[Path, str]]) -> str:
+def html(report: Report) -> str:
     import jinja2
 
-    def embedded(drawn: dict[Path, str], leading: bool) -> dict[str, str]:
-        chosen = {
-            p: caption for p, caption in drawn.items() if (_LEADING_PLOT in p.name) == leading
-        }
-        return {caption: base64.b64encode(p.read_bytes()).decode() for p, caption in chosen.items()}
-
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    sections = [
-        {
-            "study": study,
-            "tables": tables.of(study),
-            "leading_plots": embedded(drawn, True),
-            "plots": embedded(drawn, False),
-        }
-        for study, drawn in zip(report.studies, plots, strict=True)
-    ]
-    published = tables.as_published(report.studies)
-    return template.render(report=report, sections=sections, published=published)
+    return template.render(report=report, tables=tables)

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 
-from e2am.analysis.findings import Study
 from e2am.common.text_table import Table, one_line
 from e2am.report import tables
+from e2am.report.sections import Section
 
+# Not pylatexenc's table: it leaves |, [ and * as they are, and its macros for letters such as
+# þ and Ж stop pdfLaTeX unless the paper loads their font encodings.
 _LATEX = {
     **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -84,38 +86,35 @@ def _float(table: Table, caption: str, label: str, sideways: bool = False) -> st
     )
 
 
-def _of_study(study: Study, prefix: str) -> dict[str, str]:
+def _floats(section: Section, prefix: str) -> dict[str, str]:
+    study = section.study
     floats: dict[str, str] = {}
-    for table in tables.of(study):
+    for table in tables.for_study(study):
         label = prefix + (re.sub(r"[^a-z0-9]+", "-", table.name.lower()).strip("-")[:60] or "group")
         if label in floats or label == "ablation":
             label += f"-{len(floats) + 1}"
-        caption = f"{table.title}. {study.title}."
+        caption = f"{table.title}. {section.title}."
         if any("[" in cell for row in table.rows for cell in row[1:]):
             caption += " Brackets are 95% intervals."
         if study.estimated:
-            caption += (
-                " Energy is partly estimated." if study.measured_parts else " Energy is estimated."
-            )
+            caption += f" Energy is {'partly ' if study.measured_parts else ''}estimated."
         floats[label] = _float(table, caption, label)
     return floats
 
 
-def files(studies: list[Study], notes: list[str]) -> dict[str, str]:
-    """By path: each table in a file of its own, and report.tex with all but the widest."""
+def files(sections: list[Section], notes: list[str]) -> dict[str, str]:
+    """By path: each table in a separate file, and report.tex with all but the widest."""
     needs = MARK + " Needs \\usepackage{booktabs,adjustbox}.\n"
     made: dict[str, str] = {}
     whole = [needs]
-    for number, study in enumerate(studies, 1):
-        floats = _of_study(study, f"set{number}-" if number > 1 else "")
+    for number, section in enumerate(sections, 1):
+        floats = _floats(section, f"set{number}-" if number > 1 else "")
         made |= {f"tables/{label}.tex": needs + text for label, text in floats.items()}
-        paragraphs = [*study.conclusion, *study.notes, *study.methods]
+        paragraphs = [*section.conclusion, *section.notes, *section.methods]
         whole += [*floats.values(), *(escape(text) + "\\par\n" for text in paragraphs)]
     made["report.tex"] = "".join([*whole, *(escape(note) + "\\par\n" for note in notes)])
-    if (published := tables.as_published(studies)).rows:
-        caption = " ".join(
-            f"{text}." for text in (published.title, *(s.title for s in studies[:3]))
-        )
+    if (published := tables.as_published([section.study for section in sections])).rows:
+        caption = ". ".join([published.title, *(section.title for section in sections[:3])]) + "."
         sideways = _float(published, caption, "ablation", sideways=True)
         made["tables/ablation.tex"] = needs.replace("}", ",rotating}") + sideways
     return made

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from e2am.analysis.arms import RECIPES, Arm, shown
+from e2am.analysis.arms import RECIPES, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
+from e2am.report.wording import judged_energy
 from e2am.results import stand_ins
 from e2am.results.identity import techniques_on
 from e2am.results.record import UNSTATED, Command, Kind, Record
@@ -37,20 +38,20 @@ _SCHEDULES = {
 _MAX_VALUES = 4
 
 
-def of(arms: list[Arm], study: Study, margin: float) -> list[str]:
-    records = [run.record for arm in arms for run in arm.runs]
+def paragraphs(study: Study) -> list[str]:
+    records = [record for arm in study.arms for record in arm.records]
     if not records:
         return []
     if not study.paired:
-        return [_imported(records), _statistics(arms, study, margin)]
+        return [_imported(records), _statistics(study)]
     own = [record for record in records if record.kind in (Kind.USER_CODE, Kind.IMPORTED)]
-    training = [_own_loop(own, study.quality)] if own else []
+    training = [_own_loop(own, study.quality.name)] if own else []
     if commands := [record.command for record in records if record.command]:
-        training.append(_commands(commands, study.quality))
+        training.append(_commands(commands, study.quality.name))
     if trained := [record for record in records if record.kind is Kind.TRAINER]:
         training += [_training(trained), _data(trained)]
     training += _searches(records)
-    return [*training, _metering(records), _statistics(arms, study, margin)]
+    return [*training, _metering(records), _statistics(study)]
 
 
 def _each(records: list[Record], describe: Callable[[Record], Any], joiner: str = " or ") -> str:
@@ -258,7 +259,8 @@ def _metering(records: list[Record]) -> str:
     )
 
 
-def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
+def _statistics(study: Study) -> str:
+    arms, margin = study.arms, study.margin
     seeds = sorted({variant.seeds for variant in study.variants if variant.seeds})
     noun = "seed" if study.paired else "run"
     count = counted(seeds[0], noun) if len(seeds) == 1 else f"{seeds[0]} to {seeds[-1]} {noun}s"
@@ -291,7 +293,7 @@ def _statistics(arms: list[Arm], study: Study, margin: float) -> str:
     if arms[0].group == RECIPES:
         return text + " Recipes are ranked by their energy to a target validation accuracy."
     text += (
-        f" Verdicts are on {study.judged.replace('Energy', 'energy')}, at 5% after Holm's "
+        f" Verdicts are on {judged_energy(study)}, at 5% after Holm's "
         f"correction; 'no difference' means that the whole interval lies within {100 * margin:g}%."
     )
     if study.effects:

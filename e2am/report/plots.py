@@ -14,17 +14,20 @@ from matplotlib.ticker import EngFormatter
 
 from e2am.analysis.arms import CUMULATIVE
 from e2am.analysis.comparison import Verdict
-from e2am.analysis.findings import Study, Variant
+from e2am.analysis.findings import Study, VariantResult
 from e2am.common import files
 from e2am.common.text_table import one_line
 from e2am.report import tables
-from e2am.report.wording import OWN_CODE
+from e2am.report.sections import Plot, Section
+from e2am.report.wording import judged_energy
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20
 _CURVES_A_PANEL = 10
 GREEN, ORANGE, RED, GREY, BLUE = "#009e73", "#e69f00", "#d55e00", "#7f8c8d", "#0072b2"
 _VERDICT_COLOURS = {Verdict.SAVES: GREEN, Verdict.LESS_ACCURATE: ORANGE, Verdict.COSTS: RED}
+_BESIDE: dict = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+_DISC = {"boxstyle": "circle,pad=0.18", "facecolor": "white", "edgecolor": BLUE, "alpha": 0.85}
 _WIDE_FONTS = "CJK|YaHei|PingFang|Hiragino|Malgun|WenQuanYi|Arial Unicode"
 _STYLE: dict = {
     "font.size": 9,
@@ -39,7 +42,7 @@ _STYLE: dict = {
 }
 
 
-def _label(variant: Variant) -> str:
+def _label(variant: VariantResult) -> str:
     name = one_line(variant.name)
     # A run without a variant is known by its settings.
     name = re.sub(r"^custom_none \((.*)\)$", r"\1", name)
@@ -56,7 +59,7 @@ def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None
     else:
         axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter("J"))
-    axes.set_xlabel(study.judged + _if_estimated(study))
+    axes.set_xlabel(judged_energy(study, heading=True) + _if_estimated(study))
 
 
 def _if_estimated(study: Study) -> str:
@@ -64,16 +67,10 @@ def _if_estimated(study: Study) -> str:
 
 
 def _score_label(study: Study) -> str:
-    return study.quality if study.scored_by.lower_is_better else "accuracy, %"
+    return study.quality.name if study.quality.lower_is_better else "accuracy, %"
 
 
-def _legend(axes: Axes, handles: list, variants: list[Variant]) -> None:
-    # Labels are given outright, since matplotlib would drop one that starts with an underscore.
-    labels = [_label(variant) for variant in variants]
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def _savings(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+def _savings(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
     rows = [(v, c, c.energy) for v in variants if (c := v.vs_baseline) and c.energy]
     figure.set_figheight(1.4 + 0.26 * len(rows))
     axes = figure.add_subplot()
@@ -84,19 +81,19 @@ def _savings(figure: Figure, study: Study, variants: list[Variant]) -> bool:
         axes.plot(100 * energy.change, y, "o", color=colour)
         remark = f"{100 * energy.change:+.1f}  {compared.verdict.value}"
         axes.text(1.02, y, remark, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
-    if study.noise_floor:
-        axes.axvspan(-100 * study.noise_floor, 100 * study.noise_floor, color="#ecf0f1", zorder=0)
+    if floor := study.noise.twins.gap:
+        axes.axvspan(-100 * floor, 100 * floor, color="#ecf0f1", zorder=0)
     axes.axvline(0, color="black", linewidth=0.8)
     # One huge interval must not squash the others.
     worst = max((100 * energy.change for *_, energy in rows), default=0)
     axes.set_xlim(right=min(axes.get_xlim()[1], max(100, 1.5 * worst)))
     axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel(f"{study.judged} change, %{_if_estimated(study)}")
+    axes.set_xlabel(f"{judged_energy(study, heading=True)} change, %{_if_estimated(study)}")
     return bool(rows)
 
 
-def _waterfall(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+def _waterfall(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
     steps = [(v, e.mean) for v in variants if v.group == CUMULATIVE and (e := v.judged_energy_j)]
     axes = figure.add_subplot()
     level = {variant.name: joules for variant, joules in steps}
@@ -117,14 +114,11 @@ def _waterfall(figure: Figure, study: Study, variants: list[Variant]) -> bool:
     return len(steps) > 1
 
 
-def _curves(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
     """A panel for each table, and for no more curves than the eye can follow."""
-    groups = (
-        [v for v in own if v.curve and v in variants] for own in tables.by_table(study).values()
-    )
-    panels = [
-        own[n : n + _CURVES_A_PANEL] for own in groups for n in range(0, len(own), _CURVES_A_PANEL)
-    ]
+    drawn = [variant for variant in variants if variant.curve]
+    groups = [[v for v in group if v in drawn] for group in tables.by_table(study).values()]
+    panels = [g[n : n + _CURVES_A_PANEL] for g in groups for n in range(0, len(g), _CURVES_A_PANEL)]
     if not panels:
         return False
     figure.set_figheight(1 + 2.6 * len(panels))
@@ -134,11 +128,12 @@ def _curves(figure: Figure, study: Study, variants: list[Variant]) -> bool:
         for index, variant in enumerate(panel):
             joules, scores = zip(*variant.curve, strict=True)
             look = {"markersize": 3, "linewidth": 1, **_look(index)}
-            handles += axes.plot(joules, [study.scored_by.factor * s for s in scores], **look)
+            handles += axes.plot(joules, [study.quality.factor * s for s in scores], **look)
         if study.target_accuracy:
             axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
         axes.set_ylabel(f"Validation {_score_label(study)}")
-        _legend(axes, handles, panel)
+        # Labels are given outright, since matplotlib would drop one that starts with an underscore.
+        axes.legend(handles, list(map(_label, panel)), **_BESIDE)
     _energy_axis(axes, study, [variant.curve[-1][0] for panel in panels for variant in panel])
     return True
 
@@ -152,42 +147,36 @@ def pareto_front(points: list[tuple[float, float]]) -> list[tuple[float, float]]
     return front
 
 
-def _pareto(figure: Figure, study: Study, variants: list[Variant]) -> bool:
+def _pareto(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
     """Each point is a numbered disc, since 15 colours cannot be told apart."""
     figure.set_figheight(max(3.8, 1 + 0.23 * len(variants)))
     axes, handles, points = figure.add_subplot(), [], []
-    drawn, scored_by = [], study.scored_by
+    drawn, quality = [], study.quality
     for variant in variants:
-        energy, score = variant.judged_energy_j, variant.figures[scored_by.total]
+        energy, score = variant.judged_energy_j, variant.figures[quality.total]
         if not (energy and score) or variant.diverged or variant.failed:
             continue
-        points.append(point := (energy.mean, scored_by.factor * score.mean))
+        points.append(point := (energy.mean, quality.factor * score.mean))
         drawn.append(variant)
-        score_sd = scored_by.factor * (score.sd or 0)
+        score_sd = quality.factor * (score.sd or 0)
         axes.errorbar(*point, score_sd, energy.sd, color="#d5dbdb", linewidth=0.7)
-        disc = {
-            "boxstyle": "circle,pad=0.18",
-            "facecolor": "white",
-            "edgecolor": BLUE,
-            "alpha": 0.85,
-        }
-        axes.text(*point, f"{len(points)}", ha="center", va="center", fontsize=7, bbox=disc)
+        axes.text(*point, f"{len(points)}", ha="center", va="center", fontsize=7, bbox=_DISC)
         handles += axes.plot(*point, linestyle="none")
     if points:
-        sign = -1 if scored_by.lower_is_better else 1
+        sign = -1 if quality.lower_is_better else 1
         front = pareto_front([(cost, sign * height) for cost, height in points])
         costs, heights = [cost for cost, _ in front], [sign * height for _, height in front]
         axes.step(costs, heights, where="post", color="black", linestyle="--", linewidth=0.8)
     axes.margins(0.08)
     _energy_axis(axes, study, [cost for cost, _ in points])
-    split = "Reported" if study.conditions["engine"] == OWN_CODE else "Test"
+    split = "Test" if study.has_trainer_runs else "Reported"
     axes.set_ylabel(f"{split} {_score_label(study)}")
     labels = [f"{number}  {_label(variant)}" for number, variant in enumerate(drawn, 1)]
-    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=0)
+    axes.legend(handles, labels, handlelength=0, **_BESIDE)
     return len(points) > 1
 
 
-_PLOTS: dict[str, tuple[Callable[[Figure, Study, list[Variant]], bool], str]] = {
+_PLOTS: dict[str, tuple[Callable[[Figure, Study, list[VariantResult]], bool], str]] = {
     "savings": (
         _savings,
         "Change in energy against the baseline, with 95% intervals: savings lie to the left. "
@@ -202,32 +191,34 @@ _PLOTS: dict[str, tuple[Callable[[Figure, Study, list[Variant]], bool], str]] = 
 }
 
 
-def _draw_study(study: Study, stem: str, folder: Path, kinds: Sequence[str]) -> dict[Path, str]:
-    drawn, variants = {}, study.variants[:MAX_VARIANTS]
+def _draw_section(section: Section, stem: str, folder: Path, kinds: Sequence[str]) -> list[Plot]:
+    study, drawn = section.study, []
+    variants = study.variants[:MAX_VARIANTS]
     for name, (plot, caption) in _PLOTS.items():
         figure = Figure(figsize=(7, 3.8), layout="constrained")
         if not plot(figure, study, variants):
             continue
-        figure.suptitle(textwrap.fill(one_line(study.title), 100), fontsize=8.5)
-        caption = f"{caption.format(quality=study.quality.capitalize())} {study.title}."
+        figure.suptitle(textwrap.fill(one_line(section.title), 100), fontsize=8.5)
+        caption = f"{caption.format(quality=study.quality.name.capitalize())} {section.title}."
         for kind in kinds:
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
             with files.replacing(folder / f"{stem}{name}.{kind}") as path:
                 figure.savefig(path, format=kind, dpi=130, metadata=undated)
         if len(variants) < len(study.variants):
             caption += f" The first {MAX_VARIANTS} variants only."
-        drawn[folder / f"{stem}{name}.{kinds[0]}"] = caption
+        drawn.append(Plot(folder / f"{stem}{name}.{kinds[0]}", caption, leads=plot is _savings))
     return drawn
 
 
-def _fonts_for(studies: list[Study]) -> dict:
-    """Matplotlib's own font has no Chinese, Japanese or Korean, among others."""
-    own = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
-    if all(ord(symbol) in own for s in studies for v in s.variants for symbol in _label(v)):
+def _fonts_for(sections: list[Section]) -> dict:
+    """Matplotlib's bundled font has no Chinese, Japanese or Korean, among others."""
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    labels = "".join(_label(variant) for s in sections for variant in s.study.variants)
+    if all(ord(symbol) in known for symbol in labels):
         return {}
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     wide = [name for name in installed if re.search(_WIDE_FONTS, name)]
-    # In an SVG they then stay text, which a browser sets in a font of its own.
+    # In an SVG they then stay text, which a browser sets in a font that it has.
     return {"font.family": ["DejaVu Sans", *wide[:3], "sans-serif"], "svg.fonttype": "none"}
 
 
@@ -235,13 +226,11 @@ def is_plot(file_name: str) -> bool:
     return bool(re.fullmatch(rf"(set\d-)?({'|'.join(_PLOTS)})\.(svg|pdf|png)", file_name))
 
 
-def draw(studies: list[Study], folder: Path, kinds: Sequence[str]) -> list[dict[Path, str]]:
-    """For each study, its plots' files (of the first kind) and captions. Removes old plots."""
+def draw(sections: list[Section], folder: Path, kinds: Sequence[str]) -> None:
+    """Gives each section its `plots`, whose paths are of the first kind. Removes old plots."""
     for old in folder.iterdir():
         if is_plot(old.name):
             old.unlink()
-    with matplotlib.rc_context(_STYLE | _fonts_for(studies)):
-        return [
-            _draw_study(study, f"set{n}-" if n > 1 else "", folder, kinds) if n <= MAX_SETS else {}
-            for n, study in enumerate(studies, 1)
-        ]
+    with matplotlib.rc_context(_STYLE | _fonts_for(sections)):
+        for n, section in enumerate(sections[:MAX_SETS], 1):
+            section.plots = _draw_section(section, f"set{n}-" if n > 1 else "", folder, kinds)

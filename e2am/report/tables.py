@@ -6,10 +6,11 @@ from itertools import pairwise
 from e2am.analysis.arms import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.effects import GridEffect
-from e2am.analysis.findings import Study, Variant
+from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
 from e2am.common import units
 from e2am.common.text_table import Table
+from e2am.report import summary, wording
 from e2am.results.record import COMMANDS, IMPORTED
 from e2am.results.table import PUBLISHED
 
@@ -23,6 +24,7 @@ _MARKS = {Verdict.SAVES: "good", Verdict.LESS_ACCURATE: "mixed", Verdict.COSTS: 
 _PERCENT, _PLAIN = units.Scale("%", 0.01, 1), units.Scale("", 1, 3)
 
 Columns = dict[str, list[str]]
+Changes = Sequence[Comparison | GridEffect | None]
 
 
 def _amounts(
@@ -43,57 +45,45 @@ def _amounts(
     return {f"{name} ({scale.unit})" if scale.unit else name: list(map(cell, values))}
 
 
-def _effect(effect: Effect | None, interval: bool = True) -> str:
-    def signed(value: float) -> str:
-        return f"{100 * value:+.{1 if value < 1 else 0}f}" if value < 100 else ">9999"
+def _percent(value: float) -> str:
+    return f"{100 * value:+.{1 if value < 1 else 0}f}" if value < 100 else ">9999"
 
+
+def _effect(effect: Effect | None, signed: Callable[[float], str] = _percent) -> str:
     if effect is None:
         return units.MISSING
-    if effect.low is None or effect.high is None or not interval:
+    if effect.low is None or effect.high is None:
         return signed(effect.change)
     return f"{signed(effect.change)} [{signed(effect.low)}, {signed(effect.high)}]"
 
 
-def _scores(study: Study, variants: list[Variant]) -> Columns:
-    scored_by = study.scored_by
-    scale = _PLAIN if scored_by.lower_is_better else _PERCENT
-    return _amounts(
-        scored_by.name.capitalize(), [v.figures[scored_by.total] for v in variants], scale
-    )
+def _scores(study: Study, variants: list[VariantResult]) -> Columns:
+    quality = study.quality
+    scale = _PLAIN if quality.lower_is_better else _PERCENT
+    return _amounts(quality.name.capitalize(), [v.figures[quality.total] for v in variants], scale)
 
 
-def _score_changes(study: Study, rows: Sequence[Comparison | GridEffect | None]) -> Columns:
-    def plain(effect: Effect | None) -> str:
-        if effect is None:
-            return units.MISSING
-        if effect.low is None or effect.high is None:
-            return f"{effect.change:+.3f}"
-        return f"{effect.change:+.3f} [{effect.low:+.3f}, {effect.high:+.3f}]"
-
-    if study.scored_by.lower_is_better:
-        return {
-            f"{study.quality.capitalize()} change": [plain(r.quality) if r else "" for r in rows]
-        }
-    return {"Accuracy change (points)": [_effect(row.quality) if row else "" for row in rows]}
+def _score_changes(study: Study, rows: Changes) -> Columns:
+    name, signed = "Accuracy change (points)", _percent
+    if study.quality.lower_is_better:
+        name, signed = f"{study.quality.name.capitalize()} change", "{:+.3f}".format
+    return {name: [_effect(row.quality, signed) if row else "" for row in rows]}
 
 
-def _changes(compared: list[Comparison | None], show: Callable[[Comparison], str]) -> list[str]:
-    return [show(comparison) if comparison else "" for comparison in compared]
+def _energy_changes(study: Study, rows: Changes) -> Columns:
+    name = f"{wording.judged_energy(study, heading=True)} change (%)"
+    return {name: [_effect(row.energy) if row else "" for row in rows]}
 
 
-def _remarks(variant: Variant, comparison: Comparison | None, reference: str | None) -> list[str]:
-    remarks = []
-    if comparison and comparison.reference != reference:
-        remarks.append(f"against {comparison.reference}")
-    if comparison and comparison.reason and comparison.verdict is not Verdict.DID_NOT_ACT:
-        remarks.append(comparison.reason)
-    if comparison and comparison.more_seeds and comparison.seeds > 1:
-        roughly = "over" if comparison.more_seeds >= MAX_SEEDS else "about"
-        remarks.append(f"needs {roughly} {units.counted(comparison.more_seeds, 'more seed')}")
-    if comparison and comparison.confounded_by:
-        remarks.append(f"confounded with {', '.join(comparison.confounded_by)}")
-    if variant.inactive_techniques:
-        remarks.append(f"{', '.join(variant.inactive_techniques)} inactive")
+def _remarks(study: Study, pair: Comparison, reference: str | None) -> list[str]:
+    remarks = [f"against {pair.reference}"] if pair.reference != reference else []
+    if (reason := wording.reason(study, pair)) and pair.verdict is not Verdict.DID_NOT_ACT:
+        remarks.append(reason)
+    if pair.more_seeds and pair.seeds > 1:
+        roughly = "over" if pair.more_seeds >= MAX_SEEDS else "about"
+        remarks.append(f"needs {roughly} {units.counted(pair.more_seeds, 'more seed')}")
+    if pair.confounded_by:
+        remarks.append(f"confounded with {', '.join(pair.confounded_by)}")
     return remarks
 
 
@@ -102,27 +92,29 @@ def _table(name: str, title: str, columns: Columns) -> Table:
     return Table(title, list(columns), rows, ("Verdict",), name=name)
 
 
-def _with_verdicts(
-    table: Table, variants: list[Variant], compared: list[Comparison | None], against: list
+def _add_verdicts(
+    table: Table, study: Study, rows: list[tuple[VariantResult, Comparison | None, str | None]]
 ) -> Table:
+    """Each row has its variant, its comparison, and the reference that goes without saying."""
     table.columns.append("Verdict")
-    for row, (variant, comparison) in enumerate(zip(variants, compared, strict=True)):
+    for row, (variant, pair, reference) in enumerate(rows):
         role = "baseline" if variant.is_baseline else ""
-        table.rows[row].append(comparison.verdict.value if comparison else role)
-        if comparison and comparison.verdict in _MARKS:
-            table.marks[row, len(table.columns) - 1] = _MARKS[comparison.verdict]
-        if remarks := _remarks(variant, comparison, against[row]):
+        table.rows[row].append(pair.verdict.value if pair else role)
+        if pair and pair.verdict in _MARKS:
+            table.marks[row, len(table.columns) - 1] = _MARKS[pair.verdict]
+        remarks = _remarks(study, pair, reference) if pair else []
+        if variant.inactive_techniques:
+            remarks.append(f"{', '.join(variant.inactive_techniques)} inactive")
+        if remarks:
             table.remarks[row] = "; ".join(remarks)
     return table
 
 
-def _answer(study: Study, name: str, title: str, variants: list[Variant]) -> Table:
+def _answer(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     compared = [variant.vs_baseline for variant in variants]
-    columns = {
-        "Variant": [variant.name for variant in variants],
-        **_scores(study, variants),
-        **_amounts(study.judged, [v.judged_energy_j for v in variants], units.joules),
-    }
+    columns = {"Variant": [variant.name for variant in variants], **_scores(study, variants)}
+    energy = wording.judged_energy(study, heading=True)
+    columns |= _amounts(energy, [variant.judged_energy_j for variant in variants], units.joules)
     repeat = "seed" if study.paired else "run"
     if len({variant.seeds for variant in variants}) > 1:
         columns[f"{repeat.capitalize()}s"] = [str(variant.seeds) for variant in variants]
@@ -130,15 +122,13 @@ def _answer(study: Study, name: str, title: str, variants: list[Variant]) -> Tab
         title += f", {units.counted(variants[0].seeds, repeat)}"
     if not any(compared):
         return _table(name, title, columns)
-    columns[f"{study.judged} change (%)"] = _changes(compared, lambda c: _effect(c.energy))
+    table = _table(name, title, columns | _energy_changes(study, compared))
     baselines = [variant.name for variant in variants if variant.is_baseline]
     against = baselines[0] if len(baselines) == 1 else None
-    return _with_verdicts(
-        _table(name, title, columns), variants, compared, [against] * len(variants)
-    )
+    return _add_verdicts(table, study, [(v, v.vs_baseline, against) for v in variants])
 
 
-def _to_target(study: Study, variants: list[Variant]) -> Columns:
+def _to_target(study: Study, variants: list[VariantResult]) -> Columns:
     if not (study.target_accuracy and any(variant.curve for variant in variants)):
         return {}
     name = f"Energy to {100 * study.target_accuracy:g}%"
@@ -152,7 +142,11 @@ def _to_target(study: Study, variants: list[Variant]) -> Columns:
     return column
 
 
-def _details(study: Study, name: str, title: str, variants: list[Variant]) -> Table:
+def _time_change(pair: Comparison) -> str:
+    return _percent(pair.time.change) if pair.time else units.MISSING
+
+
+def _details(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     def figure(key: str) -> list[Spread | None]:
         return [variant.figures[key] for variant in variants]
 
@@ -165,7 +159,7 @@ def _details(study: Study, name: str, title: str, variants: list[Variant]) -> Ta
         columns |= _amounts("Total energy", figure("total_energy_j"), units.joules, sd=False)
     columns |= _amounts("Time", figure("total_time_sec"), units.duration, sd=False)
     if any(compared):
-        columns["Time change (%)"] = _changes(compared, lambda c: _effect(c.time, interval=False))
+        columns["Time change (%)"] = [_time_change(pair) if pair else "" for pair in compared]
     columns |= _amounts("CO2", figure("total_co2_kg"), units.mass, sd=False)
     columns |= _amounts(memory.split("_")[1].upper(), figure(memory), units.memory, sd=False)
     columns |= _amounts("Packed", figure("packed_bytes"), units.Scale("bytes", 1, 0), sd=False)
@@ -176,7 +170,7 @@ def _details(study: Study, name: str, title: str, variants: list[Variant]) -> Ta
     )
 
 
-def _split(name: str, title: str, variants: list[Variant]) -> Table:
+def _split(name: str, title: str, variants: list[VariantResult]) -> Table:
     columns = {
         "Variant": [variant.name for variant in variants],
         **_amounts("Measured", [variant.measured_energy_j for variant in variants], units.joules),
@@ -185,43 +179,43 @@ def _split(name: str, title: str, variants: list[Variant]) -> Table:
     return _table(f"{name}-sources", f"{title}: measured and estimated energy", columns)
 
 
-def _steps(study: Study, name: str, title: str, variants: list[Variant]) -> Table:
+def _steps(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     above = {b.name: a.name for a, b in pairwise(variants)}
     variants = [variant for variant in variants if variant.vs_previous]
     compared = [variant.vs_previous for variant in variants]
     columns = {
         "Variant": [variant.name for variant in variants],
         **_score_changes(study, compared),
-        f"{study.judged} change (%)": _changes(compared, lambda c: _effect(c.energy)),
+        **_energy_changes(study, compared),
     }
     recipes = variants[0].group == RECIPES
     role = "the whole recipe" if recipes else "the step before"
     table = _table(f"{name}-steps", f"{title}: each against {role}", columns)
-    against = [None if recipes else above.get(variant.name) for variant in variants]
-    return _with_verdicts(table, variants, compared, against)
+    rows = [(v, v.vs_previous, None if recipes else above.get(v.name)) for v in variants]
+    return _add_verdicts(table, study, rows)
 
 
 def _effects(study: Study) -> Table:
     columns = {
-        "Effect": [effect.name for effect in study.effects],
+        "Effect": [wording.effect_name(effect) for effect in study.effects],
         **_score_changes(study, study.effects),
-        f"{study.judged} change (%)": [_effect(effect.energy) for effect in study.effects],
+        **_energy_changes(study, study.effects),
     }
     return _table("effects", "Main effects, and interactions (×)", columns)
 
 
-def by_table(study: Study) -> dict[str, list[Variant]]:
-    """A group has a table of its own only if it has its own baseline, and something beside it."""
-    by_group: dict[str, list[Variant]] = {}
+def by_table(study: Study) -> dict[str, list[VariantResult]]:
+    """A group has a separate table only if it has a baseline, and something beside it."""
+    by_group: dict[str, list[VariantResult]] = {}
     for variant in study.variants:
         by_group.setdefault(variant.group, []).append(variant)
-    whole = [len(own) > 1 and any(v.is_baseline for v in own) for own in by_group.values()]
-    if study.by or (len(by_group) > 1 and sum(whole) < 2):
+    whole = [len(group) > 1 and any(v.is_baseline for v in group) for group in by_group.values()]
+    if study.cohort.by or (len(by_group) > 1 and sum(whole) < 2):
         return {"variants": study.variants}
     return by_group
 
 
-def of(study: Study) -> list[Table]:
+def for_study(study: Study) -> list[Table]:
     """Those with the verdicts come first."""
     answers, others = [], []
     for group, variants in by_table(study).items():
@@ -243,14 +237,9 @@ def as_published(studies: list[Study]) -> Table:
             return value or ""
         return f"{value:.4g}" if value < 1000 else f"{value:.0f}"
 
-    variants = (variant for study in studies for variant in study.variants if variant.as_published)
-    rows = [[cell(variant.as_published[name]) for name in PUBLISHED] for variant in variants]
+    _, means = summary.as_published(studies)
+    rows = [[cell(row[name]) for name in PUBLISHED] for row in means]
     texts = tuple(name for name, kind in PUBLISHED.items() if kind is str)
     repeats = "seeds" if all(study.paired for study in studies) else "runs"
-    return Table(
-        f"Means over {repeats}, in the published form",
-        list(PUBLISHED),
-        rows,
-        texts,
-        name="ablation",
-    )
+    title = f"Means over {repeats}, in the published form"
+    return Table(title, list(PUBLISHED), rows, texts, name="ablation")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from e2am.analysis import cohorts
-from e2am.report import sections
+from e2am.analysis import cohorts, study
+from e2am.analysis.comparison import Reason
+from e2am.analysis.confounders import Confounder
 from tests.support import drifting
 from tests.support.drifting import comparisons, run
 
@@ -45,7 +46,7 @@ def test_only_runs_that_did_not_alternate_get_an_allowance(order, allowance):
     found = comparisons(in_order(order, {"a": 100, "A": 100, "b": 93, "c": 100}))["b"]
     assert found.drift_allowance == pytest.approx(allowance)
     assert found.verdict == ("cannot tell" if allowance else "saves")
-    assert (found.reason == "the runs did not alternate") == bool(allowance)
+    assert (found.reason is Reason.NOT_ALTERNATED) == bool(allowance)
 
 
 def test_the_allowance_is_a_normal_error_beside_the_seeds_own():
@@ -68,12 +69,12 @@ def test_a_large_saving_keeps_its_verdict_unless_repeats_show_more_drift():
 def test_a_control_without_turns_takes_the_drift_out():
     order = "a0 c0 c1 a1 a2 c2 b0 A0 A1 b1 b2 A2"
     runs = in_order(order, {"a": 100, "c": 50, "A": 91, "b": 91})
-    (found,) = sections.analyse_all(cohorts.gather(runs))
+    (found,) = study.analyse_all(cohorts.gather(runs))
     later, baseline, _ = found.variants
     assert later.vs_baseline.verdict == "no difference"
     assert later.figures["total_energy_j"].mean == pytest.approx(100, rel=0.005)
     assert baseline.figures["total_energy_j"].mean == pytest.approx(100, rel=0.005)
-    (against_c,) = sections.analyse_all(cohorts.gather(runs), baseline="c")
+    (against_c,) = study.analyse_all(cohorts.gather(runs), baseline="c")
     through = against_c.variants[0].vs_baseline
     assert (through.energy.change, through.drift_allowance) == (pytest.approx(1, abs=0.01), None)
 
@@ -83,7 +84,7 @@ def test_a_control_without_turns_takes_the_drift_out():
 def test_a_change_that_other_load_could_have_made_gets_no_verdict(order, load):
     loads = {"b": {"totals": load}, "a": {"totals": dict.fromkeys(load, 0)}}
     found = comparisons(in_order(order, {"a": 100, "b": 174.7}, **loads))["b"]
-    assert (found.verdict, found.reason) == ("cannot tell", "other load differed")
+    assert (found.verdict, found.reason) == ("cannot tell", Confounder.OTHER_LOAD)
     assert found.more_seeds is None
     in_spite_of_it = comparisons(in_order(order, {"a": 100, "b": 60}, **loads))["b"]
     assert in_spite_of_it.verdict == "saves"
@@ -97,8 +98,8 @@ def test_one_quiet_seed_hides_no_load_and_a_grid_claims_nothing_from_it():
         return run("v", seed, joules, 4 * seed + 2 * x + y, totals=totals, config=settings)
 
     runs = [made(x, y, seed) for seed in range(5) for x in (0, 1) for y in (0, 1)]
-    (found,) = sections.analyse_all(cohorts.gather(runs))
-    assert found.variants[-1].vs_baseline.reason == "other load differed"
+    (found,) = study.analyse_all(cohorts.gather(runs))
+    assert found.variants[-1].vs_baseline.reason == Confounder.OTHER_LOAD
     assert [effect.energy.low for effect in found.effects] == [None] * 3
 
 
@@ -106,7 +107,7 @@ def test_a_smaller_share_of_a_busy_processor_is_no_saving():
     span = {"began": 0, "ended": 1, "counters": ["cpu"], "billed_by_share": ["cpu"]}
     busy = {"totals": {"other_load_cores": 1}, "energy": {"source": "cpu:rapl", "spans": [span]}}
     runs = in_order(ALTERNATING, {"a": 100, "b": 50}, b=busy, a={"totals": {"other_load_cores": 0}})
-    assert comparisons(runs)["b"].reason == "other load differed"
+    assert comparisons(runs)["b"].reason == Confounder.OTHER_LOAD
 
 
 def test_a_steady_drift_is_no_effect_where_one_variant_always_comes_second():
@@ -115,16 +116,13 @@ def test_a_steady_drift_is_no_effect_where_one_variant_always_comes_second():
         costs = [100 * 0.97**at * (factor if at % 2 else 1) for at in range(6)]
         return comparisons([run(n, at // 2, costs[at], at) for at, n in enumerate(names)])["b"]
 
-    assert (verdict(1).verdict, verdict(1).reason) == (
-        "cannot tell",
-        "the machine drifted that way",
-    )
+    assert (verdict(1).verdict, verdict(1).reason) == ("cannot tell", Confounder.STEADY_DRIFT)
     assert (verdict(0.8).verdict, verdict(1.1).verdict) == ("saves", "costs")
 
 
 @pytest.mark.parametrize(
     ("field", "reason"),
-    [("overlapped", "another run shared the meter"), ("passive_waits", "OMP_WAIT_POLICY differed")],
+    [("overlapped", Confounder.SHARED_COUNTER), ("passive_waits", Confounder.WAIT_POLICY)],
 )
 def test_runs_that_were_metered_otherwise_are_not_judged(field, reason):
     found = comparisons(in_order(ALTERNATING, {"a": 100, "b": 180}, b={field: True}))["b"]
@@ -137,7 +135,7 @@ def test_nothing_is_the_cheapest_for_having_met_a_faster_machine():
         for record, epochs in runs:
             spent = record.totals.total_energy_j
             epochs.append({"epoch": 1, "val_accuracy": 0.8, "cumulative_energy_j": spent})
-        return sections.analyse_all(cohorts.gather(runs))[0].cheapest
+        return study.analyse_all(cohorts.gather(runs))[0].cheapest
 
     assert (cheapest(APART), cheapest(ALTERNATING)) == (None, "b")
 
@@ -149,7 +147,7 @@ def test_a_grids_effects_allow_for_drift_too():
         for n, (x, y) in enumerate(cells)
         for seed in range(3)
     ]
-    (found,) = sections.analyse_all(cohorts.gather(runs))
+    (found,) = study.analyse_all(cohorts.gather(runs))
     assert len(found.effects) == 3 and all(e.energy.low < 0 < e.energy.high for e in found.effects)
 
 

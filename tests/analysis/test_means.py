@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
 from e2am.commands import report
-from e2am.report import sections
+from e2am.report import caveats, conclusion
 from e2am.results.store import Store
 from tests.support import simulated
 from tests.support.drifting import run
@@ -32,7 +32,7 @@ def seeds(name, chosen, factor=1.0, gain=0.0, **fields):
 
 
 def analysed(runs, **options):
-    (found,) = sections.analyse_all(cohorts.gather(runs, **options))
+    (found,) = study.analyse_all(cohorts.gather(runs, **options))
     return found
 
 
@@ -53,7 +53,8 @@ def test_means_differ_by_the_change_whichever_seeds_each_has(of_baseline, of_a, 
             change.accuracy.change
         )
         assert variant.judged_energy_j.mean == pytest.approx(ours["total_energy_j"])
-    assert any("The means of" in note for note in found.notes) == (of_baseline + of_a + of_b > 9)
+    notes = caveats.notes(found, found)
+    assert any("The means of" in note for note in notes) == (of_baseline + of_a + of_b > 9)
 
 
 def test_one_configuration_has_one_energy_in_the_committed_ablation():
@@ -78,7 +79,7 @@ def test_one_configuration_has_one_energy_in_the_committed_ablation():
 )
 def test_a_wide_interval_leaves_accuracy_unsettled(changes, words):
     cheap = [r for seed, gain in enumerate(changes) for r in seeds("a", [seed], 0.5, gain)]
-    sentence = analysed(seeds("baseline", range(3)) + cheap).conclusion[0]
+    sentence = conclusion.sentences(analysed(seeds("baseline", range(3)) + cheap))[0]
     assert words in sentence and "no clear change" not in sentence
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 import e2am
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
 from e2am.common.errors import UserError
-from e2am.report import formats, sections
+from e2am.report import caveats, formats
 from e2am.results import store
 from tests.support.runs import rows
 
@@ -26,14 +26,14 @@ def analysed(quality, by_variant, seeded=True):
         record.totals.total_energy_j = by_variant[record.variant_name][0] * wobble
         record.totals.cpu_energy_j = None
         record.seed = record.seed if seeded else None
-    (found,) = sections.analyse_all(cohorts.gather(runs))
+    (found,) = study.analyse_all(cohorts.gather(runs))
     return found
 
 
 @pytest.mark.parametrize("quality", ["loss", "perplexity"])
 def test_lower_is_better(quality, capsys):
     found = analysed(quality, {"baseline": (100, 3), "lower": (60, 2), "higher": (50, 4)})
-    assert found.quality == quality
+    assert found.quality.name == quality
     verdicts = {v.name: v.vs_baseline.verdict for v in found.variants if v.vs_baseline}
     assert verdicts == {"lower": "saves", "higher": "saves but is less accurate"}
     formats.print_report(formats.Report([found], notes=[]))
@@ -42,7 +42,8 @@ def test_lower_is_better(quality, capsys):
 
 def test_unseeded_runs_are_repeats_of_their_own():
     found = analysed("loss", {"baseline": (100, 3), "other": (60, 3)}, seeded=False)
-    assert found.variants[1].vs_baseline.seeds == 3 and "without a seed" in " ".join(found.notes)
+    assert found.variants[1].vs_baseline.seeds == 3
+    assert "without a seed" in " ".join(caveats.notes(found, found))
 
 
 def test_the_published_columns_can_be_filled():

@@ -7,9 +7,11 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
+from e2am.analysis.comparison import Reason
+from e2am.analysis.confounders import Confounder
 from e2am.commands import report
-from e2am.report import plots, sections
+from e2am.report import caveats, plots, wording
 from tests.support import simulated
 from tests.support.simulated import run
 
@@ -36,7 +38,7 @@ BASE, AMP, CACHE = "M0_baseline_fp32", "M2_amp_only", "M1_cache_only"
 
 
 def analyse(runs, **options):
-    return sections.analyse_all(cohorts.gather(runs), **options)
+    return study.analyse_all(cohorts.gather(runs), **options)
 
 
 def variants(runs, **options):
@@ -138,16 +140,22 @@ def test_studies_without_an_effect_seldom_show_a_saving():
     ],
 )
 def test_verdicts(runs, verdict, reason):
-    found = variants(BASELINE + runs)[AMP].vs_baseline
-    assert (found.verdict, found.reason) == (verdict, reason)
+    (found,) = analyse(BASELINE + runs)
+    (pair,) = (variant.vs_baseline for variant in found.variants if variant.name == AMP)
+    assert (pair.verdict, wording.reason(found, pair)) == (verdict, reason)
+
+
+def test_every_reason_has_words():
+    assert set(wording.REASONS) == {*Reason, *Confounder}
 
 
 def test_steps_and_twins():
     runs = simulated.study(np.random.default_rng(0), {"amp": 0.5}, seeds=5, inactive=["eag"])
     (found,) = analyse(runs)
     by_id = {variant.name[:2]: variant for variant in found.variants}
-    assert [(a[:2], b[:2]) for a, b in found.twins] == [("M0", "C0"), ("M1", "C1"), ("M7", "C6")]
-    assert found.noise_floor == pytest.approx(0.02 * math.sqrt(2), rel=0.4)
+    twins = found.noise.twins
+    assert [(a[:2], b[:2]) for a, b in twins.names] == [("M0", "C0"), ("M1", "C1"), ("M7", "C6")]
+    assert twins.gap == pytest.approx(0.02 * math.sqrt(2), rel=0.4)
     steps = [by_id[f"C{n}"].vs_previous for n in range(1, 7)]
     assert [step.reference[:2] for step in steps] == [f"C{n}" for n in range(6)]
     assert [step.verdict for step in steps] == [
@@ -178,7 +186,7 @@ def test_unlike_runs_are_never_compared_and_the_report_says_why(change, why):
     first, second = analyse(BASELINE + arm(AMP, [500, 550], **change))
     assert [len(first.variants), len(second.variants)] == [1, 1]
     assert second.variants[0].vs_baseline is None
-    assert f"differs in {why} (" in second.notes[0]
+    assert f"differs in {why} (" in caveats.notes(second, first)[0]
 
 
 def test_only_a_real_budget_sets_runs_apart():
@@ -208,7 +216,20 @@ def test_the_cheapest_reaches_the_target_in_every_run_and_never_diverged():
 
 def test_a_busy_machine_is_flagged():
     (found,) = analyse([run(BASE, 0, totals={"other_load_cores": 0.9}), run(BASE, 1)])
-    assert f"Other work kept the machine busy during: {BASE} (1 run)." in found.notes
+    notes = caveats.notes(found, found)
+    assert f"Other work kept the machine busy during: {BASE} (1 run)." in notes
+
+
+def test_same_code_is_offered_for_edited_code_and_not_for_a_name_that_mentions_it():
+    def first_note(runs):
+        first, second = analyse(BASELINE + runs)
+        return caveats.notes(second, first)[0]
+
+    edited = arm(AMP, [500, 550])
+    for record, _ in edited:
+        record.code["model"] = "beef"
+    assert "--same-code" in first_note(edited)
+    assert "--same-code" not in first_note(arm(AMP, [500, 550], model_name="source_hash"))
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1))

@@ -7,8 +7,8 @@ import pytest
 import scipy.signal
 import scipy.stats
 
-from e2am.analysis import cohorts
-from e2am.report import sections
+from e2am.analysis import cohorts, study
+from e2am.report import caveats
 from tests.support import simulated
 
 M0, M1, M3, M4 = "M0_baseline_fp32", "M1_cache_only", "M3_grad_accum_only", "M4_l1_sparsity_only"
@@ -38,7 +38,7 @@ def drifting_study(random, factors, in_turns=True, seeds=3):
 
 
 def compared(runs):
-    (only,) = sections.analyse_all(cohorts.gather(runs))
+    (only,) = study.analyse_all(cohorts.gather(runs))
     return {variant.name: variant.vs_baseline for variant in only.variants if variant.vs_baseline}
 
 
@@ -92,7 +92,7 @@ def test_controls_carry_a_comparison_across_groups_and_count_in_no_mean():
             run(C0, seed, late, "h", control=True),
             run("C2_cache_amp", seed, 0.45 * late, "h"),
         ]
-    (only,) = sections.analyse_all(cohorts.gather(runs))
+    (only,) = study.analyse_all(cohorts.gather(runs))
     baseline, _, added = only.variants
     assert (baseline.runs, baseline.figures["total_energy_j"].mean) == (3, 100)
     assert (added.vs_baseline.energy.change, added.vs_baseline.in_turns) == (
@@ -107,8 +107,8 @@ def test_controls_carry_a_comparison_across_groups_and_count_in_no_mean():
 
 def test_the_noise_floor_is_from_twins_that_shared_a_group():
     runs = [run(M0, s, 100) for s in range(3)] + [run(C0, s, 101) for s in (0, 1)]
-    (only,) = sections.analyse_all(cohorts.gather([*runs, run(C0, 2, 150, "other")]))
-    assert only.noise_floor == pytest.approx(0.01)
+    (only,) = study.analyse_all(cohorts.gather([*runs, run(C0, 2, 150, "other")]))
+    assert only.noise.twins.gap == pytest.approx(0.01)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_variant_that_met_a_faster_machine_is_not_the_cheapest():
     runs = [run(M0, seed, 100) for seed in range(3)]
     runs += [run(M0, seed, 80, "h", control=True) for seed in range(3)]
     runs += [run(M4, seed, 84, "h") for seed in range(3)]
-    (only,) = sections.analyse_all(cohorts.gather(runs))
+    (only,) = study.analyse_all(cohorts.gather(runs))
     assert only.cheapest == M0
 
 
@@ -143,8 +143,8 @@ def test_the_notes_say_how_far_the_groups_drifted_apart():
     runs = [run(M0, seed, 100) for seed in range(3)]
     runs += [run(M0, seed, 100 + 10 * seed, "h", control=True) for seed in range(3)]
     runs += [run(C0, seed, 1.01 * (100 + 10 * seed), "h") for seed in range(3)]
-    (only,) = sections.analyse_all(cohorts.gather(runs))
-    notes = " ".join(only.notes)
+    (only,) = study.analyse_all(cohorts.gather(runs))
+    notes = " ".join(caveats.notes(only, only))
     assert "within one group, controls included, differ in energy by 1.0%" in notes
     assert "differed by up to 20.0% between groups" in notes
 
@@ -153,8 +153,10 @@ def test_runs_that_were_billed_for_two_tests_are_named():
     early_best = {"totals": {"best_epoch": 1, "epochs_run": 2}}
     runs = [run(M0, seed, 100, **early_best) for seed in range(2)]
     runs += [run(M1, 0, 100, **early_best, second_test={"energy_j": 5}), run(M4, 0, 100)]
-    (only,) = sections.analyse_all(cohorts.gather(runs))
-    (note,) = (note for note in only.notes if "second pass over the test set" in note)
+    (only,) = study.analyse_all(cohorts.gather(runs))
+    (note,) = (
+        note for note in caveats.notes(only, only) if "second pass over the test set" in note
+    )
     assert note.endswith(f": {M0} (2 runs).")
 
 

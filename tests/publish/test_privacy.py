@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import e2am
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
 from e2am.commands import compare, export, report
 from e2am.common.errors import UserError
 from e2am.compare import command_lines
 from e2am.overrides import compose
-from e2am.report import formats, plots, sections
+from e2am.report import formats, plots
 from e2am.results import private_names, sharing, store
 from e2am.results.builder import new_run_id
 from e2am.results.record import Command
@@ -83,7 +83,7 @@ def findings(printed):
 
 def unshared_findings(*folders):
     runs, _ = store.load(folders)
-    return findings(formats.as_json(formats.Report(sections.analyse_all(cohorts.gather(runs)))))
+    return findings(formats.as_json(formats.Report(study.analyse_all(cohorts.gather(runs)))))
 
 
 def compared(templates, names=(), params=(), seeds=(0, 1, 2)):
@@ -311,6 +311,8 @@ def test_text_from_the_environment_is_not_stored(monkeypatch, users_imports):
     first = e2am.run(*mine)
     assert e2am.run(*mine)["run_id"] == first["run_id"]
     assert e2am.load_model(f"results/runs/{first['run_id']}", trust="mine.net").class_names
+    with pytest.raises(UserError, match=r"If you trust it, add trust='mine\.net'$"):
+        e2am.load_model(f"results/runs/{first['run_id']}")
     with pytest.raises(RuntimeError, match="refused"):
         e2am.run(*mine, "+techniques.echo.fails=true")
     monkeypatch.setenv("K", "hunter3")

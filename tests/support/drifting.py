@@ -6,9 +6,8 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 import scipy.signal
 
-from e2am.analysis import cohorts
+from e2am.analysis import cohorts, study
 from e2am.processes.order import one_by_one
-from e2am.report import sections
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -77,7 +76,7 @@ def simulate(random, order, variants=8, seeds=3, factor=1.0, noisier=1.0):
 
 
 def comparisons(runs):
-    (only,) = sections.analyse_all(cohorts.gather(runs))
+    (only,) = study.analyse_all(cohorts.gather(runs))
     return {variant.name: variant.vs_baseline for variant in only.variants if variant.vs_baseline}
 
 

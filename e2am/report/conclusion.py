@@ -2,45 +2,37 @@
 
 from collections import defaultdict
 
-from e2am.analysis.arms import Arm
 from e2am.analysis.comparison import Comparison, Verdict
-from e2am.analysis.findings import Study, Variant
+from e2am.analysis.findings import Study
+from e2am.analysis.quality import Quality
 from e2am.analysis.stats import Effect
 from e2am.common import units
+from e2am.report.wording import effect_name, judged_energy, listed
+from e2am.results.record import Kind
 
 # The tables have the rest.
-MAX_SENTENCES, MAX_NAMES = 6, 4
-_ENERGY_ALONE = ", a verdict of energy alone"
-
-
-def listed(names: list[str]) -> str:
-    if len(names) > MAX_NAMES:
-        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _size(effect: Effect, factor: float = 100) -> list[str]:
-    ends = sorted(abs(factor * (end or 0)) for end in (effect.low, effect.high))
-    return [f"{value:,.1f}" for value in (abs(factor * effect.change), *ends)]
+MAX_SENTENCES = 6
 
 
 def _is_clear(effect: Effect | None) -> bool:
-    return bool(effect and (effect.low or 0) * (effect.high or 0) > 0)
+    return bool(effect and effect.excludes_zero)
 
 
-def _score(study: Study, compared: Comparison) -> str:
+def _clear_change(quality: Quality, effect: Effect) -> str:
+    size, rose = abs(effect.change), effect.change > 0
+    if quality.lower_is_better:
+        return f"has a {quality.name} {size:.3g} {'higher' if rose else 'lower'}"
+    return f"is {100 * size:,.1f} points {'more' if rose else 'less'} accurate"
+
+
+def _score(quality: Quality, compared: Comparison) -> str:
     """It claims no more than the interval does."""
-    effect, quality = compared.quality, study.scored_by
-    if not effect:
-        return _ENERGY_ALONE
+    if not (effect := compared.quality):
+        return ", a verdict of energy alone"
     if effect.low is None or effect.high is None:
         return f"; its {quality.name} is not settled"
-    if quality.lower_is_better and _is_clear(effect):
-        direction = "higher" if effect.change > 0 else "lower"
-        return f", and has a {quality.name} {abs(effect.change):.3g} {direction}"
-    if _is_clear(effect):
-        direction = "more" if effect.change > 0 else "less"
-        return f", and is {_size(effect)[0]} points {direction} accurate"
+    if effect.excludes_zero:
+        return f", and {_clear_change(quality, effect)}"
     if effect.low == effect.high:
         return f", at the same {quality.name}"
     if quality.is_unchanged(effect, compared.reference_quality or 0):
@@ -52,12 +44,12 @@ def _score(study: Study, compared: Comparison) -> str:
 
 
 def _change(study: Study, name: str, compared: Comparison) -> str:
-    assert compared.energy
-    size, low, high = _size(compared.energy)
-    energy = study.judged.replace("Energy", "energy")
-    direction = "more" if compared.energy.change > 0 else "less"
-    text = f"{name} uses {size}% {direction} {energy} than {compared.reference}"
-    text += f" (95% interval: {low} to {high}%){_score(study, compared)}."
+    energy = compared.energy
+    assert energy
+    low, high = sorted(abs(100 * (end or 0)) for end in (energy.low, energy.high))
+    amount = f"{abs(100 * energy.change):,.1f}% {'more' if energy.change > 0 else 'less'}"
+    text = f"{name} uses {amount} {judged_energy(study)} than {compared.reference}"
+    text += f" (95% interval: {low:,.1f} to {high:,.1f}%){_score(study.quality, compared)}."
     if compared.confounded_by:
         text += f" It also differs in {listed(compared.confounded_by)}."
     return text
@@ -81,24 +73,26 @@ def _verdicts(study: Study) -> list[str]:
     for verb, names in (("saved", savers), ("cost more", costly)):
         rest = [name for name in names if name not in in_full]
         sentences += [f"{listed(rest)} also {verb}."] if rest else []
+    within = f"within {100 * study.margin:g}%"
     patterns = {
-        Verdict.NO_DIFFERENCE: "Energy is the same as the baseline's, {reason}, for {names}.",
+        Verdict.NO_DIFFERENCE: "Energy is the same as the baseline's, {within}, for {names}.",
         Verdict.CANNOT_TELL: "These runs cannot tell whether energy changes for {names}.",
         Verdict.DID_NOT_ACT: "The techniques of {names} did not act, so nothing is known of them.",
     }
     for verdict, pattern in patterns.items():
         if entries := by_verdict[verdict]:
-            reason = (entries[0][1].reason or "").partition(",")[0]
-            sentences.append(pattern.format(names=listed([n for n, _ in entries]), reason=reason))
+            sentences.append(pattern.format(names=listed([n for n, _ in entries]), within=within))
     others = [entry for kind in by_verdict if kind not in kinds for entry in by_verdict[kind]]
-    for name, compared in [e for e in others if _is_clear(e[1].quality)][:MAX_SENTENCES]:
-        change = _score(study, compared).removeprefix(", and ")
-        sentences.append(f"{name} {change} than {compared.reference}.")
-    return sentences
+    changed = [
+        f"{name} {_clear_change(study.quality, pair.quality)} than {pair.reference}."
+        for name, pair in others
+        if pair.quality and pair.quality.excludes_zero
+    ]
+    return sentences + changed[:MAX_SENTENCES]
 
 
 def _target(study: Study) -> list[str]:
-    if not study.target_accuracy or len(study.variants) == 1:
+    if not study.target_accuracy:
         return []
     goal = f"{100 * study.target_accuracy:g}% validation accuracy"
     there = {v.name: v.energy_to_target_j.mean for v in study.variants if v.energy_to_target_j}
@@ -119,48 +113,47 @@ def _target(study: Study) -> list[str]:
     return [f"{study.cheapest} {claim} {goal}, for {units.joules(there[study.cheapest])}."]
 
 
-def _alone(study: Study, variant: Variant) -> str:
-    score, energy = variant.figures[study.scored_by.total], variant.figures["total_energy_j"]
+def _alone(study: Study) -> str:
+    (variant,) = study.variants
+    score, energy = variant.figures[study.quality.total], variant.figures["total_energy_j"]
     scores = f" for {score.mean:.1%} accuracy" if score else ""
-    if score and study.scored_by.lower_is_better:
-        scores = f" for a {study.quality} of {score.mean:.4g}"
+    if score and study.quality.lower_is_better:
+        scores = f" for a {study.quality.name} of {score.mean:.4g}"
     cost = units.joules(energy.mean if energy else None)
     return f"{variant.name} took {cost}{scores}. There is no other variant to compare it with."
 
 
-def missing_quality(study: Study, arms: list[Arm]) -> list[str]:
+def _missing_quality(study: Study) -> list[str]:
     """Which commands gave no quality, and how to add one."""
-    total = study.scored_by.total
-    lacking = [
-        arm
-        for arm in arms
-        if arm.is_command and any(getattr(r.record.totals, total) is None for r in arm.runs)
-    ]
+    total, commands = study.quality.total, [a for a in study.arms if a.kind is Kind.COMMAND]
+    lacking = [a for a in commands if any(getattr(r.totals, total) is None for r in a.records)]
     if not lacking:
         return []
     with_quality = {variant.name for variant in study.variants if variant.figures[total]}
     names = [f"some runs of {a.name}" if a.name in with_quality else a.name for a in lacking]
-    what = f"{study.quality} was read from {listed(names)}" if with_quality else "quality was read"
-    alone = any(arm.name not in with_quality for arm in lacking) and len(arms) > 1
-    text = f"No {what}{', so the comparison is of energy alone' if alone else ''}."
-    commands = [run.record.command for arm in lacking for run in arm.runs]
-    if any(command and command.quality for command in commands):
+    what = f"{study.quality.name} was read from {listed(names)}"
+    text = f"No {what}" if with_quality else "No quality was read"
+    alone = any(arm.name not in with_quality for arm in lacking) and len(study.arms) > 1
+    text += ", so the comparison is of energy alone." if alone else "."
+    if any(r.command and r.command.quality for arm in lacking for r in arm.records):
         return [f"{text} --quality matched no figure there: try it on a run's train.log."]
     return [
         f"{text} Add --quality REGEX to e2am compare, or print a line of JSON with an accuracy."
     ]
 
 
-def of(study: Study) -> list[str]:
+def _interactions(study: Study) -> list[str]:
+    effects = [effect for effect in study.effects if effect.is_interaction]
+    if clear := [effect_name(e) for e in effects if _is_clear(e.energy) or _is_clear(e.quality)]:
+        return [f"These settings seem to interact: {listed(clear)}."]
+    is_tested = any(effect.energy and effect.energy.p is not None for effect in effects)
+    return ["No interaction between the settings can be told from noise."] if is_tested else []
+
+
+def sentences(study: Study) -> list[str]:
     if len(study.variants) == 1:
-        return [_alone(study, study.variants[0])]
+        return [_alone(study), *_missing_quality(study)]
     diverged = [variant.name for variant in study.variants if variant.diverged]
-    sentences = [f"Runs of {listed(diverged)} diverged."] if diverged else []
-    sentences += _verdicts(study) + _target(study)
-    if interactions := [effect for effect in study.effects if effect.is_interaction]:
-        clear = [e.name for e in interactions if _is_clear(e.energy) or _is_clear(e.quality)]
-        if clear:
-            sentences.append(f"These settings seem to interact: {listed(clear)}.")
-        elif any(effect.energy and effect.energy.p is not None for effect in interactions):
-            sentences.append("No interaction between the settings can be told from noise.")
-    return sentences
+    opening = [f"Runs of {listed(diverged)} diverged."] if diverged else []
+    answer = _verdicts(study) + _target(study) + _interactions(study)
+    return opening + answer + _missing_quality(study)
