@@ -1,11 +1,11 @@
 """One variant with one set of settings, and how arms are named and ordered."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from natsort import natsort_key
 
+from e2am.common.grouping import grouped
 from e2am.results.record import Kind, Record
 from e2am.results.store import Run
 
@@ -81,9 +81,7 @@ def leading_keys(arms: list[Arm], keys: list[str]) -> list[str]:
 
 def name_apart(arms: list[Arm]) -> None:
     """Where a variant was run with different settings, its name says which."""
-    by_variant = defaultdict(list)
-    for arm in arms:
-        by_variant[arm.variant].append(arm)
+    by_variant = grouped(arms, lambda arm: arm.variant)
     several_models = len({arm.settings.get("model.name") for arm in arms}) > 1
     for same in (same for same in by_variant.values() if len(same) > 1 or several_models):
         varying = varying_keys(same)

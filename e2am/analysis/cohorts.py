@@ -56,17 +56,10 @@ def _edited_commands(runs: list[Run]) -> set[str]:
     return {name for name, count in Counter(name for name, _ in versions).items() if count > 1}
 
 
-def _count_failures(arms: Iterable[Arm], failures: list[Record]) -> None:
-    """By their commands, since one that failed may not have got as far as the same hardware."""
-
-    def identity(record: Record) -> tuple | None:
-        if record.command is None:
-            return None
-        return record.variant_name, record.command.baseline, record.command.version
-
-    counts = Counter(map(identity, failures))
-    for arm in arms:
-        arm.failed = counts[identity(arm.record)]
+def _command(record: Record) -> tuple | None:
+    """What ties a failure to its arm. It may not have got as far as the same hardware."""
+    command = record.command
+    return (record.variant_name, command.baseline, command.version) if command else None
 
 
 def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = ()) -> list[Cohort]:
@@ -74,7 +67,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
     runs = _by_reached_code(list(runs), same_code)
     edited = set() if same_code else _edited_commands(runs)
-    failures = failed_commands(run.record for run in runs)
+    failures = Counter(map(_command, failed_commands(run.record for run in runs)))
     for run in runs:
         record = run.record
         if not record.finished or (record.control and record.status != "completed"):
@@ -103,7 +96,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
             seeds = {record.seed for record in arm.records}
             arm.runs += [run for run in arm.controls if run.record.seed not in seeds]
             arm.controls = [run for run in arm.controls if run.record.seed in seeds]
-        _count_failures(arms.values(), failures)
+            arm.failed = failures[_command(arm.record)]
         name_apart(list(arms.values()))
         cohort.arms = in_order(list(arms.values()))
     ordered = [cohort for cohort, _ in cohorts.values()]

@@ -26,10 +26,6 @@ _SCORES = ("best_accuracy", "final_accuracy", "final_f1_score", "loss", "perplex
 _COSTS = ("total_energy_j", "total_energy_kwh", "total_time_sec")
 
 
-def _intensity(run: Run) -> float | None:
-    return run.record.energy.carbon_intensity_g_per_kwh
-
-
 class Means:
     def __init__(
         self, cohort: Cohort, references: dict[str, Arm], anchor: Arm | None, noise: Noise
@@ -37,7 +33,7 @@ class Means:
         """`references` has, by an arm's name, the baseline that it is compared with."""
         arms = cohort.arms
         self._anchor = None if arms[0].kind is Kind.IMPORTED else anchor
-        self._seeds = {arm.name: {run.record.seed for run in arm.runs} for arm in arms}
+        self._seeds = {arm.name: {record.seed for record in arm.records} for arm in arms}
         self._references = references if self._anchor else {}
         self._keep_compared_seeds()
         self._matches = {
@@ -53,10 +49,10 @@ class Means:
         self.for_missing_seeds: dict[str, None] = {}
         # Where the runs' differ, the one at which all CO2 is stated.
         self.carbon_intensity: float | None = None
-        if cohort.conditions[CARBON] and len({_intensity(r) for a in arms for r in a.runs}) > 1:
-            self.carbon_intensity = _intensity(
-                next(r for a in [anchor, *arms] if a for r in a.runs)
-            )
+        records = [record for arm in [anchor, *arms] if arm for record in arm.records]
+        intensities = [record.energy.carbon_intensity_g_per_kwh for record in records]
+        if cohort.conditions[CARBON] and len(set(intensities)) > 1:
+            self.carbon_intensity = intensities[0]
 
     def _keep_compared_seeds(self) -> None:
         used: dict[str, set[Seed]] = {}

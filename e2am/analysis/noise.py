@@ -10,6 +10,7 @@ from e2am.analysis import pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.pairing import Match, Measure, Seed, Timing
+from e2am.common.grouping import grouped
 from e2am.results.record import Kind
 from e2am.results.store import Run
 
@@ -100,11 +101,10 @@ class Noise:
 
     def _find_twins(self, arms: list[Arm]) -> tuple[Twins, Twins]:
         """Those that took turns together, and those that took none."""
-        in_turns, apart, alike = Twins(), Twins(), defaultdict(list)
-        for arm in arms:
-            # Runs of a user's code may differ in ways that their records do not show.
-            if arm.runs and arm.kind is Kind.TRAINER:
-                alike[str(sorted(arm.settings.items()))].append(arm)
+        in_turns, apart = Twins(), Twins()
+        # Runs of a user's code may differ in ways that their records do not show.
+        trained = [arm for arm in arms if arm.runs and arm.kind is Kind.TRAINER]
+        alike = grouped(trained, lambda arm: str(sorted(arm.settings.items())))
         kinds = [(in_turns, {Timing.SAME_TURNS}), (apart, {Timing.ALTERNATED, Timing.APART})]
         for a, b in (pair for same in alike.values() for pair in pairwise(same)):
             matches = self.match(a, b)

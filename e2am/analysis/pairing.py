@@ -6,7 +6,7 @@ Runs that took turns met the same drift. They form a block, as in a randomised b
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -15,6 +15,7 @@ from itertools import product
 from statistics import fmean
 
 from e2am.analysis.arms import Arm
+from e2am.common.grouping import grouped
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -31,6 +32,10 @@ RunPairs = list[tuple[Run, Run]]
 @cache
 def total(name: str) -> Measure:
     return lambda run: getattr(run.record.totals, name)
+
+
+def _runs_by_seed(runs: Iterable[Run]) -> dict[Seed, list[Run]]:
+    return grouped(runs, lambda run: run.record.seed)
 
 
 def by_seed(arm: Arm, measure: Measure) -> dict[Seed, float]:
@@ -127,13 +132,6 @@ def match_runs(arm: Arm, reference: Arm, links: Sequence[Arm] = ()) -> dict[Seed
         seed: found.get(seed) or Match(Timing.APART, [list(product(ours[seed], theirs[seed]))])
         for seed in seeds
     }
-
-
-def _runs_by_seed(runs: list[Run]) -> dict[Seed, list[Run]]:
-    grouped = defaultdict(list)
-    for run in runs:
-        grouped[run.record.seed].append(run)
-    return grouped
 
 
 def _in_one_block(arm: Arm, other: Arm) -> dict[Seed, RunPairs]:

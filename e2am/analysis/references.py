@@ -1,13 +1,13 @@
 """Which arm each arm is set against."""
 
 import math
-from collections import defaultdict
 from functools import cache
 from typing import Any
 
 import yaml
 
 from e2am.analysis.arms import RECIPES, Arm, varying_keys
+from e2am.common.grouping import grouped
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME
 from e2am.common.settings import flatten
@@ -114,9 +114,7 @@ class Nearest:
 
     def __init__(self, candidates: list[Arm]) -> None:
         self._all = [arm for arm in candidates if arm.runs]
-        self._by_settings = defaultdict(list)
-        for arm in self._all:
-            self._by_settings[self._key(arm)].append(arm)
+        self._by_settings = grouped(self._all, self._key)
 
     @staticmethod
     def _key(arm: Arm) -> str:

@@ -1,6 +1,5 @@
 """Analysing a cohort: its arms described, compared and ranked."""
 
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
 from e2am.analysis.quality import ACCURACY, Quality, most_reported
 from e2am.analysis.references import Nearest
+from e2am.common.grouping import grouped
 from e2am.results.record import Kind
 from e2am.results.store import Run
 from e2am.results.table import PUBLISHED
@@ -86,10 +86,8 @@ def _baseline_of_each(cohort: Cohort, baselines: list[Arm]) -> dict[str, Arm]:
 def _compare_all(study: Study, baseline_of: dict[str, Arm]) -> list[Comparison]:
     arms, variants = study.arms, study.variants
     compare = partial(comparison.compare, noise=study.noise, quality=study.quality)
-    steps = defaultdict(list)
-    for arm in arms:
-        if arm.group == CUMULATIVE and arm.runs:
-            steps[len(arm.techniques)].append(arm)
+    cumulative = [arm for arm in arms if arm.group == CUMULATIVE and arm.runs]
+    steps = grouped(cumulative, lambda arm: len(arm.techniques))
     nearest_step = {size: Nearest(candidates) for size, candidates in steps.items()}
     made: list[Comparison] = []
     for arm, variant in zip(arms, variants, strict=True):
@@ -113,13 +111,13 @@ def _compare_all(study: Study, baseline_of: dict[str, Arm]) -> list[Comparison]:
 
 def _rank(study: Study, target: float) -> None:
     arms, noise, means = study.arms, study.noise, study.means
-    measure, ranked = targets.energy_to(target), []
+    measure, ranked = targets.energy_to(target), {}
     for arm, variant in zip(arms, study.variants, strict=True):
         variant.runs_at_target = sum(measure(run) is not None for run in arm.runs)
         if not arm.diverged and variant.runs_at_target == len(arm.runs):
             variant.energy_to_target_j = means.cost(arm, measure, judged_energy)
         if variant.energy_to_target_j:
-            ranked.append((variant.energy_to_target_j.mean, arm))
+            ranked[arm] = variant.energy_to_target_j.mean
     if not ranked or len(arms) == 1:
         return
     floor = max(noise.twins.gap or 0, study.margin)

@@ -1,13 +1,13 @@
 """The energy that runs took to reach an accuracy, and whether one variant clearly took least."""
 
 import math
-from collections import defaultdict
 from functools import cmp_to_key
 
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import CUMULATIVE, judged_curve, judged_energy
 from e2am.analysis.noise import Noise
+from e2am.common.grouping import grouped
 from e2am.results.record import Kind
 from e2am.results.store import Epoch, Run
 
@@ -51,10 +51,9 @@ def default(arms: list[Arm], baselines: list[Arm]) -> float | None:
     def reached(arm: Arm) -> float:
         return min(map(_peak, arm.runs), default=0)
 
-    by_model = defaultdict(list)
-    for arm in baselines:
-        by_model[arm.settings.get("model.name")].append(reached(arm))
-    best = min(map(max, by_model.values()), default=0) or max(map(reached, arms))
+    by_model = grouped(baselines, lambda arm: arm.settings.get("model.name"))
+    each_best = [max(map(reached, same)) for same in by_model.values()]
+    best = min(each_best, default=0) or max(map(reached, arms))
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
@@ -88,20 +87,16 @@ def _falls_short(arm: Arm, target: float) -> bool:
 
 
 def clearly_cheapest(
-    ranked: list[tuple[float, Arm]],
-    arms: list[Arm],
-    target: float,
-    noise: Noise,
-    least_lead: float,
+    joules: dict[Arm, float], arms: list[Arm], target: float, noise: Noise, least_lead: float
 ) -> Arm | None:
     """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)
 
-    def paired(a: tuple[float, Arm], b: tuple[float, Arm]) -> int:
-        ratios = pairing.log_ratios(noise.match(a[1], b[1]), measure)
-        return -1 if (sum(ratios) if ratios else a[0] - b[0]) < 0 else 1
+    def paired(a: Arm, b: Arm) -> int:
+        ratios = pairing.log_ratios(noise.match(a, b), measure)
+        return -1 if (sum(ratios) if ratios else joules[a] - joules[b]) < 0 else 1
 
-    _, best = min(ranked, key=cmp_to_key(paired))
+    best = min(joules, key=cmp_to_key(paired))
     # A twin is the same configuration under another name. A user's code may hide differences.
     twins = [arm for arm in arms if best.kind is Kind.TRAINER and arm.settings == best.settings]
     others = [arm for arm in arms if arm.runs and arm is not best and arm not in twins]

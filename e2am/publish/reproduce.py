@@ -34,7 +34,7 @@ def section(records: list[Record]) -> list[str]:
 def _needs(record: Record) -> Iterator[str]:
     if record.command and record.command.arguments:
         yield "the programs and files that the commands name"
-    elif record.command:
+    elif record.kind is Kind.COMMAND:
         yield "the commands, which are withheld unless the export is made with --with-commands"
     elif record.kind is not Kind.TRAINER:
         yield f"the code that trained {record.model_name}, which no e2am command repeats"

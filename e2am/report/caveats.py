@@ -1,7 +1,7 @@
 """What a reader should know beside a study's tables."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 from e2am.analysis import stats
 from e2am.analysis.arms import RECIPES, Arm, leading_keys, varying_keys
@@ -10,6 +10,7 @@ from e2am.analysis.findings import Study
 from e2am.analysis.judged_energy import lacks_a_gpu
 from e2am.analysis.means import Means
 from e2am.common import units
+from e2am.common.grouping import grouped
 from e2am.report.wording import contrast, judged_energy, listed
 from e2am.results.commands import failed_commands
 from e2am.results.record import Kind
@@ -40,9 +41,7 @@ def notes(study: Study, first: Study) -> list[str]:
 def unfinished_runs(runs: list[Run]) -> list[str]:
     """For the report as a whole, since such runs are in no study."""
     notes = [f"Runs left out: {counts}."] if (counts := count_unfinished(runs)) else []
-    failures = defaultdict(list)
-    for record in failed_commands(run.record for run in runs):
-        failures[record.variant_name].append(record)
+    failures = grouped(failed_commands(run.record for run in runs), lambda r: r.variant_name)
     for name, records in failures.items():
         seeds = ", ".join(str(record.seed) for record in records)
         noun = "seed" if len(records) == 1 else "seeds"

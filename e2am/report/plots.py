@@ -49,10 +49,6 @@ def _label(variant: VariantResult) -> str:
     return name if len(name) <= 44 else f"{name[:19]}…{name[-24:]}"
 
 
-def _look(index: int) -> dict:
-    return {"color": f"C{index % 10}", "marker": "os^Dv<>"[index % 7]}
-
-
 def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None:
     if values and min(values) > 0 and max(values) > 30 * min(values):
         axes.set_xscale("log")
@@ -101,9 +97,8 @@ def _waterfall(figure: Figure, study: Study, variants: list[VariantResult]) -> b
         step = variant.vs_previous
         if step and step.energy and (before := level.get(step.reference)):
             axes.barh(y, joules, color="#ecf0f1")
-            axes.barh(
-                y, joules - before, left=before, color=_VERDICT_COLOURS.get(step.verdict, GREY)
-            )
+            colour = _VERDICT_COLOURS.get(step.verdict, GREY)
+            axes.barh(y, joules - before, left=before, color=colour)
             axes.text(max(joules, before), y, f" {step.energy.change:+.1%}", va="center")
         else:
             axes.barh(y, joules, color=BLUE)
@@ -127,8 +122,9 @@ def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> bool
         handles = []
         for index, variant in enumerate(panel):
             joules, scores = zip(*variant.curve, strict=True)
-            look = {"markersize": 3, "linewidth": 1, **_look(index)}
-            handles += axes.plot(joules, [study.quality.factor * s for s in scores], **look)
+            heights = [study.quality.factor * score for score in scores]
+            look: dict = {"color": f"C{index}", "marker": "os^Dv<>"[index % 7]}
+            handles += axes.plot(joules, heights, markersize=3, linewidth=1, **look)
         if study.target_accuracy:
             axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
         axes.set_ylabel(f"Validation {_score_label(study)}")

@@ -9,6 +9,7 @@ from e2am.analysis.effects import GridEffect
 from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
 from e2am.common import units
+from e2am.common.grouping import grouped
 from e2am.common.text_table import Table
 from e2am.report import summary, wording
 from e2am.results.record import COMMANDS, IMPORTED
@@ -19,6 +20,7 @@ _GROUP_TITLES = {
     CUMULATIVE: "Cumulative ablation",
     RECIPES: "Recipes",
     "quantization": "Quantization",
+    **dict.fromkeys(("variants", "custom", COMMANDS, IMPORTED), "Variants"),
 }
 _MARKS = {Verdict.SAVES: "good", Verdict.LESS_ACCURATE: "mixed", Verdict.COSTS: "bad"}
 _PERCENT, _PLAIN = units.Scale("%", 0.01, 1), units.Scale("", 1, 3)
@@ -151,7 +153,8 @@ def _details(study: Study, name: str, title: str, variants: list[VariantResult])
         return [variant.figures[key] for variant in variants]
 
     compared = [variant.vs_baseline for variant in variants]
-    memory = "peak_vram_mb" if any(figure("peak_vram_mb")) else "peak_ram_mb"
+    vram, ram = figure("peak_vram_mb"), figure("peak_ram_mb")
+    heading, memory = ("VRAM", vram) if any(vram) else ("RAM", ram)
     columns = {"Variant": [variant.name for variant in variants]}
     if any(comparison and comparison.quality for comparison in compared):
         columns |= _score_changes(study, compared)
@@ -161,13 +164,12 @@ def _details(study: Study, name: str, title: str, variants: list[VariantResult])
     if any(compared):
         columns["Time change (%)"] = [_time_change(pair) if pair else "" for pair in compared]
     columns |= _amounts("CO2", figure("total_co2_kg"), units.mass, sd=False)
-    columns |= _amounts(memory.split("_")[1].upper(), figure(memory), units.memory, sd=False)
+    columns |= _amounts(heading, memory, units.memory, sd=False)
     columns |= _amounts("Packed", figure("packed_bytes"), units.Scale("bytes", 1, 0), sd=False)
     if len({epochs and epochs.mean for epochs in figure("epochs_run")}) > 1:
         columns |= _amounts("Epochs", figure("epochs_run"), units.Scale("", 1, 0), sd=False)
-    return _table(
-        f"{name}-details", f"{title}: further figures", columns | _to_target(study, variants)
-    )
+    columns |= _to_target(study, variants)
+    return _table(f"{name}-details", f"{title}: further figures", columns)
 
 
 def _split(name: str, title: str, variants: list[VariantResult]) -> Table:
@@ -183,11 +185,8 @@ def _steps(study: Study, name: str, title: str, variants: list[VariantResult]) -
     above = {b.name: a.name for a, b in pairwise(variants)}
     variants = [variant for variant in variants if variant.vs_previous]
     compared = [variant.vs_previous for variant in variants]
-    columns = {
-        "Variant": [variant.name for variant in variants],
-        **_score_changes(study, compared),
-        **_energy_changes(study, compared),
-    }
+    columns = {"Variant": [variant.name for variant in variants]}
+    columns |= _score_changes(study, compared) | _energy_changes(study, compared)
     recipes = variants[0].group == RECIPES
     role = "the whole recipe" if recipes else "the step before"
     table = _table(f"{name}-steps", f"{title}: each against {role}", columns)
@@ -196,19 +195,14 @@ def _steps(study: Study, name: str, title: str, variants: list[VariantResult]) -
 
 
 def _effects(study: Study) -> Table:
-    columns = {
-        "Effect": [wording.effect_name(effect) for effect in study.effects],
-        **_score_changes(study, study.effects),
-        **_energy_changes(study, study.effects),
-    }
+    columns = {"Effect": [wording.effect_name(effect) for effect in study.effects]}
+    columns |= _score_changes(study, study.effects) | _energy_changes(study, study.effects)
     return _table("effects", "Main effects, and interactions (×)", columns)
 
 
 def by_table(study: Study) -> dict[str, list[VariantResult]]:
     """A group has a separate table only if it has a baseline, and something beside it."""
-    by_group: dict[str, list[VariantResult]] = {}
-    for variant in study.variants:
-        by_group.setdefault(variant.group, []).append(variant)
+    by_group = grouped(study.variants, lambda variant: variant.group)
     whole = [len(group) > 1 and any(v.is_baseline for v in group) for group in by_group.values()]
     if study.cohort.by or (len(by_group) > 1 and sum(whole) < 2):
         return {"variants": study.variants}
@@ -219,9 +213,7 @@ def for_study(study: Study) -> list[Table]:
     """Those with the verdicts come first."""
     answers, others = [], []
     for group, variants in by_table(study).items():
-        title = _GROUP_TITLES.get(
-            group, "Variants" if group in ("variants", "custom", COMMANDS, IMPORTED) else group
-        )
+        title = _GROUP_TITLES.get(group, group)
         answers.append(_answer(study, group, title, variants))
         if any(variant.vs_previous not in (None, variant.vs_baseline) for variant in variants):
             answers.append(_steps(study, group, title, variants))

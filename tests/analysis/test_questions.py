@@ -146,6 +146,13 @@ def test_the_methods_of_an_own_loop_claim_nothing_of_e2ams_trainer(capsys):
     assert "own code" in text and "AdamW" not in text and "test images" not in text
 
 
+@pytest.mark.parametrize(("fields", "label"), [({}, "Test"), ({"engine": None}, "Reported")])
+def test_only_the_trainers_accuracy_is_called_a_tests(fields, label, capsys):
+    runs = [r for name in "ab" for r in seeds(BASE, 1000, model_name=name, **fields)]
+    sets(runs, capsys, "--by", "model")
+    assert f"{label} accuracy" in Path("results/report/pareto.svg").read_text("utf-8")
+
+
 def test_the_ablation_has_the_published_columns_and_a_row_a_variant(capsys):
     sets(seeds(BASE, 1000) + seeds(AMP, 500), capsys)
     with (ROOT / "results/reference/published.csv").open(encoding="utf-8") as file:
