@@ -52,7 +52,7 @@ def _sections(diagnosis: Diagnosis) -> dict[str, list[str]]:
     return {
         "device": [
             f"{hardware['device']} ({hardware_name(hardware)})",
-            f"amp uses {diagnosis.amp_dtype}" if diagnosis.amp_dtype else "no fast 16-bit type",
+            f"fast 16-bit type: {diagnosis.amp_dtype or 'none'}",
         ],
         "host": [
             f"{hardware['cpu']} ({hardware['cpu_features']})",

@@ -69,7 +69,7 @@ def main(argv: list[str]) -> None:
         named, further, room = checker.check_all([("", request) for request in requests])
         runs = (job for group in groups.plan(named + further, room) for job in group.jobs)
         added = [(config.parse(j.request.config), j.control) for j in runs if j.added or j.control]
-    jobs = forecast.of_jobs(configs, import_sec, added, checked)
+    jobs = forecast.estimate_jobs(configs, import_sec, added, checked)
     left = [job for job in jobs if not job["finished"]]
     if "--json" in flags:
         print(json.dumps({"jobs": jobs, "total": _total(left)}, indent=1))

@@ -18,16 +18,21 @@ if TYPE_CHECKING:
 
 
 def _check_route(saved: Checkpoint, from_float: bool, args: Namespace) -> None:
+    from e2am.techniques import BUILT_IN, built_in
+
     if saved.kind in ("integer", "onnx"):
         raise UserError(f"{saved.path} is already an {saved.kind} model. Give its source.")
     if saved.kind == "qat" and (from_float or args.float):
         raise UserError("a QAT checkpoint becomes MAX78000 integers. Write --out FILE.pth.tar.")
     if saved.kind == "float" and (args.bias or not from_float):
-        if saved.record and "qat" in saved.record.techniques:
-            raise UserError("this run ended before qat began, so its model is float. Train longer.")
+        name = next(name for name in BUILT_IN if built_in(name).quantizes_model)
+        if saved.record and name in saved.record.techniques:
+            raise UserError(
+                f"this run ended before {name} began, so its model is float. Train longer."
+            )
         raise UserError(
             f"{saved.path} is a float model. Write --out FILE.onnx or FILE.prototxt, without "
-            "--bias. For the MAX78000, train with techniques.qat.enabled=true."
+            f"--bias. For the MAX78000, train with techniques.{name}.enabled=true."
         )
 
 

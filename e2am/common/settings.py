@@ -23,6 +23,7 @@ Whole = Annotated[int, Field(ge=0, lt=2**63), _NUMBER]
 Positive = Annotated[float, Field(gt=0), _NUMBER]
 NonNegative = Annotated[float, Field(ge=0), _NUMBER]
 Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
+Share = Annotated[Positive, Field(le=1)]
 
 
 class Settings:

@@ -18,7 +18,6 @@ from e2am.common.errors import UserError
 from e2am.energy import Meter, Usage, probe
 from e2am.energy.process import ProcessTree
 from e2am.energy.readers import Reader, cpu, gpu, nvml
-from e2am.techniques.amp import native_dtype
 from e2am.training import device as devices
 
 IDLE_SEC, RUNS, RUN_SEC = 3.0, 8, 2.5
@@ -101,7 +100,7 @@ def examine(setting: str) -> Diagnosis:
     return Diagnosis(
         _versions(),
         devices.describe(device),
-        native_dtype(device),
+        devices.native_dtype(device),
         limits.usable_cores(),
         limits.available_bytes() / 2**20,
         sources,

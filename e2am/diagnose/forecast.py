@@ -30,12 +30,9 @@ PROBE_IMAGES = {"cpu": 768, "cuda": 8192, "mps": 4096}
 # Steps are timed as at these shares of the run, each of which stands for an equal part of it.
 LATE = [0.99]
 THROUGHOUT = [*((part + 0.5) / 10 for part in range(9)), *LATE]
-# With these, a step's cost changes with the share of the run that is done, or with the epoch.
-# A user's technique may follow either.
-FOLLOW_THE_SHARE, FOLLOW_THE_EPOCH = {"grow", "resize", "unfreeze"}, {"qat"}
 
 
-def of_jobs(
+def estimate_jobs(
     configs: list[Config],
     import_sec: float,
     added: Sequence[tuple[Config, bool]] = (),
@@ -131,11 +128,8 @@ def _probe(job: Job) -> tuple[Usage, float]:
         training, start = trainer.training, ledger.lap()
         if not isinstance(training.batches.feed, DecodingFeed):
             start += decoding_the_rest
-        users = [
-            t for name, t in job.techniques.items() if "_target_" in job.config.techniques[name]
-        ]
-        by_share = users or FOLLOW_THE_SHARE & job.techniques.keys()
-        by_epoch = users or FOLLOW_THE_EPOCH & job.techniques.keys()
+        by_share = [each for each in trainer.techniques if "share" in each.work_follows]
+        by_epoch = [each for each in trainer.techniques if "epoch" in each.work_follows]
         moments = THROUGHOUT if by_share or by_epoch else LATE
         updates = settings.epochs * training.epoch_updates * len(whole.train) / len(part.train)
         per_image = per_evaluated = Usage()
@@ -144,7 +138,7 @@ def _probe(job: Job) -> tuple[Usage, float]:
             if by_share or not by_epoch or budget.is_set(settings):
                 training.use_budget(moment)
             if by_epoch:
-                fast_forward.skip_epochs(training, int(moment * settings.epochs), users)
+                fast_forward.skip_epochs(training, int(moment * settings.epochs), by_epoch)
             fast_forward.skip_updates(training, int(moment * updates))
             warm_up, trained, evaluated = _time_steps(trainer, ledger, PROBE_SEC / len(moments))
             start += warm_up

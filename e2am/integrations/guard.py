@@ -38,7 +38,7 @@ class FitRanks(distributed.Ranks):
     """The ranks of one fit, any of which may withdraw. They must only `gather`."""
 
     def __init__(self) -> None:
-        super().__init__(**vars(distributed.of_another_framework()))
+        super().__init__(**vars(distributed.framework_ranks()))
         self._have_parted = False
 
     def gather(self, value: T) -> list[T]:

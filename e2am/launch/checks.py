@@ -167,8 +167,7 @@ class Checker:
         weights = sum(tensor.nbytes for tensor in job.model.state_dict().values())
         working = COPIES_OF_WEIGHTS * weights
         working += COPIES_OF_ACTIVATIONS * batch * self._activation_bytes[model]
-        if "cache" in job.techniques:
-            working += len(job.dataset) * 3 * size**2
+        working += sum(each.memory_bytes(job.dataset) for each in job.techniques.values())
         ram = OVERHEAD_BYTES + working + (0 if self._forks else IMPORTS_BYTES)
         if job.device.type != "cuda":
             return Memory(ram)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import timm
 from torch import nn
 from torch.jit import ScriptModule
 
@@ -40,6 +39,8 @@ def gather_factory(values: Any) -> Any:
     """Hydra's `_target_` and the keys beside it, as the settings' `factory` and `args`."""
     if not isinstance(values, dict) or "_target_" not in values:
         return values
+    import timm  # Late, since a report imports techniques, and so this package.
+
     args = dict(values)
     target_weights = str(args["_target_"]).startswith(TORCHVISION) and args.get("weights")
     target, name = str(args.pop("_target_")), args.pop("name", None)
@@ -54,7 +55,7 @@ def gather_factory(values: Any) -> Any:
 
 
 def _arguments(settings: ModelSettings, target: str, offered: dict[str, Any]) -> dict[str, Any]:
-    """Those of `offered` that the factory takes, in its library's own words."""
+    """Those of `offered` that the factory takes, under its library's names."""
     if target.startswith("transformers.") and target.endswith(".from_pretrained"):
         return {"num_labels": offered["num_classes"], "ignore_mismatched_sizes": True}
     if target.startswith(TORCHVISION) and settings.pretrained:
@@ -119,6 +120,8 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
     name = settings.name
     if name in BUILT_IN:
         return _from_factory(settings, BUILT_IN[name], {"num_classes": num_classes})
+    import timm
+
     in_registry = ":" not in name  # Not hf-hub:... or local-dir:...
     if in_registry and "/" in name:
         raise UserError(
@@ -144,7 +147,7 @@ def build(settings: ModelSettings, num_classes: int, image_size: int) -> nn.Modu
 
 
 def normalisation(model: nn.Module, pretrained: bool) -> MeanStd | None:
-    """The mean and std that the model needs of its pixels, in place of the data set's own."""
+    """The mean and std that the model needs of its pixels, in place of the data set's."""
     if pretrained and (timm_config := getattr(model, "pretrained_cfg", None)):
         return timm_config["mean"], timm_config["std"]
     return getattr(model, "pixel_mean_std", None)

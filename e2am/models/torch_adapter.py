@@ -34,7 +34,7 @@ def cpu_has_bfloat16() -> bool:
     if hasattr(torch.cpu, "get_capabilities"):
         cpu = torch.cpu.get_capabilities()
         in_hardware = any(cpu.get(feature) for feature in ("avx512_bf16", "amx_bf16", "bf16"))
-    else:  # Before torch 2.11. On Arm, oneDNN's own answer below is the hardware's.
+    else:  # Before torch 2.11. On Arm, oneDNN's answer below is the hardware's.
         on_arm = platform.machine().lower() in ("aarch64", "arm64")
         in_hardware = on_arm or torch.cpu._is_avx512_bf16_supported()
     # The fast kernels are oneDNN's, which a build may lack and ONEDNN_MAX_CPU_ISA may bar.

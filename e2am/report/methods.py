@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from e2am.analysis.arms import RECIPES, shown
 from e2am.analysis.findings import Study
@@ -12,6 +12,10 @@ from e2am.results import stand_ins
 from e2am.results.identity import techniques_on
 from e2am.results.record import UNSTATED, Command, Kind, Record
 from e2am.results.table import hardware_name
+from e2am.techniques import built_in, in_order
+from e2am.training.hooks import Description
+
+T = TypeVar("T")
 
 _METERS = {
     "nvml_counter": "read from the card's energy counter, through NVML",
@@ -28,12 +32,6 @@ _ESTIMATES = {
     "cpu": "estimated from the run's CPU time and an assumed power for each thread",
     "ram": "estimated from the run's share of the memory, by CodeCarbon's model",
 }
-_SCHEDULES = {
-    "cosine": "a cosine decay",
-    "plateau": "a cut whenever validation stalls",
-    "step": "a decay in steps",
-    "one_cycle": "one cycle",
-}
 # Of a setting that a search chose, only the range is given.
 _MAX_VALUES = 4
 
@@ -44,8 +42,8 @@ def paragraphs(study: Study) -> list[str]:
         return []
     if not study.paired:
         return [_imported(records), _statistics(study)]
-    own = [record for record in records if record.kind in (Kind.USER_CODE, Kind.IMPORTED)]
-    training = [_own_loop(own, study.quality.name)] if own else []
+    users = [record for record in records if record.kind in (Kind.USER_CODE, Kind.IMPORTED)]
+    training = [_user_code(users, study.quality.name)] if users else []
     if commands := [record.command for record in records if record.command]:
         training.append(_commands(commands, study.quality.name))
     if trained := [record for record in records if record.kind is Kind.TRAINER]:
@@ -54,8 +52,8 @@ def paragraphs(study: Study) -> list[str]:
     return [*training, _metering(records), _statistics(study)]
 
 
-def _each(records: list[Record], describe: Callable[[Record], Any], joiner: str = " or ") -> str:
-    stated = (value for value in map(describe, records) if value is not None)
+def _each(items: list[T], describe: Callable[[T], Any], joiner: str = " or ") -> str:
+    stated = (value for value in map(describe, items) if value is not None)
     values = list(dict.fromkeys(str(v) if isinstance(v, dict | list) else v for v in stated))
     if values and all(isinstance(value, int | float) for value in values):
         values = [f"{v:,}" if isinstance(v, int) else f"{v:g}" for v in sorted(values)]
@@ -88,7 +86,7 @@ def _commands(commands: list[Command], quality: str) -> str:
     )
 
 
-def _own_loop(records: list[Record], quality: str) -> str:
+def _user_code(records: list[Record], quality: str) -> str:
     models, data = _each(records, lambda r: r.model_name), _each(records, lambda r: r.dataset_name)
     keys = dict.fromkeys(key for record in records for key in record.config.get("train", {}))
     stated = ", ".join(f"{key} {_setting(records, 'train', key)}" for key in keys)
@@ -106,18 +104,15 @@ def _own_loop(records: list[Record], quality: str) -> str:
     return f"{'; '.join([text, *doubts])}."
 
 
+def _describe(record: Record, name: str) -> Description:
+    """Only e2am's classes are asked: code that a record names is never imported."""
+    evidence = record.techniques[name].model_dump() if name in record.techniques else {}
+    return built_in(name).describe(techniques_on(record).get(name, {}), evidence)
+
+
 def _schedule(record: Record) -> str:
-    on = techniques_on(record)
-    if "_target_" in on.get("adaptive_lr", {}):
-        return "the authors' own"
-    if "adaptive_lr" in on:
-        settings, decay = on["adaptive_lr"], _SCHEDULES[on["adaptive_lr"]["schedule"]]
-    elif "budget_lr" in on:
-        settings, decay = on["budget_lr"], "a linear decay to zero"
-    else:
-        return "a constant rate"
-    warms_up = settings.get("warmup_fraction") and settings.get("schedule") != "one_cycle"
-    return f"a linear warm-up and {decay}" if warms_up else decay
+    schedules = (_describe(record, name).schedule for name in in_order(list(techniques_on(record))))
+    return next(filter(None, schedules), "a constant rate")
 
 
 def _optimisers(records: list[Record]) -> str:
@@ -136,35 +131,21 @@ def _optimisers(records: list[Record]) -> str:
         return "".join(f", {key} {value}" for key, value in given if key != "fused") or None
 
     return " or ".join(
-        f"{name} (peak learning rate {_each(own, rate)}, weight decay "
-        f"{_setting(own, 'train', 'weight_decay')} on matrices{_each(own, arguments, '')})"
-        for name, own in by_name.items()
-    ) + _muon(records)
+        f"{name} (peak learning rate {_each(runs, rate)}, weight decay "
+        f"{_setting(runs, 'train', 'weight_decay')} on matrices{_each(runs, arguments, '')})"
+        for name, runs in by_name.items()
+    ) + _added_optimisers(records)
 
 
-def _muon(records: list[Record]) -> str:
-    used = ["muon" in r.techniques and r.techniques["muon"].acted for r in records]
-    where = "" if all(used) else " in some variants"
-    if any(map(_fixed_norm_matrices, records)):
-        where += " (with a relative step, those before a BatchNorm had a fixed norm and no decay)"
-    return f", and Muon for the hidden matrices{where}" if any(used) else ""
-
-
-def _fixed_norm_matrices(record: Record) -> int:
-    return getattr(record.techniques.get("muon"), "fixed_norm_matrices", 0)
-
-
-def _is_unused(record: Record, name: str, key: str) -> bool:
-    """Whether a setting of a technique had no part in the run."""
-    if name == "adaptive_lr":
-        schedule = techniques_on(record)[name].get("schedule")
-        return key.startswith(tuple(f"{kind}_" for kind in _SCHEDULES if kind != schedule))
-    if name == "muon":
-        fixed = _fixed_norm_matrices(record)
-        if not fixed:
-            return key == "relative_step"
-        return key == "lr_scale" and fixed == getattr(record.techniques[name], "matrices", None)
-    return False
+def _added_optimisers(records: list[Record]) -> str:
+    text = ""
+    for name in dict.fromkeys(name for record in records for name in record.techniques):
+        described = [_describe(record, name) for record in records]
+        if optimiser := _each(described, lambda d: d.optimizer):
+            where = "" if all(d.optimizer for d in described) else " in some variants"
+            note = _each(described, lambda d: d.optimizer_note)
+            text += f", and {optimiser}{where}" + (f" ({note})" if note else "")
+    return text
 
 
 def _techniques(records: list[Record]) -> str:
@@ -173,11 +154,11 @@ def _techniques(records: list[Record]) -> str:
     for name in dict.fromkeys(name for record in records for name in techniques_on(record)):
         values: dict[str, dict[str, None]] = {}
         for record in records:
+            hidden = {"enabled", "source_hash", *_describe(record, name).unused_settings}
             for key, value in techniques_on(record).get(name, {}).items():
-                hidden = key in ("enabled", "source_hash") or value in (None, {})
-                if not hidden and not _is_unused(record, name, key):
+                if key not in hidden and value not in (None, {}):
                     values.setdefault(key, {})[shown(value)] = None
-        details = [f"{key} {' or '.join(own)}" for key, own in values.items()]
+        details = [f"{key} {' or '.join(texts)}" for key, texts in values.items()]
         if not any(name in r.techniques and r.techniques[name].acted for r in records):
             details = ["which did not act"]
         described.append(f"{name} ({', '.join(details)})" if details else name)

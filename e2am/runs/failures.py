@@ -4,14 +4,13 @@ from e2am.common import torchrun
 from e2am.common.errors import OutOfMemory, UserError, first_line
 from e2am.models import torch_adapter
 from e2am.runs.config import Config
+from e2am.techniques import BUILT_IN, built_in
 
 
 def out_of_memory(batch_size: int, detail: str = "") -> OutOfMemory:
-    return OutOfMemory(
-        f"out of memory{detail}. Lower train.batch_size (now {batch_size}; "
-        "techniques.grad_accum keeps the effective batch) or data.image_size, "
-        "or set techniques.cache.place=disk."
-    )
+    text = f"out of memory{detail}. Lower train.batch_size (now {batch_size}) or data.image_size."
+    advice = (built_in(name).out_of_memory_advice for name in BUILT_IN)
+    return OutOfMemory(" ".join([text, *filter(None, advice)]))
 
 
 def explained(error: BaseException, config: Config) -> BaseException:

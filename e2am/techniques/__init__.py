@@ -8,7 +8,7 @@ from e2am.common.errors import UserError, unknown
 from e2am.common.settings import check
 from e2am.training.hooks import Technique
 
-# Each one's class, in the order in which their hooks run. Users' own come after these.
+# Each one's class, in the order in which their hooks run. Users' techniques come after these.
 BUILT_IN = {
     "cache": "Cache",  # First, so that the others read their images from it.
     "amp": "Amp",  # It unscales the gradients before any other sees them.
@@ -37,12 +37,19 @@ def in_order(names: list[str]) -> list[str]:
     return [n for n in BUILT_IN if n in names] + [n for n in names if n not in BUILT_IN]
 
 
+def built_in(name: str) -> type[Technique]:
+    """Imported late, as it needs torch. Any other name gets the base, which says nothing."""
+    if name not in BUILT_IN:
+        return Technique
+    return getattr(importlib.import_module(f"{__name__}.{name}"), BUILT_IN[name])
+
+
 def build(name: str, entry: dict[str, Any]) -> Technique:
     """The technique of one config entry, with its settings checked."""
     if "_target_" in entry:
         kind = usercode.find(str(entry["_target_"]))
     elif name in BUILT_IN:
-        kind = getattr(importlib.import_module(f"{__name__}.{name}"), BUILT_IN[name])
+        kind = built_in(name)
     else:
         raise unknown("technique", name, BUILT_IN)
     if not (isinstance(kind, type) and issubclass(kind, Technique)):

@@ -7,11 +7,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from e2am.common.settings import Count, Fraction, Positive
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Description, Technique
 from e2am.training.state import Training
 
 # As in torch's OneCycleLR: the share of updates that rise, and the first and last rates.
 _RISING_SHARE, _FIRST, _LAST = 0.3, 1 / 25, 1 / 25e4
+_DECAYS = {
+    "cosine": "a cosine decay",
+    "plateau": "a cut whenever validation stalls",
+    "step": "a decay in steps",
+    "one_cycle": "one cycle",
+}
 
 
 def _one_cycle(done: int, total: int) -> float:
@@ -61,3 +67,14 @@ class AdaptiveLr(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         rates = [epoch["lr"] for epoch in training.progress.epochs]
         return {"acted": self.state["changed"], "lr_by_epoch": rates}
+
+    @staticmethod
+    def describe(settings: dict[str, Any], evidence: dict[str, Any]) -> Description:
+        chosen = settings.get("schedule", "")
+        others = tuple(f"{schedule}_" for schedule in _DECAYS if schedule != chosen)
+        text = _DECAYS.get(chosen, chosen)
+        if "_target_" in settings:  # A user's class ran under this name.
+            text = "the authors' own"
+        elif settings.get("warmup_fraction") and chosen != "one_cycle":
+            text = f"a linear warm-up and {text}"
+        return Description(text, unused_settings=[k for k in settings if k.startswith(others)])

@@ -7,24 +7,10 @@ from typing import Any, Literal
 import torch
 
 from e2am.common.errors import UserError
-from e2am.models.torch_adapter import batch_norms, cpu_has_bfloat16, foreach
+from e2am.models.torch_adapter import batch_norms, foreach
+from e2am.training.device import all_have_bfloat16, native_dtype
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
-
-
-def native_dtype(device: torch.device) -> str | None:
-    """Torch accepts emulated types in silence, and they can be twelve times slower."""
-    if device.type == "cuda":
-        major, _ = torch.cuda.get_device_capability(device)
-        return "bfloat16" if major >= 8 else "float16" if major == 7 else None
-    if device.type == "mps":
-        return "float16"
-    return "bfloat16" if cpu_has_bfloat16() else None
-
-
-def all_have_bfloat16(training: Training) -> bool:
-    """Ranks on cards of different ages must still compute alike."""
-    return all(training.ranks.gather(native_dtype(training.device) == "bfloat16"))
 
 
 def _running_statistics(training: Training) -> list[torch.Tensor]:
@@ -47,7 +33,7 @@ class Amp(Technique):
         self._device_type = training.device.type
         chosen: str = self.dtype
         if chosen == "auto":
-            chosen = "bfloat16" if all_have_bfloat16(training) else "float16"
+            chosen = "bfloat16" if all_have_bfloat16(training.device, training.ranks) else "float16"
         training.precision = chosen
         self._dtype = getattr(torch, training.precision)
         with self.forward_context():

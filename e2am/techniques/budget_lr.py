@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from e2am.common.settings import Fraction
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Description, Technique
 from e2am.training.state import Training
 
 
@@ -28,3 +28,8 @@ class BudgetLr(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         progress = training.progress
         return {"acted": progress.updates > 1, "final_lr_factor": progress.lr_factor}
+
+    @staticmethod
+    def describe(settings: dict[str, Any], evidence: dict[str, Any]) -> Description:
+        warm_up = "a linear warm-up and " if settings.get("warmup_fraction") else ""
+        return Description(schedule=f"{warm_up}a linear decay to zero")

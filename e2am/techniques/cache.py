@@ -7,6 +7,7 @@ import torch
 
 from e2am.common import limits
 from e2am.common.settings import NonNegative
+from e2am.data import Dataset
 from e2am.data.feeds import DiskFeed, TensorFeed
 from e2am.data.scratch import Scratch
 from e2am.training.hooks import Technique
@@ -21,12 +22,14 @@ class Cache(Technique):
     place: Literal["auto", "device", "ram", "disk"]
     max_memory_mb: NonNegative | None
 
+    out_of_memory_advice = "techniques.cache.place=disk keeps the images out of memory."
+
     def start(self, training: Training) -> None:
         batches, device = training.batches, training.device
         count, size = len(batches.dataset), batches.dataset.image_size
-        self._bytes = count * size * size * 3
+        self._bytes = self.memory_bytes(batches.dataset)
         self._place = self._choose_place(device, training.ranks.local_size)
-        # The run's own loader does the decoding, so its workers help.
+        # The run's loader does the decoding, so its workers help.
         chunks = batches.feed(torch.arange(count), training.settings.batch_size)
         if self._place == "disk":
             scratch = Scratch(ram_bytes=0)
@@ -56,3 +59,6 @@ class Cache(Technique):
 
     def evidence(self, training: Training) -> dict[str, Any]:
         return {"acted": True, "bytes": self._bytes, "place": self._place}
+
+    def memory_bytes(self, dataset: Dataset) -> int:
+        return len(dataset) * 3 * dataset.image_size**2

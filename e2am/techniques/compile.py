@@ -53,7 +53,7 @@ class Compile(Technique):
         return None
 
     def start(self, training: Training) -> None:
-        # An empty cache, so that every run pays its own start-up and not the first run alone.
+        # An empty cache, so that every run pays for compiling, and not the first run alone.
         folder = tempfile.mkdtemp(prefix="e2am-compile-")
         weakref.finalize(self, _restore, folder, {n: os.environ.get(n) for n in _CACHE_VARIABLES})
         os.environ.update(dict.fromkeys(_CACHE_VARIABLES, folder))

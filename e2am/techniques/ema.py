@@ -20,7 +20,7 @@ class Ema(Technique):
         self.state.update(updates=0, weights={})
 
     def _follow(self, training: Training) -> ModelEmaV3:
-        """Made late, and again if the model's layers change, as when qat folds BatchNorm."""
+        """Made late, and again if the model's layers change, as when BatchNorm is folded."""
         saved, names = self.state["weights"], training.model.state_dict().keys()
         if self._average is None or saved is not self._shared or saved.keys() != names:
             self._average = ModelEmaV3(training.model, self.decay, use_warmup=True)
@@ -40,7 +40,7 @@ class Ema(Technique):
     def before_evaluation(self, training: Training) -> None:
         self._trained = {name: value.clone() for name, value in training.model.state_dict().items()}
         average = self._follow(training).module.state_dict()
-        # What l1 has zeroed stays zero, or the model that is kept would not be the sparse one.
+        # Weights that were zeroed stay so, or the model that is kept would not be the sparse one.
         sparse = {
             name: value * (self._trained[name] != 0)
             for name, value in average.items()

@@ -12,6 +12,8 @@ from e2am.training.state import Training
 class GradAccum(Technique):
     steps: Count
 
+    out_of_memory_advice = "With smaller batches, techniques.grad_accum keeps the effective batch."
+
     def start(self, training: Training) -> None:
         training.batches_per_update = self.steps
 

@@ -3,17 +3,16 @@
 import logging
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from timm.models import convnext, resnet
 from torch import Tensor, nn
 
 from e2am.common.errors import UserError
-from e2am.common.settings import Count, Fraction, Whole
+from e2am.common.settings import Fraction, Whole
 from e2am.training.budget import share_done, used_after
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Stages, Technique
 from e2am.training.state import Training, TrainSettings
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ START_SHARE = 1 / 3
 _BLOCKS = (convnext.ConvNeXtBlock, resnet.BasicBlock, resnet.Bottleneck)
 
 
-def stages_of(model: nn.Module) -> list[dict[str, nn.Module]]:
+def residual_stages(model: nn.Module) -> list[dict[str, nn.Module]]:
     """Each stage's residual blocks, by name."""
     stages: dict[str, dict[str, nn.Module]] = {}
     for name, module in model.named_modules():
@@ -60,15 +59,16 @@ class Grow(Technique):
     start_depths: list[Whole] | None
     first_fraction: Fraction
     last_fraction: Fraction
-    # Under `compile`, each wave is a graph, and torch gives up after eight.
-    waves: Annotated[Count, Field(le=7)]
+    waves: Stages
+
+    work_follows = ("share",)
 
     def __post_init__(self) -> None:
         if self.first_fraction > self.last_fraction:
             raise ValueError("first_fraction should not be above last_fraction")
 
     def check(self, model: nn.Module, settings: TrainSettings) -> None:
-        stages = stages_of(model)
+        stages = residual_stages(model)
         if stages and self.start_depths is not None and len(self.start_depths) != len(stages):
             raise UserError(
                 f"techniques.grow.start_depths needs a number for each of the model's "
@@ -86,7 +86,7 @@ class Grow(Technique):
 
     def _late_blocks(self, model: nn.Module) -> dict[str, nn.Module]:
         """In the order in which they join: each stage's next one in turn."""
-        stages, late = stages_of(model), []
+        stages, late = residual_stages(model), []
         depths = self.start_depths or [math.ceil(START_SHARE * len(stage)) for stage in stages]
         for stage, depth in zip(stages, depths, strict=False):
             waiting = [(name, block) for name, block in stage.items() if last_layer(block)]
@@ -143,3 +143,6 @@ class Grow(Technique):
             "updates": training.progress.updates,
             "joined_after_updates": {name: joined.get(name) for name in self._late},
         }
+
+    def work_signature(self) -> int:
+        return len(self.state["joined_after"])

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from e2am.common.settings import Positive
+from e2am.common.settings import Share
 from e2am.models.torch_adapter import foreach
-from e2am.techniques.muon import MuonOptimizer
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
 
@@ -75,7 +73,7 @@ def _has_had_gradient(weight: Tensor, state: dict[str, Any]) -> Tensor:
 @dataclass
 class L1(Technique):
     mode: Literal["proximal", "penalty"]
-    strength: Annotated[Positive, Field(le=1)]
+    strength: Share
 
     def start(self, training: Training) -> None:
         # By weight, Adam's count of its updates, and the state that was counted.
@@ -112,11 +110,11 @@ class L1(Technique):
         for lot in _lots([shrinkage.weight for shrinkage in shrinkages]):
             shrink([shrinkages[index] for index in lot])
         for optimizer in training.optimizers:
-            if not isinstance(optimizer, MuonOptimizer):
+            if not getattr(optimizer, "normalises_updates", False):
                 self._shrink_the_rest(optimizer)
 
     def _shrink_the_rest(self, optimizer: torch.optim.Optimizer) -> None:
-        """Those of an optimiser that, like SGD, has no scale of its own for each weight."""
+        """Those of an optimiser that, like SGD, has no separate scale for each weight."""
         for group in optimizer.param_groups:
             trained = (w for w in group["params"] if w.ndim > 1 and w.grad is not None)
             weights = [weight for weight in trained if weight not in self._counts]
@@ -126,7 +124,7 @@ class L1(Technique):
                 shrink_evenly([weights[index] for index in lot], step)
 
     def _count_updates(self, states: dict[Tensor, dict]) -> None:
-        """Adam's own counts are on the device, so they are read only when its state is new."""
+        """Adam's counts are on the device, so they are read only when its state is new."""
         new = {}
         for weight, state in states.items():
             count, counted_state = self._counts.get(weight, (0, None))
@@ -142,7 +140,7 @@ class L1(Technique):
         zeros = live = 0
         for optimizer in training.optimizers:
             for weight in (w for group in optimizer.param_groups for w in group["params"]):
-                # Muon's weights count too, though the step leaves them alone.
+                # Those with normalised updates count too, though the step leaves them alone.
                 if weight.ndim > 1 and (weight in optimizer.state or not optimizer.state):
                     moved = _has_had_gradient(weight, optimizer.state.get(weight, {}))
                     live += int(torch.count_nonzero(moved))

@@ -1,15 +1,14 @@
 """Mixup and CutMix, by timm: each image is blended or patched with another, and so is its label."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import timm.data
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
-from e2am.common.settings import NonNegative, Positive
+from e2am.common.settings import NonNegative, Share
 from e2am.training.draws import BatchDraws
 from e2am.training.hooks import Technique
 from e2am.training.state import Training
@@ -19,7 +18,7 @@ from e2am.training.state import Training
 class Mixup(Technique):
     alpha: NonNegative
     cutmix_alpha: NonNegative
-    probability: Annotated[Positive, Field(le=1)]
+    probability: Share
 
     def __post_init__(self) -> None:
         if not (self.alpha or self.cutmix_alpha):
@@ -42,7 +41,7 @@ class Mixup(Technique):
         paired = len(images) // 2 * 2  # The last image of an odd batch has no partner.
         targets = F.one_hot(labels, self._classes).float()
         if paired:
-            with self._draws.of_next_batch():
+            with self._draws.seed_next_batch():
                 _, targets[:paired] = self._mix(images[:paired], labels[:paired])
         mixed = (targets.amax(1) < 0.999).sum()
         self.state["mixed_labels"] = self.state["mixed_labels"].to(mixed.device) + mixed

@@ -4,18 +4,17 @@ import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from e2am.common.settings import Count, Fraction, Positive
+from e2am.common.settings import Count, Fraction, Positive, Share
 from e2am.models import stats
 from e2am.models.engine.products import linear
 from e2am.models.torch_adapter import foreach
-from e2am.techniques.amp import all_have_bfloat16
-from e2am.training.hooks import Technique
+from e2am.training.device import all_have_bfloat16
+from e2am.training.hooks import Description, Technique
 from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,10 @@ def _rate(group: dict[str, Any], long_side: int) -> float:
 
 
 class MuonOptimizer(torch.optim.Optimizer):
-    """Torch's own takes no kernels, and works in bfloat16 even where that is emulated."""
+    """Torch's Muon takes no kernels, and works in bfloat16 even where that is emulated."""
+
+    # So the size of a gradient says nothing of the step that it causes.
+    normalises_updates = True
 
     def __init__(self, params: list, dtype: torch.dtype, **defaults: Any) -> None:
         super().__init__(params, defaults)
@@ -113,7 +115,7 @@ class MuonOptimizer(torch.optim.Optimizer):
         wide = [m.mT if m.shape[1] > m.shape[2] else m for m in matrices]
         updates = orthogonalise(torch.cat(wide).to(self._dtype), steps).split(list(map(len, alike)))
         for weights, stack, view, update in zip(alike, stacks, wide, updates, strict=True):
-            view.copy_(update)  # Back in the weights' own layout and type.
+            view.copy_(update)  # Back in the weights' layout and type.
             foreach("sub_", weights, stack.unbind(), alpha=rate)
 
     def _update_with_kept_whitening(self, weight: Any, group: dict[str, Any]) -> None:
@@ -141,7 +143,7 @@ class Muon(Technique):
     steps: Count
     max_side: Count
     refresh_every: Count | None = None
-    relative_step: Annotated[Positive, Field(le=1)] | None = None
+    relative_step: Share | None = None
 
     def start(self, training: Training) -> None:
         layers = [m for m in training.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
@@ -160,7 +162,8 @@ class Muon(Technique):
         if self.relative_step and not fixed:
             log.warning("muon's relative_step has no effect: no hidden layer feeds a BatchNorm.")
         # Float16 has too little range for the iteration's first step.
-        self._dtype = "bfloat16" if all_have_bfloat16(training) else "float32"
+        has_bfloat16 = all_have_bfloat16(training.device, training.ranks)
+        self._dtype = "bfloat16" if has_bfloat16 else "float32"
         if not chosen:
             return
         groups: list[dict[str, Any]] = [
@@ -183,3 +186,12 @@ class Muon(Technique):
         acted = any(isinstance(optimizer, MuonOptimizer) for optimizer in training.optimizers)
         evidence = {"acted": acted, "matrices": self._matrices, "dtype": self._dtype}
         return evidence | ({"fixed_norm_matrices": self._fixed} if self.relative_step else {})
+
+    @staticmethod
+    def describe(settings: dict[str, Any], evidence: dict[str, Any]) -> Description:
+        optimizer = "Muon for the hidden matrices" if evidence.get("acted") else None
+        if not (fixed := evidence.get("fixed_norm_matrices")):
+            return Description(optimizer=optimizer, unused_settings=["relative_step"])
+        note = "with a relative step, those before a BatchNorm had a fixed norm and no decay"
+        unused = ["lr_scale"] if fixed == evidence.get("matrices") else []
+        return Description(optimizer=optimizer, optimizer_note=note, unused_settings=unused)

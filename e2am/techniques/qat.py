@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from e2am.common.errors import UserError, unknown
-from e2am.common.settings import Count, Positive
+from e2am.common.settings import Count, Positive, Share
 from e2am.models.max78000.networks import Network
 from e2am.training.hooks import Technique
 from e2am.training.state import Training, TrainSettings
@@ -22,9 +22,12 @@ class Qat(Technique):
     layers: dict[str, Literal[1, 2, 4, 8]]
     # Folding needs the statistics that BatchNorm gathers in a float epoch.
     start_epoch: Annotated[Count, Field(ge=2)] | None
-    shift_quantile: Annotated[Positive, Field(le=1)] | None
+    shift_quantile: Share | None
     narrow_biases: bool
     lr_scale: Positive
+
+    work_follows = ("epoch",)
+    quantizes_model = True
 
     def check(self, model: nn.Module, settings: TrainSettings) -> None:
         if not isinstance(model, Network):
@@ -88,3 +91,6 @@ class Qat(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         bits = {name: layer.bits for name, layer in self._network.layers().items()}
         return {"acted": bool(self.state["first_epoch"]), **self.state, "bits": bits}
+
+    def work_signature(self) -> bool:
+        return bool(self.state["first_epoch"])

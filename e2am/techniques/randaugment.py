@@ -27,7 +27,7 @@ class Randaugment(Technique):
         def augment(pixels: Tensor) -> Tensor:
             self.state["images"] += len(pixels)
             groups = pixels.permute(0, 3, 1, 2).contiguous().split(self.images_per_draw)
-            with draws.of_next_batch():
+            with draws.seed_next_batch():
                 return torch.cat([transform(group) for group in groups]).permute(0, 2, 3, 1)
 
         training.batches.augment = augment

@@ -1,26 +1,26 @@
 """Progressive resizing: small images early in training, and full size late."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
-from e2am.common.settings import Count, Positive
+from e2am.common.settings import Share
 from e2am.models import stats
 from e2am.training.budget import share_done
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Stages, Technique
 from e2am.training.state import Training
 
 
 @dataclass
 class Resize(Technique):
-    start_scale: Annotated[Positive, Field(le=1)]
-    until_fraction: Annotated[Positive, Field(le=1)]
-    # Under `compile`, each size is a graph, and torch gives up after eight.
-    stages: Annotated[Count, Field(le=7)]
+    start_scale: Share
+    until_fraction: Share
+    stages: Stages
+
+    work_follows = ("share",)
 
     def start(self, training: Training) -> None:
         self._full = full = training.batches.dataset.image_size
@@ -51,3 +51,6 @@ class Resize(Technique):
     def evidence(self, training: Training) -> dict[str, Any]:
         acted = bool(self.state["updates_by_size"].keys() - {str(self._full)})
         return {"acted": acted, **self.state}
+
+    def work_signature(self) -> int:
+        return self._size

@@ -2,25 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from e2am.common.settings import Count, Positive
-from e2am.training.hooks import Technique
+from e2am.common.settings import Share
+from e2am.training.hooks import Stages, Technique
 from e2am.training.state import Training
 
 
 @dataclass
 class Unfreeze(Technique):
-    # Under `compile`, each stage is a graph, and torch gives up after eight.
-    stages: Annotated[Count, Field(le=7)]
-    until_fraction: Annotated[Positive, Field(le=1)]
+    stages: Stages
+    until_fraction: Share
+
+    work_follows = ("share",)
 
     def start(self, training: Training) -> None:
         self._frozen = 0
-        owned = (list(module.parameters(recurse=False)) for module in training.model.modules())
-        layers = [layer for own in owned if (layer := [p for p in own if p.requires_grad])]
+        by_module = (list(module.parameters(recurse=False)) for module in training.model.modules())
+        layers = [layer for each in by_module if (layer := [p for p in each if p.requires_grad])]
         # The new head always learns. It is the last layer, and whatever else timm calls one.
         named: Any = getattr(training.model, "get_classifier", tuple)()
         heads: tuple = named if isinstance(named, tuple) else (named,)
@@ -45,3 +44,6 @@ class Unfreeze(Technique):
 
     def evidence(self, training: Training) -> dict[str, Any]:
         return {"acted": self.state["updates_partly_frozen"] > 0, **self.state}
+
+    def work_signature(self) -> int:
+        return self._frozen

@@ -31,12 +31,12 @@ class Damaged(Exception):
 
 
 def write(folder: Path, training: Training, **further: Any) -> None:
-    """`further` entries are the caller's own, and come back from `read`."""
+    """`further` entries are the caller's, and come back from `read`."""
     device = training.device
-    own = {"random": torch.get_rng_state(), "tally": training.progress.tally.cpu()}
+    local = {"random": torch.get_rng_state(), "tally": training.progress.tally.cpu()}
     if device.type != "cpu":
-        own["device_random"] = torch.get_device_module(device).get_rng_state(device)
-    by_rank = training.ranks.gather(own)
+        local["device_random"] = torch.get_device_module(device).get_rng_state(device)
+    by_rank = training.ranks.gather(local)
     if not training.ranks.leads:
         return
     state = {
@@ -51,7 +51,7 @@ def write(folder: Path, training: Training, **further: Any) -> None:
     with files.replacing(folder / RESUME_FILE) as path, path.open("wb") as file:
         try:
             torch.save(state, file)
-        except RuntimeError as error:  # Torch's writer hides a full disk behind its own error.
+        except RuntimeError as error:  # Torch's writer hides a full disk behind another error.
             raise error.__context__ or error from None
 
 
@@ -97,7 +97,7 @@ def _verify(path: Path, data: bytes) -> None:
 def _cause(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "out of memory"
-    if isinstance(error, pickle.UnpicklingError):  # Torch's own text advises an unsafe load.
+    if isinstance(error, pickle.UnpicklingError):  # Torch's text advises an unsafe load.
         return "it holds more than tensors and plain values"
     return first_line(error)
 
@@ -127,11 +127,11 @@ def restore(state: dict[str, Any], training: Training) -> None:
         technique.state.clear()
         technique.state.update(state["techniques"][name])
     vars(training.progress).update(state["progress"])
-    own = state["ranks"][training.ranks.rank]
-    training.progress.tally = own["tally"].to(device)
-    torch.set_rng_state(own["random"])
+    local = state["ranks"][training.ranks.rank]
+    training.progress.tally = local["tally"].to(device)
+    torch.set_rng_state(local["random"])
     if device.type != "cpu":
-        torch.get_device_module(device).set_rng_state(own["device_random"], device)
+        torch.get_device_module(device).set_rng_state(local["device_random"], device)
 
 
 def write_best(folder: Path, training: Training) -> None:

@@ -19,6 +19,7 @@ from e2am.common.units import counted
 from e2am.energy import describe_machine
 from e2am.energy.meter import keep_peaks
 from e2am.energy.readers import amd, apple, nvml
+from e2am.models.torch_adapter import cpu_has_bfloat16
 from e2am.training.distributed import ALONE, Ranks
 from e2am.training.kernels import Kernels
 
@@ -106,13 +107,28 @@ def default_threads() -> int:
     return min(torch.get_num_threads(), limits.usable_cores())
 
 
+def native_dtype(device: torch.device) -> str | None:
+    """Torch accepts emulated types in silence, and they can be twelve times slower."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bfloat16" if major >= 8 else "float16" if major == 7 else None
+    if device.type == "mps":
+        return "float16"
+    return "bfloat16" if cpu_has_bfloat16() else None
+
+
+def all_have_bfloat16(device: torch.device, ranks: Ranks) -> bool:
+    """Ranks on cards of different ages must still compute alike."""
+    return all(ranks.gather(native_dtype(device) == "bfloat16"))
+
+
 def describe(
     device: torch.device, threads: int | None = None, ranks: Ranks = ALONE
 ) -> dict[str, Any]:
     """What the cost depends on, and nothing that names the machine or its user."""
     machine = describe_machine()
     gpu = {"cpu": None, "mps": f"{machine['cpu']} GPU"}
-    own = {
+    local = {
         "device": device.type,
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else gpu[device.type],
         **machine,
@@ -120,12 +136,12 @@ def describe(
         "threads": threads or default_threads(),
     }
     if ranks.size == 1:
-        return own
-    everyone = ranks.gather(own)
+        return local
+    everyone = ranks.gather(local)
     names = {
         key: " + ".join(sorted({str(other[key]) for other in everyone}))
         for key in ("gpu", "cpu")
-        if own[key]
+        if local[key]
     }
     return {**everyone[0], **names, "ranks": ranks.size, "nodes": ranks.nodes}
 
@@ -158,7 +174,7 @@ def keep_freed_memory() -> None:
 def prepared(
     device: torch.device, threads: int | None, kernels: Kernels | None = None
 ) -> Iterator[None]:
-    """The thread count, the choice of kernels, and a memory peak of its own."""
+    """The thread count, the choice of kernels, and a fresh memory peak."""
     with ExitStack() as stack:
         if (threads := threads or default_threads()) != torch.get_num_threads():
             stack.callback(torch.set_num_threads, torch.get_num_threads())

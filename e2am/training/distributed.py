@@ -104,7 +104,7 @@ def join() -> Ranks:
     )
 
 
-def of_another_framework() -> Ranks:
+def framework_ranks() -> Ranks:
     """The processes that its trainer has already joined."""
     if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
         return ALONE

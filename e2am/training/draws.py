@@ -20,7 +20,7 @@ class BatchDraws:
         self._step, self._batch = (-1, -1), 0
 
     @contextmanager
-    def of_next_batch(self) -> Iterator[None]:
+    def seed_next_batch(self) -> Iterator[None]:
         training = self._training
         step = len(training.progress.epochs), training.progress.images_done
         self._step, self._batch = step, self._batch + 1 if step == self._step else 0

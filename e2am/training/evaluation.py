@@ -17,14 +17,15 @@ class Scores(NamedTuple):
 
 @torch.no_grad()
 def score(training: Training, span: range) -> Scores:
-    """Each rank scores its own images, and all get the scores of the whole split."""
+    """Each rank scores its shard, and all get the scores of the whole split."""
     ranks = training.ranks
-    own = span[ranks.rank :: ranks.size]
+    shard = span[ranks.rank :: ranks.size]
     loss = torch.zeros((), device=training.device)
     guesses = [torch.empty(0, dtype=torch.int64, device=training.device)]
     # One context for all batches, so that mixed precision casts the weights once.
     with training.forward_context():
-        for images, labels in training.batches.plain(own, training.own_batch_size) if own else ():
+        batches = training.batches.plain(shard, training.own_batch_size) if shard else ()
+        for images, labels in batches:
             logits = training.model(images).float()
             loss += F.cross_entropy(logits, labels, reduction="sum")
             guesses.append(logits.argmax(1))

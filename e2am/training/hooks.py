@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
-from e2am.common.settings import Settings
+from pydantic import Field
+
+from e2am.common.settings import Count, Settings
 
 if TYPE_CHECKING:
     import torch
 
+    from e2am.data import Dataset
     from e2am.training.state import Training, TrainSettings
+
+# Each stage of a step's work is compiled anew, and torch gives up after eight.
+Stages = Annotated[Count, Field(le=7)]
+
+
+class Description(NamedTuple):
+    """What a report's methods say of a technique in one run, beside its name and settings."""
+
+    schedule: str | None = None  # "The schedule was ..."
+    optimizer: str | None = None  # "with AdamW, and ..."
+    optimizer_note: str | None = None
+    unused_settings: Collection[str] = ()
 
 
 @dataclass
 class Technique(Settings):
-    """Hooks run in the order below: first the built-in techniques', and then the user's."""
+    """Hooks run in the order below: first the built-in techniques', and then the user's.
+
+    Those after `evidence` are no part of a run: they describe the technique to whoever asks.
+    """
+
+    # For errors: how it helps when memory runs out, and whether it trains an integer model.
+    out_of_memory_advice: ClassVar[str | None] = None
+    quantizes_model: ClassVar[bool] = False
 
     @cached_property
     def state(self) -> dict[str, Any]:
@@ -77,3 +100,24 @@ class Technique(Settings):
     def evidence(self, training: Training) -> dict[str, Any]:
         """What it did, for the record. `acted` says whether it did anything at all."""
         raise NotImplementedError(f"{type(self).__name__} needs an evidence() method")
+
+    @property
+    def work_follows(self) -> Collection[str]:
+        """What changes the work of its forward and backward passes: "share" (of the run), "epoch".
+
+        A user's technique that does not say may follow both.
+        """
+        return () if type(self).__module__.startswith("e2am.techniques.") else ("share", "epoch")
+
+    def work_signature(self) -> Hashable:
+        """After `before_step`, a value that changes when that work does. If in doubt, each time."""
+        return object() if self.work_follows else None
+
+    def memory_bytes(self, dataset: Dataset) -> int:
+        """The most that it holds beside the model's needs, for a sweep to plan with."""
+        return 0
+
+    @staticmethod
+    def describe(settings: dict[str, Any], evidence: dict[str, Any]) -> Description:
+        """Of a stored run, which may lack any key. A user's technique is never asked."""
+        return Description()

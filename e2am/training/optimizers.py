@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import timm.optim
 import torch
 from torch import nn
 
@@ -19,6 +18,8 @@ class OptimizerSettings(Settings):
     def __post_init__(self) -> None:
         if self.name == "adamw" and not self.args:
             return
+        import timm.optim  # Late, since a report imports techniques, and so this file.
+
         if self.name not in timm.optim.list_optimizers():
             raise unknown("optimizer", self.name, map(str, timm.optim.list_optimizers()))
         if {"lr", "weight_decay"} & set(self.args):
@@ -49,4 +50,6 @@ def build(
     ]
     if settings.name == "adamw":
         return torch.optim.AdamW(groups, lr=lr, **{"fused": True, **settings.args})
+    import timm.optim
+
     return timm.optim.create_optimizer_v2(groups, settings.name, lr=lr, **settings.args)

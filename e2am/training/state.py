@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, StrictBool
 from torch import Tensor, nn
 
-from e2am.common.settings import Count, Fraction, NonNegative, Positive, Settings
+from e2am.common.settings import Count, Fraction, NonNegative, Positive, Settings, Share
 from e2am.data.batches import Batches
 from e2am.training import optimizers
 from e2am.training.distributed import ALONE, Ranks
@@ -30,7 +30,7 @@ class TrainSettings(Settings):
     lr: Positive
     weight_decay: NonNegative
     label_smoothing: Fraction | None
-    target_accuracy: Annotated[Positive, Field(le=1)] | None
+    target_accuracy: Share | None
     max_energy_j: Positive | None
     max_co2_g: Positive | None
     max_minutes: Positive | None
@@ -183,7 +183,7 @@ class Training:
         return self.replica.no_sync() if self.replica else nullcontext()
 
     def take_leaders_buffers(self) -> None:
-        """Each rank has its own BatchNorm statistics, and all must score the same model."""
+        """The ranks differ in their BatchNorm statistics, and all must score the same model."""
         if self.replica:
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, 0, self.replica.process_group)

@@ -10,8 +10,9 @@ from e2am.common.errors import Interrupted
 from e2am.results.commands import repeating
 from e2am.results.store import Store
 from e2am.runs.recorder import Recorder
-from e2am.techniques import BUILT_IN, amp
+from e2am.techniques import BUILT_IN
 from e2am.training import device
+from e2am.training.device import native_dtype
 from tests.support.engine import assert_match, pair
 from tests.support.runs import (
     NEEDS,
@@ -90,7 +91,7 @@ def test_each_technique_resumes_to_the_same_weights(name, monkeypatch):
     resumed = train(*settings)
     assert len(resumed.interruptions) == 1 and names == set(resumed.techniques)
     assert same_weights(weights(resumed), weights(unbroken, "unbroken"))
-    assert resumed.precision == (amp.native_dtype(torch.device("cuda")) or "float32")
+    assert resumed.precision == (native_dtype(torch.device("cuda")) or "float32")
 
 
 def waits_in(steps):

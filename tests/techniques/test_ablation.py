@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from e2am.common.errors import Diverged
-from e2am.techniques import amp, l1
+from e2am.techniques import l1
+from e2am.training.device import native_dtype
 from tests.support.runs import (
     PRETRAINED,
     build_trainer,
@@ -198,7 +199,7 @@ def test_amp_without_bfloat16_is_float32_and_inactive(monkeypatch, caplog):
 @pytest.mark.parametrize(("major", "dtype"), [(6, None), (7, "float16"), (8, "bfloat16")])
 def test_amp_takes_what_the_card_has(monkeypatch, major, dtype):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (major, 5))
-    assert amp.native_dtype(torch.device("cuda", 0)) == dtype
+    assert native_dtype(torch.device("cuda", 0)) == dtype
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -43,7 +43,8 @@ def test_the_order_does_not_depend_on_the_config():
 
 
 def test_the_hooks_run_as_the_manual_lists_them():
-    hooks = [name for name in vars(Technique) if name[0] != "_" and name != "state"]
+    names = list(vars(Technique))
+    hooks = names[names.index("unavailable") : names.index("evidence") + 1]
     manual = (ROOT / "docs" / "extending.md").read_text("utf-8")
     assert sorted(hooks, key=lambda name: manual.index(f"| `{name}(")) == hooks
     technique, calls = Quiet(), []

@@ -35,7 +35,7 @@ def test_skipping_is_exact_and_every_block_ends_up_contributing(name):
     trainer = build_trainer(*overrides(name), "train.epochs=1", "train.batch_size=8")
     start = {key: value.clone() for key, value in trainer.model.state_dict().items()}
     images, runs = torch.randn(4, 3, 32, 32), []
-    blocks = [block for stage in grow.stages_of(trainer.model) for block in stage.values()]
+    blocks = [block for stage in grow.residual_stages(trainer.model) for block in stage.values()]
     for block in blocks:
         next(block.children()).register_forward_hook(lambda *_: runs.append(1))
     depths = []
@@ -50,7 +50,7 @@ def test_skipping_is_exact_and_every_block_ends_up_contributing(name):
     assert depths == [5, 5, 6, 6, 7, 7, 7, 7]
     whole = stock(name, trainer.model.state_dict())
     assert [key for key, value in whole.named_parameters() if torch.equal(value, start[key])] == []
-    for block in (block for stage in grow.stages_of(whole) for block in stage.values()):
+    for block in (block for stage in grow.residual_stages(whole) for block in stage.values()):
         if grow.last_layer(block):
             hook = block.register_forward_hook(lambda _, inputs, output: inputs[0])
             without = whole(images)

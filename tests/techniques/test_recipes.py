@@ -147,7 +147,7 @@ def test_a_relative_step_is_a_share():
 
 
 def test_every_parameter_has_one_optimiser(monkeypatch):
-    monkeypatch.setattr(muon, "all_have_bfloat16", lambda _: False)
+    monkeypatch.setattr(muon, "all_have_bfloat16", lambda *_: False)
     state = training(*on("muon"), "techniques.muon.max_side=48")
     adam, orthogonal = ([p for g in o.param_groups for p in g["params"]] for o in state.optimizers)
     assert sorted(map(id, adam + orthogonal)) == sorted(map(id, state.model.parameters()))

@@ -1,4 +1,4 @@
-"""The fast engine: ConvNeXt's own function, parameters and `state_dict`, by cheaper means.
+"""The fast engine: ConvNeXt's function, parameters and `state_dict`, by cheaper means.
 
 `depthwise`, `products` and `grn` each hold a drop-in subclass of one kind of layer.
 """

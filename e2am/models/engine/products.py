@@ -75,7 +75,7 @@ class PatchConv(nn.Conv2d):
         kh, kw = self.kernel_size
         rows, columns = height // kh, width // kw
         if rows == 0 or columns == 0:
-            return super().forward(x)  # For torch's own message.
+            return super().forward(x)  # For torch's error message.
         if (rows * kh, columns * kw) != (height, width):
             x = x[:, :, : rows * kh, : columns * kw]
         patches = x.reshape(batch, channels, rows, kh, columns, kw).permute(0, 2, 4, 1, 3, 5)

@@ -38,7 +38,7 @@ def misfits(values: Tensor, bits: int) -> Tensor:
 
 
 def to_grid(values: Tensor, bits: int, scale: Tensor | float = 1.0) -> Tensor:
-    """What integers of this width can hold of the values, at their own scale."""
+    """What integers of this width can hold of the values, at the values' scale."""
     return to_integers(values / scale, bits) * (scale / 2 ** (bits - 1))
 
 
