@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from timm.models import convnext, resnet
 from torch import Tensor, nn
 
 from e2am.common.errors import UserError
@@ -23,20 +22,23 @@ UPDATES_TO_TRAIN = 2
 WHOLE_MODEL_COST = 5
 # Of each stage's blocks, rounded up, unless `start_depths` says otherwise.
 START_SHARE = 1 / 3
-_BLOCKS = (convnext.ConvNeXtBlock, resnet.BasicBlock, resnet.Bottleneck)
 
 
 def residual_stages(model: nn.Module) -> list[dict[str, nn.Module]]:
     """Each stage's residual blocks, by name."""
+    from timm.models import convnext, resnet  # Late, since a report imports this file.
+
     stages: dict[str, dict[str, nn.Module]] = {}
     for name, module in model.named_modules():
-        if type(module) in _BLOCKS:
+        if type(module) in (convnext.ConvNeXtBlock, resnet.BasicBlock, resnet.Bottleneck):
             stages.setdefault(name.rpartition(".")[0], {})[name] = module
     return list(stages.values())
 
 
 def last_layer(block: Any) -> list[Tensor]:
     """The parameters that make the block the identity when they are zero, if there are such."""
+    from timm.models import convnext, resnet
+
     if isinstance(block, convnext.ConvNeXtBlock):
         if not isinstance(block.shortcut, nn.Identity):
             return []

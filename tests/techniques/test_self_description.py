@@ -129,10 +129,10 @@ def test_the_techniques_advise_when_memory_runs_out():
 
 @pytest.mark.parametrize(
     ("runs", "loaded"),
-    [("*M0_*", []), pytest.param("*", ["torch"], marks=pytest.mark.slow)],
+    [("ablation/runs/*M0_*", []), pytest.param("green/runs/*", ["torch"], marks=pytest.mark.slow)],
 )
 def test_a_report_loads_torch_only_for_runs_with_techniques(runs, loaded, tmp_path):
-    for folder in (ROOT / "results/ablation/runs").glob(runs):
+    for folder in (ROOT / "results").glob(runs):
         shutil.copytree(folder, tmp_path / "some/runs" / folder.name)
     code = "from e2am.commands import report; report.main(['some', '--json', '--out', 'out'])"
     code += "; import sys; print(sorted({'torch', 'timm'} & set(sys.modules)))"

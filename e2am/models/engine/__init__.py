@@ -3,12 +3,9 @@
 `depthwise`, `products` and `grn` each hold a drop-in subclass of one kind of layer.
 """
 
-from timm.layers.grn import GlobalResponseNorm
-from timm.models.convnext import ConvNeXt
 from torch import nn
 
 from e2am.models.engine.depthwise import SmallDepthwise
-from e2am.models.engine.grn import FastGrn
 from e2am.models.engine.products import FastLinear, PatchConv
 
 # Raise this when a change alters the engine's cost, so that old and new runs are never pooled.
@@ -19,6 +16,8 @@ AUTO_MAX_IMAGE_SIZE = 64
 
 def choose(setting: str, model: nn.Module, device_type: str, image_size: int) -> str:
     """`fast` or `stock`, by a fixed rule, so that all runs of a study share one engine."""
+    from timm.models.convnext import ConvNeXt  # Late, since a report may import this package.
+
     if setting == "stock" or not isinstance(model, ConvNeXt):
         return "stock"
     measured_to_win = device_type == "cpu" and image_size <= AUTO_MAX_IMAGE_SIZE
@@ -27,6 +26,8 @@ def choose(setting: str, model: nn.Module, device_type: str, image_size: int) ->
 
 def accelerate(model: nn.Module) -> nn.Module:
     """Switch each layer that has a faster form to it, in place. Others stay as they are."""
+    from e2am.models.engine.grn import FastGrn, GlobalResponseNorm
+
     for layer in model.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = FastLinear
