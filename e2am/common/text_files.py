@@ -1,22 +1,29 @@
 """Text and delimited tables, as editors and spreadsheets save them."""
 
+import codecs
 import csv
 import io
+import json
 import re
 from collections import Counter
+from typing import Any
 
-from charset_normalizer import from_bytes
-
-# The likeliest first. By its letters alone, a short file's encoding is often misjudged.
-_NARROW, _WIDE = ["utf_8", "cp1252", "latin_1"], ["utf_16", "utf_16_le", "latin_1"]
 _SAMPLE_CHARACTERS = 100_000
 
 
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "backslashreplace"), error.end
+
+
+codecs.register_error("e2am.cp1252", _as_cp1252)
+
+
 def decode(data: bytes) -> str:
-    """With \\n at the end of each line."""
-    encodings = _WIDE if data.count(0) > len(data) / 8 else _NARROW
-    matches = from_bytes(data, cp_isolation=encodings, threshold=1)
-    text = str(min(matches, key=lambda match: encodings.index(match.encoding), default=""))
+    """Unicode, with \\n at the end of each line. Bytes that are not Unicode are read as cp1252.
+
+    Nothing is guessed from the letters, by which UTF-8 with one × can pass for another encoding.
+    """
+    text = data.decode(json.detect_encoding(data), errors="e2am.cp1252")
     return re.sub(r"\r+\n?", "\n", text).replace("\ufeff", "").rstrip("\x1a\0")
 
 

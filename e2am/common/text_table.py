@@ -1,16 +1,19 @@
 """A table of text, and how a terminal shows it."""
 
-import io
-import os
 import re
 import shutil
 import sys
 import textwrap
 from dataclasses import dataclass, field, replace
 
+from rich import box
+from rich import table as tables
+from rich.console import Console
+from rich.text import Text
+
 # Where the output is no terminal.
 WIDTH = 100
-_COLOURS = {"good": "32", "mixed": "33", "bad": "31"}
+_STYLES = {"good": "bold green", "mixed": "bold yellow", "bad": "bold red"}
 
 
 @dataclass
@@ -41,8 +44,8 @@ class Table:
             names.setdefault(remark, []).append(self.rows[number][0])
         every = len(self.rows) - 1
         return [
-            f"{'All' if len(own) >= every > 2 else ', '.join(own)}: {text}."
-            for text, own in names.items()
+            f"{'All' if len(rows) >= every > 2 else ', '.join(rows)}: {text}."
+            for text, rows in names.items()
         ]
 
     @property
@@ -67,47 +70,51 @@ def wrapped(text: str, indent: str = "") -> str:
     )
 
 
-def _lines(table: Table, first_column: int, short_headings: bool = False) -> list[str]:
-    from rich import box, console
-    from rich import table as tables
+def _console() -> Console:
+    return Console(width=10**6, markup=False, emoji=False, highlight=False, force_jupyter=False)
 
+
+def _lines(table: Table, first_column: int, short_headings: bool = False) -> list[Text]:
     ruled = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
-    drawn = tables.Table(box=ruled, show_edge=False, padding=(0, 1, 0, 0))
+    drawn = tables.Table(box=ruled, show_edge=False, padding=(0, 1, 0, 0), header_style=None)
     for number in range(first_column, len(table.columns)):
         heading = one_line(table.columns[number])
         if short_headings:
             room = max((len(row[number]) for row in table.rows), default=0)
             heading = textwrap.fill(heading, max(room, 7), break_long_words=False)
         drawn.add_column(heading, justify="left" if table.is_text[number] else "right")
-    for row in table.rows:
-        drawn.add_row(*map(one_line, row[first_column:]))
-    page = console.Console(file=io.StringIO(), width=10**6, markup=False, emoji=False)
-    return [
-        "".join(part.text for part in line).rstrip() for line in page.render_lines(drawn, pad=False)
-    ]
+    cells = [[Text(one_line(cell)) for cell in row] for row in table.rows]
+    for (number, column), mark in table.marks.items():
+        cells[number][column].stylize(_STYLES[mark])
+    for row in cells:
+        drawn.add_row(*row[first_column:])
+    rendered = _console().render_lines(drawn, pad=False)
+    lines = [Text.assemble(*((part.text, part.style or "") for part in line)) for line in rendered]
+    for line in lines:
+        line.rstrip()
+    return lines
 
 
-def _fitted(table: Table) -> tuple[list[str], list[str], list[str]]:
-    """The heading's lines, the rows and the footnotes, in the first layout that is narrow enough.
+def _fitted(table: Table) -> tuple[list[Text], list[str]]:
+    """The lines and the footnotes, in the first layout that is narrow enough.
 
-    In the last, each name has a line of its own. No figure is ever split.
+    In the last, each name has a line to itself. No figure is ever split.
     """
     count = len(table.rows)
-    for own, short in ((table.with_remarks(), False), (table, False), (table, True)):
-        lines = _lines(own, 0, short)
+    for layout, short in ((table.with_remarks(), False), (table, False), (table, True)):
+        lines = _lines(layout, 0, short)
         if max(map(len, lines)) <= width() or not count or len(table.columns) == 1:
-            return lines[: len(lines) - count], lines[len(lines) - count :], own.footnotes()
-    lines = _lines(table, 1, True)
+            return lines, layout.footnotes()
+    lines = [Text("  ") + line for line in _lines(table, 1, True)]
     rows = zip(table.rows, lines[-count:], strict=True)
-    named = [f"{one_line(row[0])}\n  {line}" for row, line in rows]
-    return [f"  {line}" for line in lines[:-count]], named, table.footnotes()
+    named = [Text(f"{one_line(row[0])}\n") + line for row, line in rows]
+    return lines[:-count] + named, table.footnotes()
 
 
 def print_table(table: Table) -> None:
-    heading, rows, footnotes = _fitted(table)
-    if sys.stdout.isatty() and "NO_COLOR" not in os.environ:
-        for (row, column), mark in table.marks.items():
-            before, cell, after = rows[row].rpartition(table.rows[row][column])
-            rows[row] = f"{before}\x1b[1;{_COLOURS[mark]}m{cell}\x1b[0m{after}"
+    lines, footnotes = _fitted(table)
+    console = _console()
+    with console.capture() as captured:  # rich itself would exit on a closed pipe.
+        console.print(*lines, sep="\n", end="", soft_wrap=True)
     notes = (wrapped(text, "  ") for text in footnotes)
-    print(wrapped(table.title), *heading, *rows, *notes, sep="\n", end="\n\n")
+    print(wrapped(table.title), captured.get(), *notes, sep="\n", end="\n\n")

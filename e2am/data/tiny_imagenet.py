@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from e2am.common import text_files
 from e2am.data import folder
 from e2am.data.source import Source
 
@@ -16,7 +17,7 @@ def read(root: Path) -> Source | None:
     if listing is None:
         return None
     val = defaultdict(list)
-    for line in listing.read_text("utf-8-sig", "replace").splitlines():
+    for line in text_files.decode(listing.read_bytes()).splitlines():
         if len(fields := line.split()) > 1:
             val[fields[1]].append(str(listing.parent / "images" / Path(fields[0]).name))
     splits = {"train": folder.classes_in(listing.parent.parent / "train"), "test": dict(val)}
