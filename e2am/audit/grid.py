@@ -82,7 +82,7 @@ def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
     start = scores.index(max(scores))
     heading_cells = lines[start][1]
     headings = _headings(heading_cells, renamed)
-    # Units, or the parts of a heading that spans columns, may have a row of their own.
+    # Units, or the parts of a heading that spans columns, may have a separate row.
     for _, below in lines[start + 1 : start + 2]:
         continues = len(below) == len(headings) and (
             below[0] in ("", heading_cells[0]) or re.fullmatch(_UNIT, below[0])
@@ -143,7 +143,7 @@ def _separated(text: str, renamed: dict[str, str]) -> Table | None:
 
 
 def _pasted(text: str) -> Table:
-    """Text from a web page, where headings, and maybe all cells, stand on lines of their own."""
+    """Text from a web page, where headings, and maybe all cells, stand on separate lines."""
     lines = [(f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     cells = [
         (n, c) for n, (_, line) in enumerate(lines) for c in re.split(r"\s*[\t|]\s*", line) if c

@@ -4,7 +4,7 @@ import re
 
 from e2am.audit.columns import normalise
 
-# How the usual techniques are spelled in names. Any other word counts as a technique of its own.
+# How the usual techniques are spelled in names. Any other word counts as another technique.
 KNOWN = {
     "cache": r"(data_)?cach(e|ed|ing)",
     "amp": r"amp|mixed_precision",
@@ -32,12 +32,12 @@ def stem(name: str) -> str:
 def techniques(names: list[str]) -> tuple[list[frozenset[str]], list[str]]:
     """Each one's; and the names that are taken to stand for all that the others name."""
     words = list(map(_words, names))
-    named = {word.lstrip("-") for own in words for word in own} & set(KNOWN)
+    named = {word.lstrip("-") for in_name in words for word in in_name} & set(KNOWN)
     # With one other technique in the table, `full` is plainly not that one.
     is_stack = [len(named) > 1 and bool(re.search(_STACK, _plain(n))) for n in names]
     sets = [
-        frozenset(w for w in (named if stack else own) if w[0] != "-" and f"-{w}" not in own)
-        for own, stack in zip(words, is_stack, strict=True)
+        frozenset(w for w in (named if stack else said) if w[0] != "-" and f"-{w}" not in said)
+        for said, stack in zip(words, is_stack, strict=True)
     ]
     return sets, [name for name, stack in zip(names, is_stack, strict=True) if stack]
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from e2am.audit import columns, names, numbers
 from e2am.audit.formats import Line
 from e2am.audit.grid import Grid
-from e2am.audit.sheet import Amount, Row, Sheet, Variant
+from e2am.audit.sheet import Amount, Row, RowGroup, Sheet
 from e2am.common.errors import UserError
 from e2am.common.units import listed_places
 from e2am.results import codecarbon_rows, emissions
@@ -149,7 +149,7 @@ def _sections_apart(rows: list[Row], sections: list[str], notes: list[str]) -> b
     return apart
 
 
-def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
+def _variants(rows: list[Row], notes: list[str]) -> list[RowGroup]:
     """Rows are repeats only if they have the same settings too."""
     by_name: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
@@ -159,7 +159,7 @@ def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
     if stacks:
         notes.append(f"{' and '.join(stacks)}: taken to have each technique that the others name")
     variants = []
-    for ((series, name), same), own in zip(by_name.items(), techniques, strict=True):
+    for ((series, name), same), used in zip(by_name.items(), techniques, strict=True):
         headings = dict.fromkeys(heading for row in same for heading in row.settings)
         varying = [h for h in headings if len({row.settings.get(h) for row in same}) > 1]
         by_settings = defaultdict(list)
@@ -168,7 +168,7 @@ def _variants(rows: list[Row], notes: list[str]) -> list[Variant]:
             by_settings[", ".join(pairs)].append(row)
         for stated, repeats in by_settings.items():
             label = f"{name} ({stated})" if stated else name
-            variants.append(Variant(label, series, own, repeats, varying))
+            variants.append(RowGroup(label, series, used, repeats, varying))
     if any(len({row.texts.get("seed") for row in v.rows}) < len(v.rows) for v in variants):
         notes.append(
             "Rows with the same name and settings are taken as repeats; "
@@ -256,8 +256,8 @@ def sheets(grid: Grid, decimal: str | None = None) -> list[Sheet]:
     proven = {i: numbers.decimal_marks(cells[i] for _, cells in body) for i in meanings}
     overall = set().union(*(proven[i] for i in numeric))
     marks = {
-        i: decimal or grid.decimal or next((min(m) for m in (own, overall) if len(m) == 1), None)
-        for i, own in proven.items()
+        i: decimal or grid.decimal or next((min(m) for m in (marks, overall) if len(m) == 1), None)
+        for i, marks in proven.items()
     }
     # Merged cells are empty below. Labels that are not understood stand left of the names.
     merged = [i for i, meaning in meanings.items() if meaning.role in _LABELS]

@@ -5,15 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 from statistics import fmean, median
 
 from e2am.analysis import stats
 from e2am.audit import names
 from e2am.audit.columns import meanings, normalise
-from e2am.audit.sheet import Row, Sheet, Variant
+from e2am.audit.sheet import Row, RowGroup, Sheet
 
-Found = Iterator[tuple[list[Variant], str]]
+Found = Iterator[tuple[list[RowGroup], str]]
 
 # Gaps between twins below these are not worth a finding.
 TWIN_ENERGY_GAP, TWIN_MEMORY_GAP = 0.01, 0.10
@@ -28,14 +28,14 @@ _REMARKS = (
 _REMARKS += r"|loss|perplexity|warnings?|notes?|errors?"
 
 
-def _differing_settings(a: Variant, b: Variant) -> list[str]:
+def _differing_settings(a: RowGroup, b: RowGroup) -> list[str]:
     headings = dict.fromkeys(heading for v in (a, b) for heading in v.rows[0].settings)
     # The number type is what such variants are about.
     headings = {h: None for h in headings if normalise(h) not in ("precision", "dtype")}
     return [heading for heading in headings if a.setting(heading) != b.setting(heading)]
 
 
-def _twins(sheet: Sheet) -> list[tuple[Variant, Variant]]:
+def _twins(sheet: Sheet) -> list[tuple[RowGroup, RowGroup]]:
     """The same name and settings, in two series. Names that only mean the same would be a guess."""
     alike = defaultdict(list)
     for variant in sheet.variants:
@@ -44,11 +44,11 @@ def _twins(sheet: Sheet) -> list[tuple[Variant, Variant]]:
     return [(a, b) for same in alike.values() for a, b in pairwise(same) if a.group != b.group]
 
 
-def _subsets(sheet: Sheet, variant: Variant) -> list[Variant]:
+def _subsets(sheet: Sheet, variant: RowGroup) -> list[RowGroup]:
     return [other for other in sheet.variants if other.techniques < variant.techniques]
 
 
-def _steps(sheet: Sheet) -> Iterator[tuple[Variant, Variant]]:
+def _steps(sheet: Sheet) -> Iterator[tuple[RowGroup, RowGroup]]:
     """Each variant with the one it adds a technique to, or else with the baseline."""
     for variant in sheet.variants:
         size = len(variant.techniques)
@@ -57,19 +57,19 @@ def _steps(sheet: Sheet) -> Iterator[tuple[Variant, Variant]]:
             yield variant, max(fewer, key=partial(_nearness, variant))
 
 
-def _nearness(variant: Variant, other: Variant) -> tuple[bool, int, int]:
+def _nearness(variant: RowGroup, other: RowGroup) -> tuple[bool, int, int]:
     differences = len(_differing_settings(variant, other))
     return other.group == variant.group, len(other.techniques), -differences
 
 
-def _gap(a: Variant, b: Variant, role: str) -> float | None:
+def _gap(a: RowGroup, b: RowGroup, role: str) -> float | None:
     ours, theirs = a.mean(role), b.mean(role)
     if not ours or not theirs:
         return None
     return max(-600, min(math.log(ours) - math.log(theirs), 600))  # exp() overflows past 709.
 
 
-def _log_energies(variant: Variant) -> dict[str, float]:
+def _log_energies(variant: RowGroup) -> dict[str, float]:
     """By seed. Without seeds, no row pairs with another variant's."""
     by_seed = defaultdict(list)
     for number, row in enumerate(variant.rows):
@@ -78,14 +78,14 @@ def _log_energies(variant: Variant) -> dict[str, float]:
     return {seed: fmean(repeats) for seed, repeats in by_seed.items()}
 
 
-def _hides_settings(variant: Variant) -> bool:
+def _hides_settings(variant: RowGroup) -> bool:
     keyed = {
         (row.texts.get("seed"), row.texts["key"]) for row in variant.rows if "key" in row.texts
     }
     return len(keyed) > len({seed for seed, _ in keyed})
 
 
-def _sample(variant: Variant) -> tuple[stats.Spread, int] | None:
+def _sample(variant: RowGroup) -> tuple[stats.Spread, int] | None:
     """Log energy's mean and SD, and the number of runs behind them."""
     logs = list(_log_energies(variant).values())
     if len(logs) == 1 and (sd := variant.energy_spread()):
@@ -95,12 +95,12 @@ def _sample(variant: Variant) -> tuple[stats.Spread, int] | None:
     return (spread, len(logs)) if spread and len(logs) > 1 else None
 
 
-def _assumed_runs(*variants: Variant) -> str:
+def _assumed_runs(*variants: RowGroup) -> str:
     unstated = any(len(variant.rows) == 1 and not variant.mean("runs") for variant in variants)
     return f", if each ± is an SD of {ASSUMED_RUNS} runs" if unstated else ""
 
 
-def _tested(a: Variant, b: Variant) -> stats.Effect | None:
+def _tested(a: RowGroup, b: RowGroup) -> stats.Effect | None:
     """The change in energy: paired by seed if possible, else by Welch. None without repeats."""
     ours, theirs = _log_energies(a), _log_energies(b)
     changes = [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
@@ -293,7 +293,7 @@ def stack_costs_more(sheet: Sheet) -> Found:
 
 
 def single_run(sheet: Sheet) -> Found:
-    spreads = (a.spread for v in sheet.variants for own in v.rows[0].amounts.values() for a in own)
+    spreads = (a.spread for v in sheet.variants for a in chain(*v.rows[0].amounts.values()))
     if any(spreads) and not any(variant.energy_spread() for variant in sheet.variants):
         return  # There were repeats, though the energy's spread is not given.
     if any(re.search(r"(^|_)(sd|std|stdev|sem|ci)(_|$)", normalise(h)) for h in sheet.headings):

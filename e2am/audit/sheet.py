@@ -34,7 +34,9 @@ class Row:
 
 
 @dataclass
-class Variant:
+class RowGroup:
+    """The rows that are repeats of one variant."""
+
     name: str
     group: str
     techniques: frozenset[str]
@@ -69,7 +71,7 @@ class Sheet:
     dataset: str | None
     headings: list[str]
     empty_headings: list[str]
-    variants: list[Variant]
+    variants: list[RowGroup]
     # What had to be taken for granted in reading it.
     assumptions: list[str]
     # A program wrote it, whose units are known.

@@ -1,4 +1,4 @@
-"""Messages for people: e2am's own go to standard error, libraries' only to the run's log."""
+"""Messages for people: e2am's go to standard error, libraries' only to the run's log."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from e2am.common.errors import Diverged, Interrupted, UserError
 from e2am.common.text_table import one_line
 
 _OURS = logging.getLogger("e2am")
-# How long a later rank waits to be ended by torchrun, before it takes an error for its own.
+# How long a later rank waits to be ended by torchrun, before it reports an error itself.
 _LEADER_FIRST_SEC = 5.0
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS, PROCESS_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # The names of the limit, the use and the reclaimable cache, in version 2 and in version 1.
 _MEMORY_FILES = [
     ("memory.max", "memory.current", "inactive_file"),
@@ -21,12 +21,12 @@ _QUOTA_FILES = [("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
-        _, controllers, own = line.split(":", 2)
+    for line in PROCESS_CGROUPS.read_text().splitlines() if PROCESS_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
         # Version 2 names no controllers, and has one folder for all.
         if not controllers or controller in controllers.split(","):
             mount = CGROUPS / controller if controllers else CGROUPS
-            for group in (Path(own), *Path(own).parents):
+            for group in (Path(path), *Path(path).parents):
                 yield mount / group.relative_to("/")
 
 

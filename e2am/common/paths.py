@@ -1,4 +1,4 @@
-"""Paths as users type them, and where e2am keeps its own configs."""
+"""Paths as users type them, and where e2am keeps its configs."""
 
 import os
 from pathlib import Path

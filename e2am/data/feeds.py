@@ -70,7 +70,7 @@ class DecodingFeed:
             persistent_workers=workers > 0,
             worker_init_fn=_start_worker,
             pin_memory=device.type == "cuda",
-            # Its own generator: drawing from the global one would change the run's dropout.
+            # A separate generator: drawing from the global one would change the run's dropout.
             generator=torch.Generator(),
         )
 

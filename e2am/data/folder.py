@@ -1,4 +1,4 @@
-"""The user's own images: a folder for each class, a table of labels, or parquet files."""
+"""The user's images: a folder for each class, a table of labels, or parquet files."""
 
 import hashlib
 import logging
@@ -52,7 +52,7 @@ def _entries(folder: str | Path) -> tuple[list[os.DirEntry], list[str]]:
 
 def images_under(folder: str | Path, above: tuple[str, ...] = ()) -> list[str]:
     real = os.path.realpath(folder)
-    if real in above:  # A link to one of its own parents.
+    if real in above:  # A link to one of its parents.
         return []
     folders, images = _entries(folder)
     return images + [path for inner in folders for path in images_under(inner.path, (*above, real))]

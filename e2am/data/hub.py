@@ -22,9 +22,9 @@ from e2am.data.source import DataSettings, Source
 
 log = logging.getLogger(__name__)
 
-# The client's own patience with one request.
+# The client's patience with one request.
 CONTACT_TIMEOUT_SEC = 10.0
-# Where the Hub keeps its own parquet copy of a data set that was uploaded in another form.
+# Where the Hub keeps its parquet copy of a data set that was uploaded in another form.
 CONVERTED = "refs/convert/parquet"
 _PASSING_STATUSES = (429, *range(500, 600))
 # By name, since the client's releases use different HTTP libraries.
@@ -144,7 +144,7 @@ def _reaching(repo: str) -> Iterator[None]:
 def _check_network() -> None:
     """Fails within seconds if nothing can be reached, where the client would try for minutes.
 
-    A Hub that is only slow, or answers with an error, is left to the client's own patience.
+    A Hub that is only slow, or answers with an error, is left to the client's patience.
     """
     from huggingface_hub import constants, get_session
 

@@ -60,6 +60,6 @@ class ImageIndex:
             ]:
                 return exact
         inside = {image: Path(image).parent.relative_to(self._root) for image in matches}
-        # A path from another machine still ends in the image's own folders.
+        # A path from another machine still ends in the image's folders.
         alike = [m for m in matches if inside[m].parts and typed.match(str(inside[m]))]
         return alike or [m for m in matches if naming.split_of(inside[m]) == split] or matches

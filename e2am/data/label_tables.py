@@ -244,13 +244,13 @@ def _warn_of_doubtful(labels: set[str]) -> None:
             break
 
 
-def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
+def _entries(table: _Table, table_split: str | None) -> Iterable[_Entry]:
     # Files that were joined repeat their headings.
     names = ((line, row, plain_text(row.get(table.file_column))) for line, row in table.rows)
     rows = [(line, row, name) for line, row, name in names if name not in ("", table.file_column)]
     others = (c for c in table.columns if c not in (table.file_column, table.label_column))
     columns = {c: [row.get(c) for _, row, _ in rows] for c in split_columns.candidates(others)}
-    splits = split_columns.read(table.path, columns, held_out=own_split in ("val", "test"))
+    splits = split_columns.read(table.path, columns, held_out=table_split in ("val", "test"))
     if not splits and (explicit := naming.column_named(columns, split_columns.EXPLICIT)):
         splits = list(map(plain_text, columns[explicit])) if table.label_column else []
     for (line, row, name), split in zip(rows, splits or [""] * len(rows), strict=True):
@@ -258,7 +258,7 @@ def _entries(table: _Table, own_split: str | None) -> Iterable[_Entry]:
         if split and split not in split_columns.SPLITS:
             raise UserError(f"{place} has the split '{split}', which is not train, val or test.")
         label = _label(row.get(table.label_column), place) if table.label_column else ""
-        yield _Entry(place, name, label, split or own_split)
+        yield _Entry(place, name, label, split or table_split)
 
 
 def _label(value: Any, place: str) -> str:

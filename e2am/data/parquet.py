@@ -217,7 +217,7 @@ def _stated_splits(paths: list[Path], label_column: str | None) -> list[str]:
 
 
 def _divided(train: Part, stated: list[str], filed: set[str], path: Path) -> dict[str, Part]:
-    """The parts that a column makes of the training files. `filed` splits have their own files."""
+    """The parts that a column makes of the training files. `filed` splits have separate files."""
     found = set(stated)
     if found <= {"train"}:
         return {}
@@ -259,14 +259,14 @@ def read(
     number = {value: index for index, value in enumerate(values)}
     number |= dict.fromkeys(missing, UNLABELLED)
     parts = {}
-    for split, (images, labels, own_names, _) in tables.items():
+    for split, (images, labels, split_names, _) in tables.items():
         path, unlabelled = splits[split][0], sum(label in missing for label in labels)
         if unlabelled == len(labels):
             log.warning("%s has no labels, so it is left out.", path)
             continue
         if unlabelled:
             log.warning("%s: leaving out %s with no label.", path, counted(unlabelled, "row"))
-        if train.class_names and own_names and own_names != train.class_names:
+        if train.class_names and split_names and split_names != train.class_names:
             raise UserError(f"{path} names other classes than the train split does.")
         for row, label in enumerate(labels):
             if label not in number:

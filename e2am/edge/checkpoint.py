@@ -115,7 +115,7 @@ def _needs_code(path: Path, what: str) -> UserError:
 def _tensors(state: Mapping) -> dict[str, Tensor]:
     tensors: dict[str, Any] = {}
     for key, value in ((str(key), value) for key, value in state.items()):
-        # Torch's own pruning and quantization keep weights under other names.
+        # Torch's pruning and quantization keep weights under other names.
         if key.endswith("_packed_params._packed_params") and isinstance(value, tuple):
             stem = key.removesuffix("_packed_params._packed_params")
             tensors |= {stem + role: v for role, v in zip(("weight", "bias"), value, strict=False)}

@@ -1,4 +1,4 @@
-"""ONNX files: reading, running, and making one with onnxruntime's own quantizer."""
+"""ONNX files: reading, running, and making one with onnxruntime's quantizer."""
 
 import json
 import logging
@@ -81,7 +81,7 @@ def operations(model: Any) -> dict[str, str]:
 
 
 def stated(model: Any) -> dict[str, Any]:
-    """What e2am noted in a file of its own."""
+    """What e2am noted in a file that it made."""
     text = next((entry.value for entry in model.metadata_props if entry.key == _INPUT_KEY), "{}")
     return dict(json.loads(text))
 

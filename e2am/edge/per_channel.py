@@ -32,7 +32,7 @@ def quantize(values: Tensor, scales: Tensor, zero_points: Tensor, axis: int) -> 
 
 
 def relative_error(weight: Tensor) -> float:
-    """The RMS error of symmetric int8 with a scale for each output, over the weight's own RMS."""
+    """The RMS error of symmetric int8 with a scale for each output, over the weight's RMS."""
     rows = weight.float().flatten(1)
     scales = rows.abs().amax(1).clamp(min=1e-30) / 127
     stored = quantize(rows, scales, torch.full((len(rows),), 128), 0)

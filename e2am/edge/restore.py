@@ -146,7 +146,7 @@ def model(
 
 
 def data_settings(saved: Checkpoint, defaults: dict[str, Any], **changes: Any) -> DataSettings:
-    """The run's own, with its split and normalisation; for other files, the data set's defaults."""
+    """A run's data, split and normalisation; for other files, the data set's defaults."""
     recorded = saved.record.config.get("data", {}) if saved.record else {}
     same_data = recorded.get("name") == defaults["name"]
     kept = {k: v for k, v in recorded.items() if same_data or k in ("image_size", "mean", "std")}

@@ -49,7 +49,7 @@ def quote_if_needed(argument: str, multirun: bool = False) -> str:
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
-    """Hydra's own flags, and the overrides."""
+    """Hydra's flags, and the overrides."""
     multirun = "-m" in argv or "--multirun" in argv
     flags: list[str] = []
     overrides = []

@@ -82,7 +82,7 @@ def register() -> None:
 def request_of(
     config: DictConfig, overrides: list[str] | None = None, position: int = 0
 ) -> Request:
-    """`config` may still hold Hydra's own node, which then gives the overrides."""
+    """`config` may still hold Hydra's node, which then gives the overrides."""
     if overrides is None:
         overrides = list(config.hydra.overrides.task)
     keys = [str(key) for key in config if key != "hydra"]
@@ -110,7 +110,7 @@ def _users_files(config: DictConfig) -> list[str]:
 @contextmanager
 def _loader() -> Iterator[Any]:
     register()
-    outer = GlobalHydra.instance().hydra  # A notebook or a program may have its own.
+    outer = GlobalHydra.instance().hydra  # A notebook or a program may have set one up.
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
@@ -137,7 +137,7 @@ def expand(overrides: list[str]) -> tuple[list[list[str]], bool]:
 
 
 def search_space(overrides: list[str]) -> list[Override] | None:
-    """The overrides with the sweeper's own, if the sweeper is Optuna's."""
+    """The overrides with the sweeper's, if the sweeper is Optuna's."""
     with _loader() as loader, explaining(loader, overrides):
         sweeper = loader.load_configuration("config", overrides, RunMode.MULTIRUN).hydra.sweeper
         if "optuna" not in sweeper._target_.lower():
@@ -179,7 +179,7 @@ def launcher(overrides: list[str]) -> str:
 
 
 def needs_hydra(overrides: list[str]) -> bool:
-    """Whether a sweep asks for any of Hydra's own machinery, which composes each job twice more."""
+    """Whether a sweep asks for any of Hydra's machinery, which composes each job twice more."""
     with _loader() as loader, explaining(loader, overrides):
         settings = loader.load_configuration("config", overrides, RunMode.MULTIRUN).hydra
         usual = loader.load_configuration("config", [], RunMode.MULTIRUN).hydra

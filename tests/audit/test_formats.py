@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from e2am.audit import audit, formats, grid, numbers, rows
 from e2am.common.errors import UserError
-from tests.support.audits import BODY, HEAD, PUBLISHED, by_rule, of, written
+from tests.support.audits import BODY, HEAD, PUBLISHED, by_rule, findings_in, written
 from tests.support.processes import e2am
 from tests.support.runs import ROOT
 
@@ -98,26 +98,26 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_findings(form):
-    assert of(FORMS[form]) == audit(str(PUBLISHED)).findings
+    assert findings_in(FORMS[form]) == audit(str(PUBLISHED)).findings
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("name", ["base", "modèle réduit", "größer"])
 def test_a_short_table_reads_alike_in_every_usual_encoding(encoding, name):
     text = f"method,energy_j\nbaseline,1000 ± 200\namp {name},990 ± 200\n"
-    assert [finding["variants"] for finding in of(text.encode(encoding))] == [[f"amp {name}"]]
+    assert [found["variants"] for found in findings_in(text.encode(encoding))] == [[f"amp {name}"]]
 
 
 @pytest.mark.parametrize("note", [b"f\x81r", b"caf\xc3\xa9 \x8d", "省エネ".encode("shift_jis")])
 def test_a_note_in_another_encoding_does_no_harm(note):
     table = b"method,energy_j,notes\nbase,9,%s\namp,5,\n"
-    assert of(table % note) == of(table % b"plain")
+    assert findings_in(table % note) == findings_in(table % b"plain")
 
 
-@pytest.mark.parametrize("name", ["另户凑帆", "é", "Суви", "✅"])
+@pytest.mark.parametrize("name", ["另户凑帆", "é", "Суви", "✅", "×", "猫", "CO₂ °C"])
 def test_one_foreign_name_in_a_long_table_stays_itself(name):
     first = [name if cell.startswith("M0") else cell for cell in BODY[0]]
-    assert of(written(body=[first, *BODY[1:]]))[0]["variants"][0] == name
+    assert findings_in(written(body=[first, *BODY[1:]]))[0]["variants"][0] == name
 
 
 def test_a_readme_whose_rows_are_models_and_whose_other_tables_are_named():
@@ -184,7 +184,7 @@ def test_a_guess_is_stated_and_a_flag_settles_it():
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(UserError, match=f"cannot audit table: .*{message}"):
-        of(content)
+        findings_in(content)
 
 
 @given(st.decimals(0, 10**9, places=4), st.sampled_from([",.", ".,", " ,", "'."]))

@@ -7,7 +7,7 @@ import pytest
 
 from e2am.audit import audit
 from tests.support import simulated
-from tests.support.audits import BODY, HEAD, PUBLISHED, by_rule, of, written
+from tests.support.audits import BODY, HEAD, PUBLISHED, by_rule, findings_in, written
 from tests.support.processes import e2am
 
 
@@ -30,7 +30,7 @@ def test_each_fault_of_the_published_table():
 
 def test_models_are_audited_apart():
     other = [["resnet50", *row[1:]] for row in BODY]
-    found = of(written(body=BODY + other))
+    found = findings_in(written(body=BODY + other))
     single = audit(str(PUBLISHED)).findings
     assert found == single + [finding | {"model": "resnet50"} for finding in single]
 
@@ -49,13 +49,15 @@ def test_inconsistent_units(column, value, message):
         value if heading == column else cell for heading, cell in zip(HEAD, BODY[0], strict=True)
     ]
     (found,) = (
-        f for f in of(written(body=[first, *BODY[1:]])) if f["rule"] == "inconsistent_units"
+        f
+        for f in findings_in(written(body=[first, *BODY[1:]]))
+        if f["rule"] == "inconsistent_units"
     )
     assert found["variants"] == ["M0_baseline_fp32"] and message in found["message"]
 
 
 def test_the_rules_know_no_particular_table():
-    found = of(
+    found = findings_in(
         "method,Energy (kJ),accuracy %,batch size,notes\n"
         "baseline,100 ± 1,90,64,\nmixup,60 ± 1,91,128,\nA1_distill,80 ± 1,90,64,\n"
         "B1_distill,90 ± 1,90,64,\n"
@@ -132,14 +134,14 @@ def test_the_rules_know_no_particular_table():
     ],
 )
 def test_tables_of_other_shapes(table, rule, expected):
-    assert by_rule(of(table.replace("/", "\n")), 99).get(rule) == expected
+    assert by_rule(findings_in(table.replace("/", "\n")), 99).get(rule) == expected
 
 
 def test_codecarbons_file_has_known_units_and_a_flush_is_no_repeat():
     head = "timestamp,project_name,run_id,duration,emissions,energy_consumed,cloud_region\n"
     runs = [("baseline", "a", 1), ("baseline", "a", 2), ("amp", "b", 1)]
     body = "".join(f"t,{name},{run},{1000 * n},{0.01 * n},{0.03 * n},\n" for name, run, n in runs)
-    assert by_rule(of(head + body), 9) == {"single_run": [["baseline", "amp"]]}
+    assert by_rule(findings_in(head + body), 9) == {"single_run": [["baseline", "amp"]]}
 
 
 def test_runs_that_a_budget_cut_are_not_pooled_with_whole_ones():
@@ -149,14 +151,14 @@ def test_runs_that_a_budget_cut_are_not_pooled_with_whole_ones():
         for name, *costs, stop in [*whole, ("cache", 18, 17, 18, "max_energy_j")]
         for seed, joules in enumerate(costs)
     ]
-    found = by_rule(of("\n".join(["variant,seed,energy_j,stopped_by", *lines])), 99)
+    found = by_rule(findings_in("\n".join(["variant,seed,energy_j,stopped_by", *lines])), 99)
     assert found["effect_within_noise"] == [["cache"]]
     assert ["cache", "cache (stopped_by=max_energy_j)"] in found["confounded_settings"]
 
 
 def test_full_is_no_twin_of_the_only_other_technique():
     table = "method,energy (kJ)\nbaseline,163.1\namp,91.2\nfull,100.9\n"
-    assert list(by_rule(of(table))) == ["single_run"]
+    assert list(by_rule(findings_in(table))) == ["single_run"]
 
 
 def test_a_sound_table_of_ours_has_no_faults():

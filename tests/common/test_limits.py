@@ -17,7 +17,7 @@ def test_the_limit_of_any_enclosing_control_group_counts(tmp_path, monkeypatch, 
     for name, text in {**files, tmp_path / "own": own}.items():
         (tmp_path / folder / name).write_text(text)
     monkeypatch.setattr(limits, "CGROUPS", tmp_path)
-    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "PROCESS_CGROUPS", tmp_path / "own")
     assert limits.available_bytes() == 500
     (tmp_path / folder / next(iter(files))).write_text("max")
     assert limits.available_bytes() > 2**20
@@ -27,7 +27,7 @@ def test_the_limit_of_any_enclosing_control_group_counts(tmp_path, monkeypatch, 
 def container(tmp_path, monkeypatch):
     """Gives a control group these files."""
     monkeypatch.setattr(limits, "CGROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "PROCESS_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(limits.os, "sched_getaffinity", lambda _: range(8), raising=False)
 
     def make(files, own="0::/"):

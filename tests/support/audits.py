@@ -13,7 +13,7 @@ PUBLISHED = ROOT / "results" / "reference" / "published.csv"
 HEAD, *BODY = csv.reader(io.StringIO(PUBLISHED.read_text()))
 
 
-def of(content):
+def findings_in(content):
     Path("table").write_bytes(content if isinstance(content, bytes) else content.encode())
     return audit("table").findings
 
