@@ -10,7 +10,7 @@ from e2am.analysis import conditions
 from e2am.analysis.arms import RECIPES, Arm, in_order, name_apart
 from e2am.analysis.conditions import Conditions, group_of, topics_of
 from e2am.results.commands import failed_commands
-from e2am.results.identity import file_hashes
+from e2am.results.identity import file_hashes, likely_source_hashes
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -35,7 +35,7 @@ def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
         for part, file_hash in file_hashes(record).items():
             if file_hash and part in record.code:
                 known.setdefault((part, record.model_name, file_hash), record.code[part])
-    changed = []
+    changed, likely = [], likely_source_hashes(record for record, _ in runs)
     for record, epochs in runs:
         files = file_hashes(record)
         if files or record.code:
@@ -45,7 +45,8 @@ def _by_reached_code(runs: list[Run], same_code: bool) -> list[Run]:
             if part != "model":
                 section = record.config.get("techniques", {}).get(part.partition(".")[2], {})
             inferred = known.get((part, record.model_name, files.get(part)), files.get(part))
-            section["source_hash"] = None if same_code else record.code.get(part, inferred)
+            reached = record.code.get(part, inferred) or ""
+            section["source_hash"] = None if same_code else likely.get(reached, reached) or None
         changed.append(Run(record, epochs))
     return changed
 

@@ -35,13 +35,16 @@ class Verbatim(str):
 
 
 def write_csv(path: Path, columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, csv_text(columns, rows))
+
+
+def csv_text(columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> str:
     columns = list(columns)
-    lines = [_csv_line(columns), *(_csv_line(map(row.get, columns)) for row in rows)]
-    write_text(path, "".join(lines))
+    return _csv_line(columns) + "".join(_csv_line(map(row.get, columns)) for row in rows)
 
 
 def _csv_line(cells: Iterable[Any]) -> str:
-    # The writer quotes a lone carriage return only if its own lines end with one.
+    # The writer quotes a lone carriage return only if its lines end with one.
     csv.writer(line := io.StringIO()).writerow(map(_inert, cells))
     return line.getvalue().removesuffix("\r\n") + "\n"
 

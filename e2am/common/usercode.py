@@ -1,9 +1,11 @@
-"""The user's own classes and functions, named in a config by Hydra's `_target_`."""
+"""The user's classes and functions, named in a config by Hydra's `_target_`."""
 
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -31,16 +33,23 @@ def find(target: str) -> Callable:
 
 def fingerprint(target: str) -> str | None:
     """Of the file that defines it, so that a run is not skipped after that file was edited."""
-    return _hash_source(find(target))
+    return _hash(_source(find(target)))
+
+
+def fingerprint_before_upgrade(target: str) -> str | None:
+    """What it was while the file still imported `Technique` from a module that has gone."""
+    today = r"from e2am(\.training\.hooks)? import Technique"
+    earlier = "from e2am.techniques.base import Technique"
+    return _hash(re.sub(today, earlier, _source(find(target))))
+
+
+def _hash(source: str) -> str | None:
+    return hashlib.sha256(source.encode()).hexdigest()[:12] if source else None
 
 
 @cache  # Once for each import: a later edit of the file is not what this process runs.
-def _hash_source(factory: Callable) -> str | None:
-    try:
-        source = inspect.getsource(inspect.getmodule(factory) or factory)
-    except (OSError, TypeError):  # Defined in a notebook, which has no file.
-        try:
-            source = inspect.getsource(factory)
-        except (OSError, TypeError):
-            return None
-    return hashlib.sha256(source.encode()).hexdigest()[:12]
+def _source(factory: Callable) -> str:
+    for holder in (inspect.getmodule(factory) or factory, factory):  # A notebook has no file.
+        with suppress(OSError, TypeError):
+            return inspect.getsource(holder)
+    return ""

@@ -166,10 +166,6 @@ class Meter:
             (self.clock.now() - self._origin.time_sec) / self._cheap_reading.time_sec
         )
 
-    def glance(self) -> Usage:
-        """The released name of `read_cheaply`."""
-        return self.read_cheaply()
-
     @contextmanager
     def window(self, name: str) -> Iterator[None]:
         """Add the block's usage to `windows[name]`. Windows may repeat and nest.

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _SUFFIXES = (".yaml", ".yml")
 # Only here does a user's file replace e2am's. Their conf/ may be that of another Hydra program.
 _REPLACEABLE = ("variant", "experiment")
-_VARIANTS_OWN_KEYS = {"name", "group", "techniques", "defaults"}
+_SHORT_VARIANT_KEYS = {"name", "group", "techniques", "defaults"}
 
 
 def place(home: Path, config_path: str) -> Path:
@@ -80,13 +80,14 @@ def read(path: Path, config_path: str) -> tuple[Any, str | None]:
     package, group = stated and stated[1], config_path.partition("/")[0]
     if not package and group in _REPLACEABLE:
         values: Any = OmegaConf.to_container(config)
-        is_global = group == "experiment" or not set(values) <= _VARIANTS_OWN_KEYS
+        is_global = group == "experiment" or not set(values) <= _SHORT_VARIANT_KEYS
         package = "_global_" if is_global or isinstance(values.get("techniques"), dict) else None
     if group == "variant" and package in (None, "_global_"):
         if package:
             _gather_under_variant(config)
-        # Plain Hydra reads these too, so runs may be stored under the name that they inherit.
-        _name_after_file(config, package, path, inherits=bool(stated) or not package)
+        name_key = "variant.name" if package else "name"
+        if OmegaConf.select(config, name_key) is None:
+            OmegaConf.update(config, name_key, path.stem)
         if config_path.count("/") == 1:
             package = package or "variant"  # Also when a file with other settings builds on it.
     return config, package
@@ -99,19 +100,3 @@ def _gather_under_variant(config: DictConfig) -> None:
         if key in values and not isinstance(values[key], dict):
             del config[key]
             OmegaConf.update(config, f"variant.{key}", values[key])
-
-
-def _name_after_file(config: DictConfig, package: str | None, path: Path, inherits: bool) -> None:
-    key = "variant.name" if package else "name"
-    if OmegaConf.select(config, key) is not None:
-        return
-    defaults = config.get("defaults") or []
-    if inherits and any(isinstance(entry, str) and entry != "_self_" for entry in defaults):
-        _warn_of_inherited_name(path, key)
-    else:
-        OmegaConf.update(config, key, path.stem)
-
-
-@cache
-def _warn_of_inherited_name(path: Path, key: str) -> None:
-    log.warning("%s takes the name of the variant that it builds on. Set %s in it.", path, key)

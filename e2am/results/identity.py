@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from e2am.common import environment
@@ -67,14 +68,49 @@ def is_same_run(stored: Record, wanted: Record) -> bool:
     return same_cost and None not in file_hashes(stored).values()
 
 
+def code_settings(record: Record) -> dict[str, dict[str, Any]]:
+    """The sections of its config that may name a user's code, by the keys of `Record.code`."""
+    techniques = {f"techniques.{name}": entry for name, entry in techniques_on(record).items()}
+    return {"model": record.config.get("model") or {}, **techniques}
+
+
 def file_hashes(record: Record) -> dict[str, str | None]:
-    """For the parts that have a `_target_`, by the keys of `Record.code`."""
-    model = record.config.get("model") or {}
-    hashes = {"model": model.get("source_hash")} if model.get("factory") else {}
-    for name, entry in techniques_on(record).items():
-        if "_target_" in entry:
-            hashes[f"techniques.{name}"] = entry.get("source_hash")
-    return hashes
+    """For the parts that have a `_target_`."""
+    return {
+        part: settings.get("source_hash")
+        for part, settings in code_settings(record).items()
+        if settings.get("factory") or "_target_" in settings
+    }
+
+
+def is_bytecode_hash(code_hash: str) -> bool:
+    """Commit 20f2f45 stored these, and they cannot be worked out again. Others have a prefix."""
+    return code_hash.isalnum()
+
+
+def known_of_code(record: Record, part: str) -> str:
+    """What a record of any release says of a part's code, apart from `Record.code`."""
+    facts = [part, _without_nulls(environment.unmasked(code_settings(record).get(part)))]
+    if part == "model":
+        image_size = (record.config.get("data") or {}).get("image_size")
+        facts += [record.dataset_name, image_size, record.totals.flops_or_macs]
+    return json.dumps(facts, sort_keys=True)
+
+
+def likely_source_hashes(records: Iterable[Record]) -> dict[str, str]:
+    """Where all else agrees, the last hash of bytecode is taken for the first one of source."""
+    last_bytecode: dict[tuple, str] = {}
+    first_source: dict[tuple, str] = {}
+    for record in sorted(records, key=lambda record: record.started_at):
+        for part, code_hash in record.code.items():
+            # An export has stand-ins for the settings, so they cannot be compared here.
+            macs = record.totals.flops_or_macs if part == "model" else None
+            facts = part, record.model_name, file_hashes(record).get(part), macs
+            if is_bytecode_hash(code_hash):
+                last_bytecode[facts] = code_hash
+            else:
+                first_source.setdefault(facts, code_hash)
+    return {old: first_source[f] for f, old in last_bytecode.items() if f in first_source}
 
 
 def _without_nulls(values: Any) -> Any:

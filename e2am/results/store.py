@@ -16,7 +16,7 @@ from e2am.common import environment, files
 from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.results import emissions, overlap, table
-from e2am.results.identity import is_same_run
+from e2am.results.identity import is_bytecode_hash, is_same_run
 from e2am.results.record import Record, Status, parse
 from e2am.results.table_file import TableFile
 
@@ -55,11 +55,15 @@ class Store:
                 f"cannot write to the results folder {self.root} ({error.strerror}). "
                 f"Choose another with {setting}."
             ) from None
-        if not TableFile(self.table_path).is_ours:
+        existing = TableFile(self.table_path)
+        if not existing.is_ours:
             raise UserError(
                 f"{self.table_path} is not e2am's table, and would be overwritten. "
                 f"Move it, or choose another {setting}."
             )
+        if self.table_path.exists() and not existing.is_stamped:
+            # Once a run's figures have changed, its old row would look like an edit.
+            existing.stamp_if_unedited(_rows(self.records(quiet=True)))
 
     def records(self, quiet: bool = False) -> list[Record]:
         """Every readable record, oldest first. Unless `quiet`, each other one is named once."""
@@ -71,12 +75,23 @@ class Store:
                     raise ValueError(
                         f"its folder should have the name of its run_id ({record.run_id})"
                     )
+                record.code = {part: self._translated(old) for part, old in record.code.items()}
                 records.append(record)
             except (OSError, ValueError) as error:
                 if not quiet:
                     self._skip(path, error)
         overlap.mark(records)
         return sorted(records, key=lambda record: record.started_at)
+
+    def translate(self, bytecode_hash: str, code_hash: str) -> None:
+        """From now on, records that hold the first are read as if they held the second."""
+        with suppress(OSError):  # In a folder that is read-only, it is worked out each time.
+            (self.root / ".hashes").mkdir(exist_ok=True)
+            files.write_text(self.root / ".hashes" / bytecode_hash, code_hash)
+
+    def _translated(self, code_hash: str) -> str:
+        path = self.root / ".hashes" / code_hash
+        return path.read_text() if is_bytecode_hash(code_hash) and path.is_file() else code_hash
 
     def _skip(self, path: Path, error: Exception) -> None:
         if path not in self.skipped:
@@ -110,19 +125,13 @@ class Store:
             return []
 
     def rebuild_table(self, latest: Record | None = None, rewritten: Sequence[Record] = ()) -> None:
-        """`latest` is the caller's own copy of a stored record, and learns if it overlapped.
-
-        Its row, and those of the `rewritten` records, change without anyone having edited them.
-        """
-        just_saved = {record.run_id for record in [latest, *rewritten] if record}
+        """`latest` is the caller's copy of a stored record, and learns if it overlapped."""
         with FileLock(self.root / ".locks" / "table.lock"):
             records = self.records()
-            completed = [record for record in records if record.has_row]
             with _unless_held_open():
-                rows = [table.row(record) for record in completed]
-                TableFile(self.table_path).write(rows, just_saved)
+                TableFile(self.table_path).write(_rows(records))
             with _unless_held_open():
-                emissions.write(self.root / emissions.FILE, completed)
+                emissions.write(self.root / emissions.FILE, [r for r in records if r.has_row])
         if latest:
             latest.overlapped = any(r.overlapped for r in records if r.run_id == latest.run_id)
 
@@ -170,6 +179,10 @@ class Store:
     def _lock_path(self, record: Record) -> Path:
         name = f"{record.config_key}-control" if record.control else record.config_key
         return self.root / ".locks" / f"{name}.lock"
+
+
+def _rows(records: list[Record]) -> list[dict[str, Any]]:
+    return [table.row(record) for record in records if record.has_row]
 
 
 @contextmanager

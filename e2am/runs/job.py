@@ -21,7 +21,7 @@ from e2am.recording.recording import describe_meter
 from e2am.results.builder import new_record, new_run_id
 from e2am.results.identity import config_key
 from e2am.results.record import Record
-from e2am.runs import own_code
+from e2am.runs import user_code
 from e2am.runs.config import Config
 from e2am.training import device as devices
 from e2am.training.distributed import ALONE, Ranks
@@ -125,7 +125,7 @@ class JobBuilder:
             kernels=kernels,
             passive_waits=hardware["threads"] > 1 and limits.waits_passively(os.environ),
             config=stored,
-            code=code | own_code.of_techniques(config),
+            code=code | user_code.technique_hashes(config),
             data=dataset.describe(),
             class_names=dataset.classes,
             hardware=hardware,
@@ -154,5 +154,5 @@ class JobBuilder:
             torch.manual_seed(config.seed)
             model = models.build(config.model, classes, size)
             macs = stats.count_macs(model, size, classes)
-            self._model = wanted, model, macs, own_code.of_model(config.model, model)
+            self._model = wanted, model, macs, user_code.model_hashes(config.model, model)
         return self._model[1:]

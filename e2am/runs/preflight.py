@@ -16,7 +16,7 @@ from e2am.models.torch_adapter import batch_norms
 from e2am.results.identity import config_key, is_same_run, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
-from e2am.runs import loggers
+from e2am.runs import loggers, upgrade
 from e2am.runs.config import Config
 from e2am.runs.failures import out_of_memory
 from e2am.runs.job import Job, JobBuilder
@@ -70,6 +70,7 @@ def warn_of_splits(job: Job) -> None:
 def keep_earlier_key(job: Job, stored: Callable[[], list[Record]]) -> None:
     """Where a stored run did the same work under another key, the job takes that key."""
     stored = cache(stored)
+    upgrade.recognise_code(job, stored)
     _keep_earlier_threads(job, stored)
     record = job.record
     if job.config.train.tf32 == "convolutions" and "tf32" not in record.config["train"]:

@@ -1,12 +1,14 @@
 """What changes the hash of a user's code, and what does not."""
 
 import importlib
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
 from e2am.common import code_hash
+from tests.support.notebook import run_cell
 
 IMPORTS = """
 import argparse, dataclasses, types
@@ -25,8 +27,8 @@ class Options:
 
 def hashed(source):
     namespace = {"__name__": "__main__"}
-    exec(IMPORTS + source, namespace)
-    return code_hash.of([namespace["f"]])
+    run_cell(IMPORTS + source, namespace)
+    return code_hash.digest([namespace["f"]])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_the_contents_of_a_global_count(value):
         "from parts.acts import act; return act()",
         "from parts import acts; return acts.act()",
         "import parts.acts; return parts.acts.act()",
-        "import parts.acts as own; return own.act()",
+        "import parts.acts as acts; return acts.act()",
         "from parts.outer import relative; return relative()",
     ],
 )
@@ -84,3 +86,39 @@ def test_a_docstring_a_log_and_a_missing_import_change_nothing():
     assert hashed(source.format("") + "f(0)") == plain
     reads = source.format("").replace("return 2", "return log")
     assert hashed(reads) != hashed(reads + "f(0)")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@dataclasses.dataclass\nclass f:\n  rate: int = {}",
+        "@dataclasses.dataclass\nclass f:\n  rates: list = dataclasses.field(default_factory=g)",
+        "@dataclasses.dataclass\nclass f:\n  def __init__(self): self.rate = {}",
+        "@torch.no_grad()\ndef f(): return g()",
+        "f = dict(\n  act=lambda x: x * {},\n)",
+        "def make(n):\n  return lambda: n\nf = make({})",
+    ],
+)
+def test_each_way_to_write_a_definition_counts(source):
+    first, second = (f"def g(): return {n}\n{source.format(n)}" for n in (2, 3))
+    assert hashed(first) == hashed(f"rate = 7  # Unrelated.\n{first}") != hashed(second)
+
+
+def test_code_without_a_source_counts_too():
+    def typed_at_a_prompt(source):
+        exec(source, namespace := {"__name__": "__main__"})
+        return code_hash.digest([namespace["f"]])
+
+    source = "G = 1\ndef f(x): return [y > 2 + G for y in x]"
+    edits = [("", ""), ("", ""), ("1", "3"), ("2", "3"), (">", "<")]
+    assert len({typed_at_a_prompt(source.replace(*edit)) for edit in edits}) == 4
+
+
+def test_a_file_that_was_edited_after_its_import_does_not_pass_for_the_edit():
+    def imported(source):
+        Path("parts.py").write_text(source)
+        return runpy.run_path("parts.py", run_name="__main__")["f"]
+
+    stale, edited = imported("def f(x): return x > 0"), imported("def f(x): return x <= 0")
+    assert code_hash.digest([stale]) != (today := code_hash.digest([edited]))
+    assert code_hash.digest([imported('def f(x):\n  "Says."\n  return (x <= 0)')]) == today

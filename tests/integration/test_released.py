@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,16 @@ FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
 STACK = ["+variant=my_stack", "data=digits", "model=my_net"]
 
 
+def edit(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
 @pytest.fixture(autouse=True)
 def users_folder_and_machine(tmp_path, monkeypatch, users_imports):
     """The hardware and libraries are part of a run's identity, so they pass for the user's."""
     shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
+    edit("mine.py", "e2am.techniques.base", "e2am")  # The changelog's upgrade steps.
+    edit("script.py", ".glance()", ".read()")
     (then,) = Store("unbroken").records()
     monkeypatch.setattr(device, "describe", lambda *_: then.hardware)
     monkeypatch.setattr(job, "version", then.versions.get)
@@ -85,6 +92,15 @@ def test_a_finished_run_is_skipped_and_the_table_keeps_its_values():
     assert e2am.run(*STACK, "seed=0")["run_id"] == stored(0).run_id
     assert [{column: row[column] for column in before[0]} for row in rows()] == before
     assert list(rows()[0])[: len(before[0])] == list(before[0])
+
+
+def test_a_new_seed_joins_the_released_ones_and_any_further_edit_is_trained():
+    e2am.run(*STACK, "seed=2")
+    assert stored(2).config["model"] == stored(0).config["model"]
+    released = stored(0).run_id
+    edit("mine.py", "Dropout(0.1)", "Dropout(0.25)")
+    del sys.modules["mine"]
+    assert e2am.run(*STACK, "seed=0")["run_id"] != released
 
 
 def test_an_interrupted_run_resumes():

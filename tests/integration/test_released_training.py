@@ -1,7 +1,6 @@
 """What a user trained and exported with commit 20f2f45 opens, is skipped, resumes and merges."""
 
 import json
-import platform
 import shutil
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from e2am.commands import export, report
 from e2am.common.settings import flatten
 from e2am.energy import Meter
 from e2am.results.store import Store
-from e2am.runs import job, own_code
+from e2am.runs import job
 from e2am.training import device
 from tests.support.runs import ROOT, rows, weights
 
@@ -31,8 +30,6 @@ def users_folder_and_machine(tmp_path, monkeypatch, users_imports):
     monkeypatch.setattr(job, "version", then.versions.get)
     estimates = [("cpu", "estimated"), ("ram", "estimated")]
     monkeypatch.setattr(Meter, "methods", property(lambda _: estimates))
-    if platform.python_version_tuple()[:2] != tuple(then.versions["python"].split(".")[:2]):
-        monkeypatch.setattr(own_code, "of_model", lambda *_: then.code)  # A hash of bytecode.
 
 
 def run(folder, *overrides):

@@ -53,9 +53,10 @@ def test_a_variant_that_builds_on_another_has_its_own_name(parent):
     assert settings.enabled() == config(f"+variant={parent}").enabled()
 
 
-def test_a_name_that_stored_runs_may_have_inherited_stays_with_a_warning(caplog):
-    save("conf/variant/mine.yaml", b"defaults: [C1_cache, _self_]\ntechniques: [amp]\n")
-    assert config("+variant=mine").label()[1] == "C1_cache" and "Set name in it" in caplog.text
+@pytest.mark.parametrize(("line", "name"), [("", "mine"), ("name: C1_cache\n", "C1_cache")])
+def test_a_short_variant_takes_its_parents_name_only_if_it_says_so(line, name):
+    save("conf/variant/mine.yaml", f"defaults: [C1_cache, _self_]\n{line}".encode())
+    assert config("+variant=mine").label()[1] == name
 
 
 def test_your_variant_replaces_ours_but_another_programs_files_do_not(caplog):

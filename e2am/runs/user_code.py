@@ -15,26 +15,26 @@ from e2am.runs.config import Config
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".tar", ".bin", ".ckpt", ".npz", ".npy")
 
 
-def of_model(settings: ModelSettings, model: nn.Module) -> dict[str, str]:
+def model_hashes(settings: ModelSettings, model: nn.Module) -> dict[str, str]:
     """Empty for one that the libraries' versions already pin down."""
     makers: list[Any] = [usercode.find(settings.factory)] if settings.factory else []
     if not makers and timm.is_model(settings.name):
         makers = [timm.models.model_entrypoint(settings.name.partition(".")[0])]
     # Its layers' classes too, since code may find them by a name that no reading of it can follow.
     classes = dict.fromkeys(type(module) for module in model.modules())
-    own = [item for item in (*makers, *classes) if code_hash.is_users(item)]
+    users = [item for item in (*makers, *classes) if code_hash.is_users(item)]
     named = list(_named({"name": settings.name, **settings.args}))
-    if not (own or named):
+    if not (users or named):
         return {}
     shapes = [(name, tuple(tensor.shape)) for name, tensor in model.state_dict().items()]
     layers = [code_hash.without_addresses(module.extra_repr()) for module in model.modules()]
-    return {"model": code_hash.of([*own, *classes, *named, shapes, layers])}
+    return {"model": code_hash.digest([*users, *classes, *named, shapes, layers])}
 
 
-def of_techniques(config: Config) -> dict[str, str]:
+def technique_hashes(config: Config) -> dict[str, str]:
     entries = {name: config.techniques[name] for name in config.enabled()}
     return {
-        f"techniques.{name}": code_hash.of(_named(entry))
+        f"techniques.{name}": code_hash.digest(_named(entry))
         for name, entry in entries.items()
         if "_target_" in entry
     }
