@@ -49,7 +49,7 @@ def find(home: Path, config_path: str) -> Path | None:
 @cache
 def _warn_of_same_name(path: Path, replaces: bool) -> None:
     outcome = "and is used in its place" if replaces else "which is used instead; rename yours"
-    log.warning("%s has the name of one of e2am's own files, %s.", path, outcome)
+    log.warning("%s has the name of one of e2am's files, %s.", path, outcome)
 
 
 def listed(home: Path, config_path: str) -> tuple[set[str], set[str]]:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 from contextlib import suppress
 from datetime import datetime
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,11 @@ class TableFile:
         self._data = path.read_bytes() if path.is_file() else b""
         self._text = text_files.decode(self._data)
         self._rows: dict[str, dict[str, str]] = {}
-        with suppress(csv.Error, ValueError):  # It is damaged, or empty.
-            headings, *lines = (cells for _, cells in text_files.delimited_rows(self._text))
-            rows = (dict(zip(headings, cells, strict=False)) for cells in lines)
-            self._rows = {row["run_id"]: row for row in rows if "run_id" in row}
+        with suppress(csv.Error, ValueError):  # It is damaged, or has no headings.
+            lines = (cells for _, cells in text_files.delimited_rows(self._text))
+            headings, *body = dropwhile(lambda cells: "run_id" not in cells, lines)
+            rows = (dict(zip(headings, cells, strict=False)) for cells in body)
+            self._rows = {row.get("run_id", ""): row for row in rows}
 
     @property
     def is_ours(self) -> bool:
@@ -61,7 +63,7 @@ class TableFile:
         if loses_notes or not (self.is_stamped or self.stamp_if_unedited(rows)):
             copy = self.path.with_suffix(f".before-{datetime.now():%Y%m%d-%H%M%S-%f}.csv")
             copy.write_bytes(self._data)
-            log.warning("%s was edited, and is rebuilt. It is kept as %s.", self.path, copy.name)
+            log.warning("%s holds more than its runs do. It is kept as %s.", self.path, copy.name)
         for row in rows:
             typed = self._rows.get(row["run_id"], {})
             row |= {name: files.Verbatim(typed.get(name, "")) for name in added}

@@ -35,6 +35,13 @@ def test_an_added_column_follows_its_runs(results, saved_as):
     assert len(copies()) == 1
 
 
+def test_an_added_column_stays_below_a_title(results):
+    noted = pd.read_csv(TABLE, dtype=str).assign(note="fan off").to_csv(index=False)
+    TABLE.write_text(f"My study\n{noted}")
+    results.rebuild_table()
+    assert [row["note"] for row in rows()] == ["fan off"] * 2
+
+
 def test_the_notes_of_a_deleted_run_are_kept_aside(results):
     pd.read_csv(TABLE, dtype=str).assign(note="fan off").to_csv(TABLE, index=False)
     results.rebuild_table()
