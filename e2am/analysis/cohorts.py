@@ -63,15 +63,24 @@ def _command(record: Record) -> tuple | None:
     return (record.variant_name, command.baseline, command.version) if command else None
 
 
-def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = ()) -> list[Cohort]:
-    """Finished runs in cohorts, the largest first. `same_code` overlooks the user's edits."""
+def gather(
+    runs: Iterable[Run],
+    same_code: bool = False,
+    by: tuple[str, ...] = (),
+    with_unfinished: bool = False,
+) -> list[Cohort]:
+    """Finished runs in cohorts, the largest first. `same_code` overlooks the user's edits.
+
+    `with_unfinished` is for planning, which needs the arms that runs will be in.
+    """
     cohorts: dict[str, tuple[Cohort, dict[str, Arm]]] = {}
     runs = _by_reached_code(list(runs), same_code)
     edited = set() if same_code else _edited_commands(runs)
     failures = Counter(map(_command, failed_commands(run.record for run in runs)))
     for run in runs:
         record = run.record
-        if not record.finished or (record.control and record.status != "completed"):
+        is_usable = record.status == "completed" if record.control else record.finished
+        if not (is_usable or with_unfinished):
             continue
         shared = conditions.shared_by(record)
         topics = {topic for key in by for topic in topics_of(key)}
@@ -87,7 +96,7 @@ def gather(runs: Iterable[Run], same_code: bool = False, by: tuple[str, ...] = (
         arm = arms.setdefault(key, Arm(group, variant, variant, settings, techniques, record))
         if record.seed is None:  # Unseeded runs are independent, and any pairing of them is fair.
             run = Run(record.model_copy(update={"seed": -1 - len(arm.runs)}), run.epochs)
-        if record.status == "completed":
+        if record.status != "diverged":
             (arm.controls if record.control else arm.runs).append(run)
         else:
             arm.diverged += 1

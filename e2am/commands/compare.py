@@ -90,8 +90,8 @@ def main(argv: list[str]) -> None:
     args = _parse(argv)
 
     from e2am.compare import command_lines
-    from e2am.compare.command_plan import Wanted
-    from e2am.compare.comparing import Comparing
+    from e2am.compare.command_plan import CompareSettings
+    from e2am.compare.command_sweep import CommandSweep
     from e2am.compare.quality_pattern import QualityPattern
     from e2am.processes import turns
     from e2am.results.commands import failed_commands
@@ -100,7 +100,7 @@ def main(argv: list[str]) -> None:
 
     if args.quality is not None:
         QualityPattern(args.quality)
-    wanted = Wanted(
+    settings = CompareSettings(
         command_lines.variants(args.commands, args.name, args.param),
         args.seeds,
         turns=turns.takes_turns(args.turns, bool(args.gpu) or turns.gpu_is_visible()),
@@ -115,12 +115,14 @@ def main(argv: list[str]) -> None:
     )
     store = Store(args.results_dir)
     store.check_writable("--results-dir")
-    runs = Comparing(wanted, store).run()
+    runs = CommandSweep(settings, store).run()
 
     from e2am.analysis import cohorts, study
     from e2am.report import caveats, formats
 
-    studies = study.analyse_all(cohorts.gather(_for_output(runs)), baseline=wanted.variants[0].name)
+    studies = study.analyse_all(
+        cohorts.gather(_for_output(runs)), baseline=settings.variants[0].name
+    )
     report = formats.Report(studies, notes=caveats.unfinished_runs(runs))
     if args.json:
         print(formats.as_json(report))
@@ -129,8 +131,10 @@ def main(argv: list[str]) -> None:
     if failed := failed_commands(run.record for run in runs):
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
-        raise JobsFailed(f"{len(failed)} of {args.seeds * len(wanted.variants)} runs failed.{hint}")
-    first = wanted.variants[0].name
+        raise JobsFailed(
+            f"{len(failed)} of {args.seeds * len(settings.variants)} runs failed.{hint}"
+        )
+    first = settings.variants[0].name
     reordered = any(r.position == 0 and r.variant_name != first for r, _ in runs)
     words = [str(store.root), *([f"--baseline={first}"] if reordered else [])]
     log.info("For plots and a page: e2am report %s", shlex.join(words))

@@ -143,7 +143,7 @@ class Scope:
             return
         is_program = file_kinds.is_source(path.name) or os.access(path, os.X_OK) or shebang
         if is_program or (file_kinds.is_code(path.name) and not _is_everyones(home)):
-            # A package manager's own checkout may hold its programs.
+            # A package manager's checkout may hold its programs.
             self._add_folder(home if is_installed else _git_root(home))
         if _SHELL_SCRIPT.search(path.name) or re.search(r"\b(ba|z|da)?sh\b", shebang):
             commands = re.sub(r"(^|\s)#.*", "", text)
@@ -189,7 +189,7 @@ class Scope:
 
 
 def _levels_up(source: str) -> int:
-    """How far Python source may climb from its own file. Its folder is the first level."""
+    """How far Python source may climb from its file. Its folder is the first level."""
     indexed = [int(number) + 1 for number in re.findall(r"\.parents\[(\d)]", source)]
     climbs = [len(re.findall(r"\.parent\b|dirname\(|pardir", line)) for line in source.splitlines()]
     # The climb may be spread over two lines, the first of which only finds the file's folder.

@@ -51,7 +51,7 @@ class CodeStore:
 
     def _read(self, name: str, kind: type[Stored]) -> Stored | None:
         try:
-            # Unlike pydantic's own reader and writer, json takes a file name that is not UTF-8.
+            # Unlike pydantic's reader and writer, json takes a file name that is not UTF-8.
             return kind.model_validate(json.loads((self._folder / f"{name}.json").read_bytes()))
         except (OSError, ValueError):
             return None

@@ -101,7 +101,7 @@ class CodeVersions:
         return self._newer_code(variant, [record for record in runs if record.finished])
 
     def _newer_code(self, variant: str, runs: Sequence[Record]) -> str | None:
-        """For runs without a manifest. Settings from before their end may be their own output."""
+        """For runs without a manifest. Settings from before their end may be their output."""
 
         def nanoseconds(time: str) -> float:  # A record's times are cut to the second.
             return (datetime.fromisoformat(time).timestamp() + 1) * 1e9
@@ -147,9 +147,9 @@ class CodeVersions:
         self._written.append(code)
         self._edited.append(code & changed)
         outputs = (changed | (written & known.keys())) - code
-        self._note_outputs({path for path in outputs if not is_installed(path)}, before)
+        self._store_outputs({path for path in outputs if not is_installed(path)}, before)
 
-    def _note_outputs(self, paths: set[str], before: Manifest) -> None:
+    def _store_outputs(self, paths: set[str], before: Manifest) -> None:
         known = self._store.outputs.files
         for path in paths:
             earlier = known.get(path)
@@ -170,12 +170,12 @@ class CodeVersions:
 
     def finish(self, groups: Sequence[Sequence[Record]]) -> None:
         """Mark the runs that an edit may have reached, and give those after it another version."""
-        # What is written during every seed is the runs' own doing. A wrong guess about source
+        # What is written during every seed is the runs' doing. A wrong guess about source
         # would keep stale runs, so that is only kept from splitting the seeds.
         always = set.intersection(*self._written) if len(self._written) > 1 else set()
         generated = {p for p in always | self._with_namesakes() if not file_kinds.is_source(p)}
         always |= generated
-        self._note_outputs(generated, self._now)
+        self._store_outputs(generated, self._now)
         later: dict[str, str] = {}
         for records, edited in zip(groups, self._edited, strict=False):
             edits, splits = (self._among(edited - excused) for excused in (generated, always))
@@ -194,7 +194,7 @@ class CodeVersions:
             later |= {variant: version for variant in self._scopes if splits.first(variant)}
 
     def _with_namesakes(self) -> set[str]:
-        """Those written as each run writes its own, like `out/a-0/config.json`, `out/a-1/…`."""
+        """Those written as one for each run, like `out/a-0/config.json`, `out/a-1/…`."""
 
         def pattern(path: str) -> tuple:
             parts = Path(path).parts

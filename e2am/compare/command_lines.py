@@ -17,13 +17,13 @@ from e2am.compare.command_run import SHELL
 
 MAX_VARIANTS = 64
 SEED = "seed"
-# Not the shell's own ${NAME}. Braces around any other word are left as they are.
+# Not the shell's ${NAME}. Braces around any other word are left as they are.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 # What may have been meant as one. Git has @{u}, curl %{url}, and xargs -I {name}.
 _PLACEHOLDER_LIKE = re.compile(r"(?<![$@%^\\])\{ *([A-Za-z_][\w.-]*)(?::[\d.]*[dfs])? *\}")
 # No shell gives any of these characters a meaning.
 _PLAIN = re.compile(r"[\w@+=:,./\\-]+" if sys.platform == "win32" else r"[\w@%+=:,./-]+")
-# These begin text that has quoting rules of its own.
+# These begin text that has other quoting rules.
 _NESTING = ("`", "$(", "${", "$'", "<<")
 
 

@@ -1,27 +1,25 @@
 """Which runs of a comparison are finished, and which must run for each seed."""
 
-import hashlib
 import json
 import os
-import re
 import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from e2am.common.limits import waits_passively
-from e2am.compare import file_kinds, named_files
+from e2am.compare import named_files
+from e2am.compare.code_manifest import digest
 from e2am.compare.code_versions import CodeVersions
 from e2am.compare.command_lines import CommandVariant
 from e2am.energy import EnergySettings, describe_machine
 from e2am.energy.readers import nvml
 from e2am.processes import order, turns
-from e2am.results.builder import new_record, new_run_id
+from e2am.results.builder import new_record
 from e2am.results.record import COMMANDS, UNSTATED, Command, Record
 
 
 @dataclass
-class Wanted:
+class CompareSettings:
     """A comparison, as its user asked for it. The first variant is the baseline."""
 
     variants: list[CommandVariant]
@@ -49,30 +47,31 @@ class PlannedCommand:
     partners: list[str] = field(default_factory=list)
 
 
-def _digest(facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def keys_of(wanted: Wanted) -> dict[str, list[str]]:
+def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
     """By variant, the config_key of each seed."""
-    setting = [
-        *(wanted.variants[0].template, wanted.model, wanted.dataset),
-        *(asdict(wanted.energy), len(wanted.gpus), wanted.turns),
+    shared = [
+        *(settings.variants[0].template, settings.model, settings.dataset),
+        *(asdict(settings.energy), len(settings.gpus), settings.turns),
         *(describe_machine(), sorted({card.name for card in nvml.cards()})),
     ]
     return {
-        variant.name: [_digest([variant.identity, seed, setting]) for seed in range(wanted.seeds)]
-        for variant in wanted.variants
+        variant.name: [
+            digest(json.dumps([variant.identity, seed, shared], sort_keys=True))
+            for seed in range(settings.seeds)
+        ]
+        for variant in settings.variants
     }
 
 
 class Plan:
-    def __init__(self, wanted: Wanted, results: Path) -> None:
-        self._wanted, self._keys = wanted, keys_of(wanted)
-        lines = {v.name: [v.line(seed) for seed in range(wanted.seeds)] for v in wanted.variants}
-        self.versions = CodeVersions(results, wanted.variants[0].template, lines)
+    def __init__(self, settings: CompareSettings, results: Path) -> None:
+        self.settings, self._keys = settings, config_keys(settings)
+        lines = {
+            v.name: [v.line(seed) for seed in range(settings.seeds)] for v in settings.variants
+        }
+        self.versions = CodeVersions(results, settings.variants[0].template, lines)
         # For the commands alone: in this process they would pass for a change of the environment.
-        self.variables = turns.passive_waits() if len(wanted.variants) > 1 else {}
+        self.variables = turns.passive_waits() if len(settings.variants) > 1 else {}
 
     def by_variant(self, stored: list[Record]) -> dict[str, list[Record]]:
         """The runs of these commands, of any version."""
@@ -84,15 +83,15 @@ class Plan:
     def includes(self, record: Record) -> bool:
         """Whether it is a run of one of these commands as they now are."""
         name, command = record.variant_name, record.command
-        is_wanted = record.config_key in self._keys.get(name, ())
-        return is_wanted and command is not None and command.version == self.versions.chosen[name]
+        is_ours = record.config_key in self._keys.get(name, ())
+        return is_ours and command is not None and command.version == self.versions.chosen[name]
 
     def group(self, seed: int, stored: list[Record]) -> list[PlannedCommand]:
         """What is left to run, in order. What that is compared with runs again, as a control."""
-        wanted, baseline = self._wanted, self._wanted.variants[0]
+        settings, baseline = self.settings, self.settings.variants[0]
         ours = [record for record in stored if self.includes(record)]
         finished = [record for record in ours if record.finished]
-        rows = [r for r in finished if r.seed == seed and not (r.control or wanted.repeat)]
+        rows = [r for r in finished if r.seed == seed and not (r.control or settings.repeat)]
         done = {record.variant_name for record in rows}
 
         keys = {name: by_seed[seed] for name, by_seed in self._keys.items()}
@@ -102,62 +101,53 @@ class Plan:
             seconds = [record for record in stored if record.config_key == keys[second.name]]
             return order.was_cut_between(firsts, keys[second.name], seconds)
 
-        names = {variant.name for variant in wanted.variants} - done
+        names = {variant.name for variant in settings.variants} - done
         left = set(names)
-        for other in wanted.variants[1:]:
+        for other in settings.variants[1:]:
             for one, partner in ((baseline, other), (other, baseline)):
                 is_unmatched = one.name in left and not was_cut_between(partner, one)
                 if is_unmatched or was_cut_between(one, partner):
                     names.add(partner.name)
-        members = [variant for variant in wanted.variants if variant.name in names]
+        members = [variant for variant in settings.variants if variant.name in names]
         if not members:
             return []
-        members = (order.in_turns if wanted.turns else order.one_by_one)(members, seed)
-        name = uuid.uuid4().hex[:10] if wanted.turns and len(members) > 1 else None
+        members = (order.in_turns if settings.turns else order.one_by_one)(members, seed)
+        name = uuid.uuid4().hex[:10] if settings.turns and len(members) > 1 else None
         seconds = {record.variant_name: record.totals.total_time_sec for record in finished}
         planned = [self._planned(variant, seed, seconds.get(variant.name)) for variant in members]
         for place, (variant, job) in enumerate(zip(members, planned, strict=True)):
             job.record.turn_group, job.record.control = name, variant.name in done
             job.partners = [
-                v.name for v in wanted.variants if (v is baseline) != (variant is baseline)
+                v.name for v in settings.variants if (v is baseline) != (variant is baseline)
             ]
-            if not wanted.turns:
+            if not settings.turns:
                 later = members[place + 1 :]
                 job.record.followed_by = [keys[v.name] for v in later if v.name in job.partners]
         return planned
 
     def _planned(self, variant: CommandVariant, seed: int, seconds: float | None) -> PlannedCommand:
-        wanted, files = self._wanted, named_files.find(variant.line(seed))
+        settings, files = self.settings, named_files.find(variant.line(seed))
         command = Command(
             template=variant.template,
-            baseline=wanted.variants[0].template,
+            baseline=settings.variants[0].template,
             label=variant.label,
             params=variant.params,
             files=[(path, named_files.fingerprint(path)) for path in files],
             version=self.versions.chosen[variant.name],
             has_manifest=True,
-            quality=wanted.quality,
-            arguments=wanted.arguments,
-            turns=wanted.turns,
+            quality=settings.quality,
+            arguments=settings.arguments,
+            turns=settings.turns,
         )
         record = new_record(
             variant.name,
             seed,
-            run_id=new_run_id(_folder_name(variant, files), seed),
             config_key=self._keys[variant.name][seed],
-            model_name=wanted.model,
-            dataset_name=wanted.dataset,
+            model_name=settings.model,
+            dataset_name=settings.dataset,
             method_group=COMMANDS,
-            position=wanted.variants.index(variant),
+            position=settings.variants.index(variant),
             command=command,
             passive_waits=waits_passively(os.environ | self.variables),
         )
         return PlannedCommand(variant.line(seed), record, seconds)
-
-
-def _folder_name(variant: CommandVariant, files: list[str]) -> str:
-    """Without the command's paths and arguments, which an export could no longer recognise."""
-    scripts = [Path(path).stem for path in files if file_kinds.is_source(path)]
-    is_named = not variant.label.startswith(variant.template)
-    values = [value for value in variant.params.values() if re.fullmatch(r"[\w.-]{1,20}", value)]
-    return "_".join([variant.label if is_named else "_".join(scripts) or "command", *values])

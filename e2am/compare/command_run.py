@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from e2am.common.notes import Note
+from e2am.common.shared_dict import SharedDict
 from e2am.common.signals import StopRequest
 from e2am.compare.command_output import Output, finish
 from e2am.energy import EnergySettings, Usage
@@ -53,7 +53,7 @@ class CommandJob:
     gpus: list[str]
     log: Path
     # Where it tells how many seconds it has had.
-    note: Path
+    progress_file: Path
 
 
 # With each card's joules, whether or not it counts.
@@ -144,7 +144,7 @@ def run(job: CommandJob) -> Record | OSError:
 
 
 def _run(job: CommandJob) -> Record:
-    gpu_tracker, output, note = GpuTracker("auto"), Output(), Note(job.note)
+    gpu_tracker, output, progress = GpuTracker("auto"), Output(), SharedDict(job.progress_file)
     gpu_tracker.count(job.gpus)
     with StopRequest() as stop, _CommandMeter(job.energy, gpu_tracker) as meter:
         began = meter.clock.now()
@@ -153,7 +153,7 @@ def _run(job: CommandJob) -> Record:
         with output.copying(running.shell.stdout, running.shell.stderr, job.log):
             try:
                 while not running.shell_ended.wait(_POLL_SEC) and not stop.number:
-                    note.write({"seconds": meter.clock.now() - began})
+                    progress.write({"seconds": meter.clock.now() - began})
                     if output.write_error:
                         raise output.write_error
                 reading = _after_background_work(meter, running, stop)

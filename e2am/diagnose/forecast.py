@@ -45,7 +45,7 @@ def estimate_jobs(
     checks, entries = checks or preflight.Preflight(), []
     probed: dict[str, dict[str, Any]] = {}
     for number, (config, control) in enumerate([*((config, False) for config in configs), *added]):
-        job, finished = checks.check(config)
+        job, (finished, _) = checks.check(config)
         finished = None if control else finished
         key = str({**config.stored(), "seed": None, "variant": None}) + str(job.record.data)
         entry = {"variant_name": job.record.variant_name, "seed": config.seed}

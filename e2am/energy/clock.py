@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from e2am.common.notes import Note
+from e2am.common.shared_dict import SharedDict
 from e2am.energy.liveness import Signs, seconds_alive, signs_of_life
 from e2am.energy.pacing import Occasion
 
@@ -42,7 +42,7 @@ class RunClock:
         self._sampler = sampler
         self._read_joules, self._lock = read_joules, threading.RLock()
         path = os.environ.get(ACCOUNT_VARIABLE)
-        self._account = Note(Path(path)) if path else None
+        self._account = SharedDict(Path(path)) if path else None
         self._paused: Counters = {}
         self._last: Counters = {}
         self._last_signs: Signs = {}

@@ -1,6 +1,6 @@
 """Stored baselines that a command does not name, and that its jobs may be compared with.
 
-Each is rebuilt from a job's own config: a record is data, and never says what to run.
+Each is rebuilt from a job's config: a record is data, and never says what to run.
 """
 
 import copy

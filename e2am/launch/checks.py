@@ -10,7 +10,7 @@ import torch
 from e2am.common import limits
 from e2am.common.errors import CannotResume, UserError
 from e2am.launch import baselines
-from e2am.launch.groups import Memory, Planned
+from e2am.launch.groups import Memory, PlannedJob
 from e2am.models import stats
 from e2am.overrides.compose import Request
 from e2am.processes import turns
@@ -44,7 +44,7 @@ class Checker:
 
     def check_all(
         self, named: list[tuple[str, Request]]
-    ) -> tuple[list[Planned], list[Planned], Memory]:
+    ) -> tuple[list[PlannedJob], list[PlannedJob], Memory]:
         """The jobs; further ones that only their groups need; and the memory for groups."""
         ram_bytes = limits.available_bytes()
         jobs = [self._check(name, request) for name, request in named]
@@ -54,48 +54,37 @@ class Checker:
         room = Memory(SAFE_SHARE * ram_bytes, SAFE_SHARE * min(self._free_vram, default=0))
         return jobs, added + controls, room
 
-    def _check(self, name: str, request: Request) -> Planned:
+    def _check(self, name: str, request: Request) -> PlannedJob:
+        planned = PlannedJob(name, request)
+        store = Store(planned.results_dir)
         try:
-            job, finished = self._preflight.check(parse(request.config))
+            job, (planned.finished, interrupted) = self._preflight.check(parse(request.config))
+            planned.record = job.record
             vars(job.record).update(request.origin())
-            planned = Planned(name, request, record=job.record, finished=finished)
-            planned.earlier = [r for r in self._stored(planned) if is_same_run(r, job.record)]
+            stored = self._preflight.stored(planned.results_dir)
+            planned.earlier = [run for run in stored if is_same_run(run, job.record)]
             asked = None if job.config.turns == "auto" else job.config.turns
             planned.takes_turns = turns.takes_turns(asked, job.device.type != "cpu")
             if planned.takes_turns:
                 planned.gpus, planned.need = tuple(devices.metered(job.device)[0]), self._need(job)
-            interrupted = None if finished else self._interrupted_run(planned, job.record)
+            if not planned.finished:  # A refusal shows now, and no control is run for its sake.
+                with suppress(checkpoint.Damaged):  # The job sets it aside, under its claim.
+                    resume.read_checkpoint(interrupted, job.record, store)
         except UserError as error:
             refused = isinstance(error, CannotResume)
-            return Planned(name, request, error=str(error), cannot_resume=refused)
+            return PlannedJob(name, request, error=str(error), cannot_resume=refused)
         except Exception:  # Such as a bug in the user's technique, which must not hold up the rest.
-            return Planned(name, request)
-        if interrupted and self._has_checkpoint(planned, interrupted):
+            return PlannedJob(name, request)
+        if interrupted and checkpoint.exists(store.folder(interrupted)):
             planned.resumes, planned.resumes_group = True, interrupted.turn_group
         return planned
 
-    def _interrupted_run(self, job: Planned, wanted: Record) -> Record | None:
-        """The run that it carries on. A refusal shows now, and no control is run for its sake."""
-        store = Store(job.request.config["results_dir"])
-        interrupted = resume.unfinished_run(self._unfinished(job, control=False), wanted, store)
-        with suppress(checkpoint.Damaged):  # The job sets it aside, once it holds its claim.
-            resume.read_checkpoint(interrupted, wanted, store)
-        return interrupted
-
-    def _stored(self, job: Planned) -> list[Record]:
-        return self._preflight.stored(str(job.request.config["results_dir"]))
-
-    def _unfinished(self, job: Planned, control: bool) -> list[Record]:
-        return [run for run in job.earlier if run.control == control and not run.finished]
-
-    def _has_checkpoint(self, job: Planned, record: Record) -> bool:
-        return checkpoint.exists(Store(job.request.config["results_dir"]).folder(record))
-
-    def _interrupted_controls(self, job: Planned) -> list[Planned]:
+    def _interrupted_controls(self, job: PlannedJob) -> list[PlannedJob]:
+        cut = (run for run in job.earlier if run.control and run.turn_group and not run.finished)
         return [
-            replace(job.as_control(), resumes=True, resumes_group=record.turn_group)
-            for record in (self._unfinished(job, control=True) if job.takes_turns else [])
-            if record.turn_group and self._has_checkpoint(job, record)
+            replace(job.as_control(), resumes=True, resumes_group=run.turn_group)
+            for run in cut
+            if job.takes_turns and checkpoint.exists(Store(job.results_dir).folder(run))
         ]
 
     def _group_stored(self, root: str) -> dict[str, list[Record]]:
@@ -105,42 +94,44 @@ class Checker:
                 by_key[key_without_seed(record)].append(record)
         return by_key
 
-    def _runs_of_any_seed(self, job: Planned) -> list[Record]:
+    def _runs_of_any_seed(self, job: PlannedJob) -> list[Record]:
         assert job.record
-        by_key = self._by_configuration(str(job.request.config["results_dir"]))
+        by_key = self._by_configuration(job.results_dir)
         return by_key.get(key_without_seed(job.record), [])
 
-    def _number_seeds(self, jobs: list[Planned]) -> None:
+    def _number_seeds(self, jobs: list[PlannedJob]) -> None:
         """By when each came, since the seeds themselves may all be even."""
         numbers: dict[tuple, dict[int | None, int]] = defaultdict(dict)
         for job in jobs:
             if job.record:
                 stored = self._runs_of_any_seed(job)
-                known = numbers[job.request.config["results_dir"], key_without_seed(job.record)]
+                known = numbers[job.results_dir, key_without_seed(job.record)]
                 for record in [*stored, job.record]:
                     known.setdefault(record.seed, len(known))
                 job.seed_number = known[job.record.seed]
-                job.first_started_at = (stored[0] if stored else job.record).started_at
+                if stored:  # Of equal candidates, the oldest is the baseline.
+                    job.record.started_at = stored[0].started_at
 
-    def _stored_baselines(self, jobs: list[Planned]) -> list[Planned]:
+    def _stored_baselines(self, jobs: list[PlannedJob]) -> list[PlannedJob]:
         """For each job's seed, the baselines that its folder has with that seed or another."""
-        known = {(job.request.config["results_dir"], job.key) for job in jobs}
+        known = {(job.results_dir, job.key) for job in jobs}
         found, tried = [], set()
         candidates: dict[tuple, list[Record]] = {}
         for job in jobs:
             done = job.finished
             if not job.record or (done and not (done.turn_group or done.followed_by)):
                 continue  # Nothing that was to run beside it can be left.
-            configuration = job.request.config["results_dir"], key_without_seed(job.record)
+            configuration = job.results_dir, key_without_seed(job.record)
             if configuration not in candidates:
-                candidates[configuration] = baselines.candidates(job.request, self._stored(job))
+                records = self._preflight.stored(job.results_dir)
+                candidates[configuration] = baselines.candidates(job.request, records)
             for stored in candidates[configuration]:
                 request = baselines.rebuilt(job.request, stored)
                 if str(request.config) in tried:
                     continue
                 tried.add(str(request.config))
                 baseline = self._check(f"{stored.variant_name} seed={job.record.seed}", request)
-                identity = request.config["results_dir"], baseline.key
+                identity = job.results_dir, baseline.key
                 if baseline.record and identity not in known and (row := self._row(baseline)):
                     baseline.added, baseline.request = True, baselines.as_typed(request, row)
                     vars(baseline.record).update(baseline.request.origin())
@@ -148,7 +139,7 @@ class Checker:
                     known.add(identity)
         return found
 
-    def _row(self, job: Planned) -> Record | None:
+    def _row(self, job: PlannedJob) -> Record | None:
         """A completed run of any seed, made with the user's code as it is today."""
         assert job.record
         for run in self._runs_of_any_seed(job):

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> Iterator[None]:
-    """Around the launcher's own work: checks before it, and plain words for how it ended."""
+    """Around the launcher's work: checks before it, and plain words for how it ended."""
     if launcher.endswith("SlurmLauncher") and not shutil.which("srun"):
         raise UserError("Slurm's srun is not on the PATH. Submit from the cluster's login node.")
     tasks.load_trainer()
@@ -58,7 +58,7 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
 
 
 def run_job(config: Any, folder: Path, search: Search | None = None) -> float | None:
-    """One job, where the launcher put it. Launchers reuse processes, so it gets one of its own.
+    """One job, where the launcher put it. Launchers reuse processes, so it gets a fresh one.
 
     A trial of a search gives its objective.
     """
@@ -68,29 +68,25 @@ def run_job(config: Any, folder: Path, search: Search | None = None) -> float | 
     compose.register()
     if not folder.is_dir():
         raise UserError(f"this node cannot see {folder}. Start the sweep from a shared folder.")
-    os.chdir(folder)  # Relative paths and the user's own modules then mean what they did there.
+    os.chdir(folder)  # Relative paths and the user's modules then mean what they did there.
     job = HydraConfig.get()
     request = compose.request_of(config, list(job.overrides.task), int(job.job.num))
     request.search = search
     requeue = requeue_signal()
     try:
         with StopRequest(*filter(None, [requeue])) as stop:
-            worker = Worker(tasks.train, request)
-            worker.wait(stop)
-        status, answer = worker.poll() or 0, worker.answer()
-        if number := stop.number or outcomes.stop_signal(status):
-            raise Interrupted(outcomes.advice([request]), number)
+            status, answer = outcomes.wait_for(Worker(tasks.train, request), stop, [request])
     except Interrupted as stopped:
         if requeue is None:
             raise
         console.say(f"stopped: {stopped}")
         if requeue in stop.received:
-            signal.raise_signal(requeue)  # The run is saved. Submitit's own handler requeues it.
+            signal.raise_signal(requeue)  # The run is saved. Submitit's handler requeues it.
         while signal.SIGTERM in stop.received and os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
             signal.pause()  # Slurm requeues only a job that is still there when its grace ends.
         # An exception would be stored as the job's result, though Slurm may yet requeue it.
         sys.exit(stopped.exit_code)
-    if error := outcomes.error_of(status, answer):
+    if error := outcomes.error_from(status, answer):
         outcomes.store_failure(request, str(error))
         # Settings that diverge or do not fit are part of what a search finds out.
         if not (search and isinstance(error, Diverged | OutOfMemory)):

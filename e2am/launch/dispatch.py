@@ -15,7 +15,7 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.text_table import one_line
 from e2am.common.units import counted
-from e2am.launch import cluster, search, sweep, tasks
+from e2am.launch import baselines, cluster, search, supervisor, tasks
 from e2am.overrides import arguments, compose
 from e2am.report.searches import search_sentences
 from e2am.results.record import Search
@@ -44,8 +44,10 @@ def launch(flags: list[str], overrides: list[str]) -> None:
     if torchrun.size() > 1 or not (flags or is_sweep or names_launcher):
         (request,) = compose.requests(jobs)
         if torchrun.size() == 1:
-            Store(request.config["results_dir"]).check_writable()
-            if sweep.run_beside_baseline(request):
+            store = Store(request.config["results_dir"])
+            store.check_writable()
+            may_have_baseline = baselines.candidates(request, store.records(quiet=True))
+            if may_have_baseline and supervisor.run_sweep([request], single=True):
                 return
         tasks.train(request)
         return
@@ -55,23 +57,23 @@ def launch(flags: list[str], overrides: list[str]) -> None:
         Store(root).check_writable()
     if compose.needs_hydra(overrides):
         return _through_hydra(["--multirun"], overrides, requests)
-    sweep.run_all(requests)
+    supervisor.run_sweep(requests)
 
 
 def _search(space: list, overrides: list[str]) -> None:
-    wanted, requests = search.prepare(space)
-    _through_hydra(["--multirun"], search.with_defaults(overrides), requests, wanted)
+    current, requests = search.prepare(space)
+    _through_hydra(["--multirun"], search.with_defaults(overrides), requests, current)
     root = requests[0].config["results_dir"]
     for result in searches.summarise(load([root])[0]):
-        if result.name == wanted.name:
+        if result.name == current.name:
             print(*map(one_line, search_sentences(result)), sep="\n")
 
 
 def _through_hydra(
-    flags: list[str], overrides: list[str], requests: list, wanted: Search | None = None
+    flags: list[str], overrides: list[str], requests: list, current: Search | None = None
 ) -> None:
     here = Path.cwd()
-    # Hydra's own files; `${results_dir}` would not expand a leading ~.
+    # Hydra's files; `${results_dir}` would not expand a leading ~.
     logs = here / expand(requests[0].config["results_dir"]) / "sweeps"
     launcher = compose.launcher(overrides)
     elsewhere = flags == ["--multirun"] and not launcher.endswith("FreshProcessLauncher")
@@ -81,7 +83,7 @@ def _through_hydra(
     sys.argv[1:] = [*overrides, *flags]
 
     def task(config: Any) -> float | None:
-        return cluster.run_job(config, here, wanted)
+        return cluster.run_job(config, here, current)
 
     with cluster.handing_over(launcher, requests, str(logs)) if elsewhere else nullcontext():
         hydra.main(str(compose.CONF_DIR), "config", version_base="1.3")(task)()

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from e2am.analysis import cohorts, references
+from e2am.analysis.arms import Arm
 from e2am.common.units import counted
 from e2am.overrides.compose import Request
 from e2am.processes import order
-from e2am.results.record import Record, now
+from e2am.results.record import Record
 from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
@@ -24,17 +25,18 @@ class Memory(NamedTuple):
 
 
 @dataclass(eq=False)
-class Planned:
+class PlannedJob:
     """A job that has been checked."""
 
     name: str
     request: Request
-    # Why it cannot run. If it can, the record that it would start with.
+    # Why it cannot run. If it can, the record that it would start with, but dated from when
+    # its configuration first ran here.
     error: str | None = None
     record: Record | None = None
     # The error is that its stored work cannot be used, and so it has a record already.
     cannot_resume: bool = False
-    # The run that makes it needless.
+    # An identical finished run, for which it is skipped.
     finished: Record | None = None
     # Whether it has a checkpoint to resume from, and the group that it was in then.
     resumes: bool = False
@@ -49,36 +51,38 @@ class Planned:
     earlier: list[Record] = field(default_factory=list)
     # Its seed's place among those of its configuration, the stored ones first.
     seed_number: int = 0
-    # When its configuration first ran here, with any seed. Of equals, the oldest is the baseline.
-    first_started_at: str = field(default_factory=now)
     # What it is compared with, if it is no baseline itself. `plan` fills it in.
-    baseline: "Planned | None" = field(default=None, repr=False)
+    baseline: "PlannedJob | None" = field(default=None, repr=False)
 
     @property
     def key(self) -> str:
         return self.record.config_key if self.record else ""
 
     @property
+    def results_dir(self) -> str:
+        return self.request.config["results_dir"]
+
+    @property
     def may_be_control(self) -> bool:
         diverged = self.finished and self.finished.status == "diverged"
         return not diverged and self.request.config.get("controls") is not False
 
-    def as_control(self) -> "Planned":
+    def as_control(self) -> "PlannedJob":
         return replace(self, name=f"{self.name} (control)", control=True, finished=None)
 
 
 @dataclass
 class Group:
-    jobs: list[Planned]
+    jobs: list[PlannedJob]
     # None for a job that runs alone.
     name: str | None = None
     # For such a job: the keys of those that come later, and are compared with it.
     followed_by: list[str] = field(default_factory=list)
     # For a baseline that the command did not ask to run: the jobs that it runs for.
-    serves: list[Planned] = field(default_factory=list)
+    serves: list[PlannedJob] = field(default_factory=list)
 
 
-def plan(jobs: list[Planned], room: Memory) -> list[Group]:
+def plan(jobs: list[PlannedJob], room: Memory) -> list[Group]:
     """`jobs` includes the finished ones, since a group may need one again as its control."""
     by_place, unplaced, seen = defaultdict(list), defaultdict(list), set()
     for job in jobs:
@@ -96,7 +100,7 @@ def plan(jobs: list[Planned], room: Memory) -> list[Group]:
     return [group for groups in seeds for group in groups]
 
 
-def _plan_seed(neighbours: list[Planned], room: Memory) -> list[Group]:
+def _plan_seed(neighbours: list[PlannedJob], room: Memory) -> list[Group]:
     baseline_of, first_baseline_of = _baselines([job for job in neighbours if not job.control])
     for job, baseline in baseline_of.items():
         job.baseline = None if baseline is job else baseline
@@ -121,7 +125,7 @@ def _plan_seed(neighbours: list[Planned], room: Memory) -> list[Group]:
     return groups + one_by_one(alone, number, cut)
 
 
-def _resumed_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
+def _resumed_groups(neighbours: list[PlannedJob], room: Memory) -> list[Group]:
     named = (job for job in neighbours if not (job.added or job.control))
     ours = {record.turn_group for job in named for record in job.earlier}
     resuming = defaultdict(list)
@@ -136,13 +140,15 @@ def _resumed_groups(neighbours: list[Planned], room: Memory) -> list[Group]:
     ]
 
 
-def _was_cut_between(first: Planned | None, second: Planned | None) -> bool:
+def _was_cut_between(first: PlannedJob | None, second: PlannedJob | None) -> bool:
     return bool(
         first and second and order.was_cut_between(first.earlier, second.key, second.earlier)
     )
 
 
-def one_by_one(jobs: list[Planned], seed_number: int, cut: Sequence[Planned] = ()) -> list[Group]:
+def one_by_one(
+    jobs: list[PlannedJob], seed_number: int, cut: Sequence[PlannedJob] = ()
+) -> list[Group]:
     """Jobs of one seed, each with a run of its baseline before or after it.
 
     `cut` are finished jobs whose baseline was still to follow when their sweep stopped.
@@ -169,18 +175,20 @@ def one_by_one(jobs: list[Planned], seed_number: int, cut: Sequence[Planned] = (
 
 
 def _parts_that_fit(
-    fresh: list[Planned],
-    baseline_of: dict[Planned, Planned],
-    first_baseline_of: dict[Planned, Planned],
+    fresh: list[PlannedJob],
+    baseline_of: dict[PlannedJob, PlannedJob],
+    first_baseline_of: dict[PlannedJob, PlannedJob],
     room: Memory,
-) -> list[list[Planned]]:
+) -> list[list[PlannedJob]]:
     """As few as fit. Each has the baselines of its jobs, as a control if need be."""
 
-    def with_controls(part: list[Planned], *needs: dict[Planned, Planned]) -> list[Planned]:
+    def with_controls(
+        part: list[PlannedJob], *needs: dict[PlannedJob, PlannedJob]
+    ) -> list[PlannedJob]:
         wanted = dict.fromkeys(need[job] for need in needs for job in part)
         return part + [job.as_control() for job in wanted if job not in part and job.may_be_control]
 
-    def linked(part: list[Planned]) -> list[Planned]:
+    def linked(part: list[PlannedJob]) -> list[PlannedJob]:
         """With one baseline in common, so that the groups can be compared through it."""
         return with_controls(part, baseline_of, first_baseline_of)
 
@@ -189,7 +197,7 @@ def _parts_that_fit(
     small = [job for job in fresh if _fits(linked([job]), room)]
     if len(small) < len(fresh):
         log.warning("memory is too short for turns in %s.", counted(len(fresh) - len(small), "job"))
-    packed: list[list[Planned]] = []
+    packed: list[list[PlannedJob]] = []
     for job in small:
         if packed and _fits(linked([*packed[-1], job]), room):
             packed[-1].append(job)
@@ -200,27 +208,27 @@ def _parts_that_fit(
     return list(map(linked, even if all(_fits(linked(part), room) for part in even) else packed))
 
 
-def _baselines(jobs: list[Planned]) -> tuple[dict[Planned, Planned], dict[Planned, Planned]]:
+def _baselines(
+    jobs: list[PlannedJob],
+) -> tuple[dict[PlannedJob, PlannedJob], dict[PlannedJob, PlannedJob]]:
     """In the report's order: each job's baseline there, and the first baseline of its set."""
     by_key = {job.record.config_key: job for job in jobs if job.record}
-    as_if_run = (
-        job.record.model_copy(update={"status": "completed", "started_at": job.first_started_at})
-        for job in jobs
-        if job.record
-    )
-    own, first = {}, {}
-    for cohort in cohorts.gather(Run(record, []) for record in as_if_run):
+    planned_runs = (Run(job.record, []) for job in jobs if job.record)
+    baseline_of, first_baseline_of = {}, {}
+
+    def first_job(arm: Arm) -> PlannedJob:
+        return by_key[arm.runs[0].record.config_key]
+
+    for cohort in cohorts.gather(planned_runs, with_unfinished=True):
         baselines = references.baselines(cohort.arms)
         nearest = references.Nearest(baselines)
         for arm in cohort.arms:
-            for run in arm.runs:
-                job, baseline = by_key[run.record.config_key], nearest.to(arm)
-                own[job] = job
-                if baseline and not any(arm is other for other in baselines):
-                    own[job] = by_key[baseline.runs[0].record.config_key]
-                first[job] = by_key[baselines[0].runs[0].record.config_key] if baselines else job
-    return own, first
+            baseline = None if any(arm is other for other in baselines) else nearest.to(arm)
+            for job in (by_key[run.record.config_key] for run in arm.runs):
+                baseline_of[job] = first_job(baseline) if baseline else job
+                first_baseline_of[job] = first_job(baselines[0]) if baselines else job
+    return baseline_of, first_baseline_of
 
 
-def _fits(jobs: list[Planned], room: Memory) -> bool:
+def _fits(jobs: list[PlannedJob], room: Memory) -> bool:
     return all(sum(job.need[kind] for job in jobs) <= free for kind, free in enumerate(room))

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from e2am.common import console
-from e2am.common.errors import OutOfMemory, UserError
-from e2am.common.signals import stop_signals
+from e2am.common.errors import Interrupted, OutOfMemory, UserError
+from e2am.common.signals import StopRequest, stop_signals
 from e2am.overrides.compose import Request
+from e2am.processes.worker import Worker
 from e2am.recording.recording import Recording
 from e2am.results.builder import new_record
 from e2am.results.record import now
@@ -20,8 +21,17 @@ def stop_signal(status: int) -> int | None:
     return status - 128 if status - 128 in stop_signals() else None
 
 
-def error_of(status: int, answer: Any) -> Exception | None:
-    """A job shows its own error. That of a job which could not is shown here."""
+def wait_for(worker: Worker, stop: StopRequest, requests: list[Request]) -> tuple[int, Any]:
+    """Its exit status and its answer, unless it or this process was asked to stop."""
+    worker.wait(stop)
+    status, answer = worker.poll() or 0, worker.answer()
+    if number := stop.number or stop_signal(status):
+        raise Interrupted(advice(requests), number)
+    return status, answer
+
+
+def error_from(status: int, answer: Any) -> Exception | None:
+    """The error of a job that could not show it is shown here."""
     if status == 0 or isinstance(answer, Exception):
         return answer if status else None
     error = UserError(f"the job's process ended with status {status}.")
@@ -38,7 +48,7 @@ def advice(requests: list[Request]) -> str:
 
 
 def store_failure(request: Request, error: str) -> None:
-    """Keep the error of a job that left no record of its own. Once is enough."""
+    """Keep the error of a job that left no record. Once is enough."""
     config = request.config
     store = Store(config["results_dir"])
     if any(r.overrides == request.overrides and r.error == error for r in store.records()):

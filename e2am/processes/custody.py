@@ -66,7 +66,7 @@ class Custody:
                 self._guardian.stdin.write(b"%d\n" % number)
 
     def _pause(self, *_: object) -> None:
-        """Ctrl-Z reaches the terminal's own process group alone."""
+        """Ctrl-Z reaches the terminal's foreground process group alone."""
         if self.running:
             self.running.suspend()
         os.kill(os.getpid(), signal.SIGSTOP)

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rich.console import Console
 from rich.live import Live
@@ -12,9 +13,16 @@ from rich.text import Text
 
 from e2am.common import console, units
 from e2am.common.text_table import one_line
-from e2am.processes.slot import JobProgress
 
 REDRAW_SEC, PLAIN_LINE_SEC = 1.0, 30.0
+
+
+@dataclass
+class JobProgress:
+    share_done: float = 0.0
+    # On the job's clock, which stands still outside its turns. None until it has made an update.
+    seconds_left: float | None = None
+    text: str = "starting"
 
 
 class Dashboard:

@@ -1,4 +1,4 @@
-"""A process and its descendants, suspended together though they lead groups of their own.
+"""A process and its descendants, suspended together though they lead other process groups.
 
 torchrun, `timeout` and `setsid` all start such groups, which a signal to the first would miss.
 """

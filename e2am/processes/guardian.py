@@ -1,6 +1,6 @@
 """Kills a scheduler's process groups if the scheduler dies, so that none stays suspended.
 
-It runs as a script, in a session of its own, and reads a line for each change: the number of a
+It runs as a script, in a new session, and reads a line for each change: the number of a
 group to watch, or its negative once that group has ended.
 """
 

@@ -8,12 +8,12 @@ import random
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from e2am.common.notes import Note
+from e2am.common.shared_dict import SharedDict
 from e2am.energy.clock import ACCOUNT_VARIABLE, SECONDS, Counters
 from e2am.energy.meter import open_counters
 from e2am.processes.custody import Custody, Process
@@ -39,21 +39,21 @@ CPU_PACE = Pace(0.1)
 GPU_PACE = Pace(5.0, drain_sec=0.25)
 
 
-class Member(Protocol):
+class Schedulable(Protocol):
     def start(self, environment: dict[str, str]) -> Process:
         """Start it as the leader of a process group, with these variables added."""
 
     def seconds_left(self) -> float | None:
-        """Of its own time, if it can tell."""
+        """Counting its turns alone, if it can tell."""
 
 
-M = TypeVar("M", bound=Member)
+M = TypeVar("M", bound=Schedulable)
 
 
 @dataclass(eq=False)
-class Seat(Generic[M]):
+class TurnState(Generic[M]):
     member: M
-    account: Note
+    account: SharedDict
     # The counters as its last turn ended, and how far they have moved outside its turns.
     left_at: Counters
     away: Counters
@@ -78,87 +78,85 @@ class Scheduler(Generic[M]):
         """
         with tempfile.TemporaryDirectory(prefix="e2am-") as folder, Custody() as self._custody:
             now = self._read_counters()
-            seats = [
-                Seat(member, Note(Path(folder, str(number))), now, dict.fromkeys(now, 0.0))
+            zeros = dict.fromkeys(now, 0.0)
+            states = [
+                TurnState(member, SharedDict(Path(folder, str(number))), now, zeros)
                 for number, member in enumerate(self._members)
             ]
-            playing = [(seat, self._pace.turn_sec) for seat in seats]
-            playing[0] = seats[0], self._pace.turn_sec + head_start_sec
-            while seats:
-                for seat, seconds in playing:
-                    ended = self._give_turn(seat, seconds)
+            turns = [(state, self._pace.turn_sec) for state in states]
+            turns[0] = states[0], self._pace.turn_sec + head_start_sec
+            while states:
+                for state, seconds in turns:
+                    ended = self._give_turn(state, seconds)
                     if ended:
-                        seats.remove(seat)
-                    yield seat.member if ended else None
-                playing = self.next_round(seats)
+                        states.remove(state)
+                    yield state.member if ended else None
+                turns = self.next_round(states)
 
-    def next_round(self, seats: list[Seat[M]]) -> list[tuple[Seat[M], float]]:
+    def next_round(self, states: list[TurnState[M]]) -> list[tuple[TurnState[M], float]]:
         """Those with less left to do sit some rounds out, so that all end together."""
-        left = [seat.member.seconds_left() for seat in seats]
+        left = [state.member.seconds_left() for state in states]
         longest = max((seconds for seconds in left if seconds is not None), default=0.0)
-        playing = []
-        for seat, seconds in zip(seats, left, strict=True):
+        turns = []
+        for state, seconds in zip(states, left, strict=True):
             share = 1.0 if seconds is None else (seconds + SETTLING_SEC) / (longest + SETTLING_SEC)
-            seat.credit += max(share, MIN_SHARE)
-            if seat.credit >= 1:
-                seat.credit -= 1
-                playing.append((seat, self._pace.turn_sec))
-        self._random.shuffle(playing)
-        return playing
+            state.credit += max(share, MIN_SHARE)
+            if state.credit >= 1:
+                state.credit -= 1
+                turns.append((state, self._pace.turn_sec))
+        self._random.shuffle(turns)
+        return turns
 
-    def _give_turn(self, seat: Seat[M], seconds: float) -> bool:
+    def _give_turn(self, state: TurnState[M], seconds: float) -> bool:
         """Whether the process has ended."""
         now = self._read_counters()
-        seat.away = {
-            name: away + now[name] - seat.left_at[name]
-            for name, away in seat.away.items()
-            if name in now and name in seat.left_at
+        state.away = {
+            name: away + now[name] - state.left_at[name]
+            for name, away in state.away.items()
+            if name in now and name in state.left_at
         }
-        seat.account.write({"away": seat.away, "group_size": len(self._members)})
-        if seat.process is None or seat.family is None:
-            environment = {ACCOUNT_VARIABLE: str(seat.account.path)}
-            seat.process, seat.family = self._custody.start(seat.member.start, environment)
-        process, family = seat.process, seat.family
+        state.account.write({"away": state.away, "group_size": len(self._members)})
+        if state.process is None or state.family is None:
+            environment = {ACCOUNT_VARIABLE: str(state.account.path)}
+            state.process, state.family = self._custody.start(state.member.start, environment)
+        process, family = state.process, state.family
         self._custody.running = family
         family.resume()
         while process.poll() is None and (left := now[SECONDS] + seconds - time.perf_counter()) > 0:
             time.sleep(min(left, _POLL_SEC))
         self._custody.running = None
-        seat.account.write({})
+        state.account.write({})
         if process.poll() is None:
             family.suspend()
             self._custody.guard(family)
         stopped_at = time.perf_counter()
         time.sleep(self._pace.drain_sec)
-        seat.left_at = self._read_counters() | {SECONDS: stopped_at}
+        state.left_at = self._read_counters() | {SECONDS: stopped_at}
         if process.poll() is None:
             return False
         self._custody.end(family)
         return True
 
 
-def alone(member: M) -> Iterator[M | None]:
-    """Like `Scheduler.run`, for one that takes no turns and stays in this process's group."""
-    process = member.start({})
-    while process.poll() is None:
-        time.sleep(_POLL_SEC / 2)
-        yield None
-    yield member
+def alone(member: M, in_custody: bool) -> Generator[M | None, None, None]:
+    """Like `Scheduler.run`, for one that takes no turns.
 
-
-def alone_in_custody(member: M) -> Generator[M | None, None, None]:
-    """The same for one that leads a process group, which the terminal's signals would miss."""
-    if not AVAILABLE:
-        yield from alone(member)
-        return
-    with Custody() as custody:
-        process, family = custody.start(member.start, {})
-        custody.running = family
+    `in_custody` is for one that leads a process group, which the terminal's signals would miss.
+    """
+    if in_custody and AVAILABLE:
+        with Custody() as custody:
+            process, family = custody.start(member.start, {})
+            custody.running = family
+            while process.poll() is None:
+                time.sleep(_POLL_SEC)
+                family.find_groups()
+                custody.guard(family)
+                yield None
+            custody.running = None
+            custody.end(family)
+    else:
+        process = member.start({})
         while process.poll() is None:
-            time.sleep(_POLL_SEC)
-            family.find_groups()
-            custody.guard(family)
+            time.sleep(_POLL_SEC / 2)
             yield None
-        custody.running = None
-        custody.end(family)
     yield member

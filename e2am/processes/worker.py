@@ -1,4 +1,4 @@
-"""A function called in a process of its own: a fork of this one, or a new interpreter."""
+"""A function called in a separate process: a fork of this one, or a new interpreter."""
 
 import atexit
 import errno
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -31,18 +31,18 @@ FORKS = sys.platform == "linux"
 DISK_FULL = errno.ENOSPC
 _POLL_SEC, _WATCH_SEC = 0.02, 0.1
 _TASK, _STOP, _ANSWER = "task", "stop", "answer"
-# Standard output and standard error. None is this process's own.
-Output = tuple[IO[bytes] | None, IO[bytes] | None]
+# Files for standard output and standard error, or none to inherit both.
+Output = Sequence[IO[bytes]]
 
 
 class Worker:
-    """It is told everything through files in a folder of its own, and stops if this process dies.
+    """It is told everything through files in a private folder, and stops if this process dies.
 
     Pipes and signals would not serve on Windows, where a thread that waits on a pipe deadlocks the
     import of numpy, and a signal from outside is a hard kill.
 
     Fork only from a process that has done nothing but import: torch's threads and CUDA do not
-    survive a fork. `output` takes what it prints. With `own_group` it leads a process group.
+    survive a fork. `output` takes what it prints. `leads_group` starts a process group.
     """
 
     def __init__(
@@ -50,9 +50,9 @@ class Worker:
         function: Callable,
         *arguments: Any,
         fork: bool = False,
-        output: Output = (None, None),
+        output: Output = (),
         environment: dict[str, str] | None = None,
-        own_group: bool = False,
+        leads_group: bool = False,
     ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True)
         self._folder = Path(self._temporary.name)
@@ -65,18 +65,19 @@ class Worker:
             self.pid = os.fork()
             if self.pid == 0:
                 tempfile.tempdir = str(self._folder)  # So that it goes, however the fork ends.
-                _become_worker(serve, output, environment or {}, own_group)
-            if own_group:  # Both set it, since either may be the first to need it.
+                _become_worker(serve, output, environment or {}, leads_group)
+            if leads_group:  # Both set it, since either may be the first to need it.
                 with suppress(OSError):
                     os.setpgid(self.pid, self.pid)
         else:
+            stdout, stderr = output or (None, None)
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, self._folder, str(os.getpid())],
                 stdin=subprocess.DEVNULL,
-                stdout=output[0],
-                stderr=output[1],
+                stdout=stdout,
+                stderr=stderr,
                 env={**os.environ, **(environment or {})},
-                start_new_session=own_group,
+                start_new_session=leads_group,
             )
             self.pid = self._process.pid
 
@@ -110,22 +111,22 @@ class Worker:
 
 
 def _become_worker(
-    serve: Callable[[], int], output: Output, environment: dict[str, str], own_group: bool
+    serve: Callable[[], int], output: Output, environment: dict[str, str], leads_group: bool
 ) -> NoReturn:
     status = 1
     try:
-        if own_group:
+        if leads_group:
             os.setpgid(0, 0)
         for number in (*stop_signals(), signal.SIGTSTP):
             signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        atexit._clear()  # These are the parent's, as in multiprocessing's own forks.
+        atexit._clear()  # These are the parent's, as in multiprocessing's forks.
         os.environ.update(environment)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for number, file in enumerate(output, 1):
-            os.dup2(file.fileno() if file else number, number)
+            os.dup2(file.fileno(), number)
         if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed()  # Unlike Python's own generator, it is not reseeded at a fork.
+            numpy_random.seed()  # Unlike Python's generator, it is not reseeded at a fork.
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__  # A display may have swapped them.
         status = console.guarded(serve)
         _clean_up()
@@ -134,7 +135,7 @@ def _become_worker(
 
 
 def _clean_up() -> None:
-    """What an interpreter would do at its exit, on which the user's own code may count."""
+    """What an interpreter would do at its exit, on which the user's code may count."""
     atexit._run_exitfuncs()
     for loader in multiprocessing.active_children():
         loader.kill()

@@ -165,4 +165,4 @@ def amend(store: Store, records: Sequence[Record]) -> None:
     for record in records:
         store.save(record)
     if records:
-        store.rebuild_table(rewritten=records)
+        store.rebuild_table()

@@ -124,7 +124,7 @@ class Store:
             self._skip(path, ValueError("it is damaged"))
             return []
 
-    def rebuild_table(self, latest: Record | None = None, rewritten: Sequence[Record] = ()) -> None:
+    def rebuild_table(self, latest: Record | None = None) -> None:
         """`latest` is the caller's copy of a stored record, and learns if it overlapped."""
         with FileLock(self.root / ".locks" / "table.lock"):
             records = self.records()

@@ -1,1 +1,1 @@
-"""From a config to a stored run. `run` builds a `job`, and a `recorder` meters its Trainer."""
+"""From a config to a stored run. `run` builds a `job`, and `metered_training` trains it."""

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from e2am.common import console, units
-from e2am.common.notes import Note
+from e2am.common.shared_dict import SharedDict
 from e2am.common.text_table import one_line
-from e2am.processes.slot import JobProgress, Slot
+from e2am.processes.dashboard import JobProgress
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Store
 from e2am.runs.job import Job
+from e2am.runs.sweep_context import SweepContext
 from e2am.training.budget import share_done
 from e2am.training.state import Training
 
@@ -60,7 +61,7 @@ def skipped(record: Record) -> None:
 
 
 class Lines:
-    """A run's progress as plain lines. `clock` gives the run's own seconds."""
+    """A run's progress as plain lines. `clock` gives the seconds that the run has had."""
 
     def __init__(self, training: Training, clock: Callable[[], float]) -> None:
         self._training, self._clock = training, clock
@@ -137,17 +138,17 @@ class Bar(Lines):
             )
 
 
-class Noted(Lines):
-    """In a sweep, whose scheduler and display read each job's progress from a note."""
+class SweepProgress(Lines):
+    """In a sweep, whose scheduler and display read each job's progress from a file."""
 
-    def __init__(self, training: Training, clock: Callable[[], float], slot: Slot) -> None:
+    def __init__(self, training: Training, clock: Callable[[], float], sweep: SweepContext) -> None:
         super().__init__(training, clock)
-        self._note, self._with_lines, self._text = Note(slot.note), slot.epoch_lines, ""
+        self._shared = SharedDict(sweep.progress_file)
+        self._with_lines, self._text = sweep.epoch_lines, ""
 
     def after_update(self) -> None:
-        self._note.write(
-            asdict(JobProgress(share_done(self._training), self._seconds_left(), self._text))
-        )
+        progress = JobProgress(share_done(self._training), self._seconds_left(), self._text)
+        self._shared.write(asdict(progress))
 
     def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
         self._text = self._step_line(loss, accuracy, joules)
@@ -158,12 +159,14 @@ class Noted(Lines):
         log.log(logging.INFO if self._with_lines else logging.DEBUG, "%s", text)
 
     def _time_left(self) -> str:
-        return ""  # The job's own would mislead while it takes turns, and the sweep shows its own.
+        return ""  # It would mislead while the job takes turns, and the sweep shows the whole.
 
 
-def of_progress(training: Training, clock: Callable[[], float], slot: Slot | None) -> Lines:
-    if slot:
-        return Noted(training, clock, slot)
+def progress_display(
+    training: Training, clock: Callable[[], float], sweep: SweepContext | None
+) -> Lines:
+    if sweep:
+        return SweepProgress(training, clock, sweep)
     return (Bar if sys.stderr.isatty() and training.ranks.leads else Lines)(training, clock)
 
 

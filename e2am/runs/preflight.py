@@ -13,10 +13,10 @@ from e2am.data import splits
 from e2am.energy.readers import UNAVAILABLE
 from e2am.models import stats
 from e2am.models.torch_adapter import batch_norms
-from e2am.results.identity import config_key, is_same_run, with_tf32
+from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
-from e2am.runs import loggers, upgrade
+from e2am.runs import loggers, resume, upgrade
 from e2am.runs.config import Config
 from e2am.runs.failures import out_of_memory
 from e2am.runs.job import Job, JobBuilder
@@ -91,12 +91,6 @@ def _keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
         record.hardware, record.config_key = hardware, key
 
 
-def finished_run(earlier: list[Record], repeat: bool | int) -> Record | None:
-    """Of the runs with one config_key, the one that makes another needless."""
-    finished = [record for record in earlier if record.finished]
-    return finished[-1] if repeat is not True and len(finished) > repeat else None
-
-
 class Preflight:
     """Checks many jobs without running any. The data, model and records are read once."""
 
@@ -104,11 +98,8 @@ class Preflight:
         self._jobs = JobBuilder(reuse_models=True)
         self.stored = cache(lambda root: Store(root).records())
 
-    def check(self, config: Config) -> tuple[Job, Record | None]:
-        """The job, and the run that makes it needless."""
-        job = self._jobs.build(config)
+    def check(self, config: Config) -> tuple[Job, resume.Decision]:
+        job, stored = self._jobs.build(config), self.stored(config.results_dir)
         check_settings(job)
-        stored = self.stored(config.results_dir)
         keep_earlier_key(job, lambda: stored)
-        earlier = [r for r in stored if is_same_run(r, job.record) and not r.control]
-        return job, finished_run(earlier, config.repeat)
+        return job, resume.decide(job.record, stored, config.repeat, Store(config.results_dir))

@@ -6,7 +6,6 @@ from typing import Any
 
 from e2am.common import console
 from e2am.common.errors import Diverged
-from e2am.processes.slot import Slot
 from e2am.recording.recording import Recording
 from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
@@ -15,7 +14,8 @@ from e2am.runs import display, preflight, resume
 from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import JobBuilder
-from e2am.runs.recorder import Recorder
+from e2am.runs.metered_training import MeteredTraining
+from e2am.runs.sweep_context import SweepContext
 from e2am.training import distributed
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,9 @@ def _warn_of_exact_run(record: Record, stored: list[Record]) -> None:
             )
 
 
-def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None = None) -> Record:
+def run(
+    config: Config, origin: dict[str, Any] | None = None, sweep: SweepContext | None = None
+) -> Record:
     """The completed record: from training, from resuming, or found already finished.
 
     `origin` has the fields of the record that say how the run was asked for.
@@ -62,15 +64,16 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
             preflight.keep_earlier_key(job, store.records)
             record = job.record
             vars(record).update(origin or {})
-            if slot:
-                record.turn_group, record.control = slot.turn_group, slot.control
-                record.followed_by = slot.followed_by
+            if sweep:
+                record.turn_group, record.control = sweep.turn_group, sweep.control
+                record.followed_by = sweep.followed_by
             display.announce(job)
         with ExitStack() as claimed:
             # Waiting would waste the group's turns.
             claim = store.claim(record, wait=record.turn_group is None)
             earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
-            if not record.control and (finished := preflight.finished_run(earlier, config.repeat)):
+            finished, interrupted = resume.decide(record, earlier, config.repeat, store)
+            if finished:
                 if new := [s for s in record.searches if s not in finished.searches]:
                     finished.searches += new  # It is a trial of this search too.
                     Recording(finished, store, updates_table=False).save()
@@ -83,10 +86,9 @@ def run(config: Config, origin: dict[str, Any] | None = None, slot: Slot | None 
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)
-                interrupted = resume.unfinished_run(earlier, record, store)
-                Recorder(job, store, interrupted, slot).run()
+                MeteredTraining(job, store, interrupted, sweep).run()
         # A sweep rebuilds the table itself, since a job could be suspended while it holds the lock.
-        if ranks.leads and not slot:
+        if ranks.leads and not sweep:
             store.rebuild_table(record)
     except Exception as error:
         raise explained(error, config) from None

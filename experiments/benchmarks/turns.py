@@ -130,13 +130,13 @@ def planted(folder, overrides):
 def rise(folder, overrides):
     from e2am.processes import scheduler
 
-    def mixed_round(self, seats):
-        short = [s for s in seats if s.member.planned.record.variant_name in "abc"]
+    def mixed_round(self, states):
+        short = [s for s in states if s.member.job.record.variant_name in "abc"]
         repeats = round(LONG_TURN_SEC / scheduler.CPU_PACE.turn_sec / 2)
-        usual = [(seat, scheduler.CPU_PACE.turn_sec) for seat in short] * repeats
-        stretches = [usual, usual, *([(s, LONG_TURN_SEC)] for s in seats if s not in short)]
+        usual = [(state, scheduler.CPU_PACE.turn_sec) for state in short] * repeats
+        stretches = [usual, usual, *([(s, LONG_TURN_SEC)] for s in states if s not in short)]
         random.shuffle(stretches)
-        return (turn for stretch in stretches for turn in stretch if turn[0] in seats)
+        return (turn for stretch in stretches for turn in stretch if turn[0] in states)
 
     scheduler.Scheduler.next_round = mixed_round
     records = train(folder, [*overrides, *six_twins()])

@@ -17,7 +17,7 @@ class FreshProcessLauncher(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from e2am.launch import sweep
+        from e2am.launch import supervisor
         from e2am.overrides import compose
 
         returns = [JobReturn(overrides=job, status=JobStatus.COMPLETED) for job in job_overrides]
@@ -31,5 +31,6 @@ class FreshProcessLauncher(Launcher):
                 HydraConfig.instance().set_config(config)
                 result.return_value = self._task(config)
         else:
-            sweep.run_all([compose.request_of(config, None, number) for number, config in numbered])
+            requests = [compose.request_of(config, None, number) for number, config in numbered]
+            supervisor.run_sweep(requests)
         return returns

@@ -10,8 +10,8 @@ import pytest
 from e2am.commands import compare
 from e2am.common.errors import Interrupted, JobsFailed
 from e2am.compare import command_lines
-from e2am.compare.command_plan import Plan, Wanted
-from e2am.compare.comparing import Comparing
+from e2am.compare.command_plan import CompareSettings, Plan
+from e2am.compare.command_sweep import CommandSweep
 from e2am.energy.readers import nvml
 from e2am.processes import turns
 from e2am.results.store import Store
@@ -38,7 +38,10 @@ def names(records):
 def next_runs(letters, seeds):
     """Without turns, and without running them."""
     variants = command_lines.variants([f"true {x}" for x in letters], list(letters), [])
-    plan, stored = Plan(Wanted(variants, seeds, turns=False), Path("results")), stored_runs()
+    plan, stored = (
+        Plan(CompareSettings(variants, seeds, turns=False), Path("results")),
+        stored_runs(),
+    )
     plan.versions.choose(plan.by_variant(stored))
     return [job for seed in range(seeds) for job in plan.group(seed, stored)]
 
@@ -118,12 +121,12 @@ def test_a_command_that_fails_first_gets_no_control(started):
     [(None, [], False), (None, ["--turns"], True), ("", [], True), ("", ["--gpu=0"], False)],
 )
 def test_commands_that_may_use_a_gpu_take_no_turns(monkeypatch, visible, flags, expected):
-    def stop(comparing):
-        assert comparing._wanted.turns is expected
+    def stop(sweep):
+        assert sweep._settings.turns is expected
         raise Interrupted("")
 
     monkeypatch.setattr(nvml, "cards", lambda: [nvml.Card("GPU-0", "A100")])
-    monkeypatch.setattr(Comparing, "run", stop)
+    monkeypatch.setattr(CommandSweep, "run", stop)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)

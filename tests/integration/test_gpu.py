@@ -9,7 +9,7 @@ import torch
 from e2am.common.errors import Interrupted
 from e2am.results.commands import repeating
 from e2am.results.store import Store
-from e2am.runs.recorder import Recorder
+from e2am.runs.metered_training import MeteredTraining
 from e2am.techniques import BUILT_IN
 from e2am.training import device
 from e2am.training.device import native_dtype
@@ -78,14 +78,14 @@ def test_each_technique_resumes_to_the_same_weights(name, monkeypatch):
     short = ["data.train_limit=48", "data.val_limit=16", "data.test_limit=16"]
     settings = [*ON_CUDA, *short, *on(*names), *NEEDS.get(name, [])]
     unbroken = train(*settings, "results_dir=unbroken")
-    after_update = Recorder.after_update
+    after_update = MeteredTraining.after_update
 
     def stop_in_the_second_epoch(self):
         if self.progress.epochs and not self.resumes:
             self.stop.number = signal.SIGTERM
         after_update(self)
 
-    monkeypatch.setattr(Recorder, "after_update", stop_in_the_second_epoch)
+    monkeypatch.setattr(MeteredTraining, "after_update", stop_in_the_second_epoch)
     with pytest.raises(Interrupted):
         train(*settings)
     resumed = train(*settings)

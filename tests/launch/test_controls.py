@@ -11,10 +11,10 @@ from e2am.launch import baselines, groups
 from e2am.launch.checks import Checker
 from e2am.overrides import compose
 from e2am.processes import order
-from e2am.processes.slot import Slot
 from e2am.results.store import Store
 from e2am.runs.config import parse
 from e2am.runs.run import run
+from e2am.runs.sweep_context import SweepContext
 from tests.support.processes import e2am, finish, read_until, start
 from tests.support.runs import rows, same_weights, small, train, weights
 
@@ -53,8 +53,8 @@ def names(planned):
 def carry_out(planned, tmp_path):
     for group in planned:
         (job,) = group.jobs
-        slot = Slot(tmp_path / "note", False, "", None, job.control, group.followed_by)
-        run(parse(job.request.config), job.request.origin(), slot)
+        sweep = SweepContext(tmp_path / "note", False, "", None, job.control, group.followed_by)
+        run(parse(job.request.config), job.request.origin(), sweep)
 
 
 def in_order_of_start():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from e2am.launch import groups
-from e2am.launch.groups import Memory, Planned
+from e2am.launch.groups import Memory, PlannedJob
 from e2am.overrides.compose import Request
 from tests.support import simulated
 
@@ -15,7 +15,7 @@ def job(name, seed=0, ram=1, done=False, **fields):
     record = simulated.run(name, seed, config_key=f"{name}-{seed}").record
     request = Request({"seed": seed, "results_dir": "results"}, [])
     fields = {"takes_turns": True, "finished": record if done else None, **fields}
-    return Planned(name, request, record=record, need=Memory(ram), seed_number=seed, **fields)
+    return PlannedJob(name, request, record=record, need=Memory(ram), seed_number=seed, **fields)
 
 
 def names(planned):
@@ -62,7 +62,7 @@ def test_one_configuration_twice_never_shares_a_group_whose_lock_it_would_wait_f
 
 
 def test_a_job_that_could_not_be_checked_runs_alone_and_the_rest_take_turns():
-    jobs = [job(M0), Planned("??", Request({}, [])), job("M1_cache_only")]
+    jobs = [job(M0), PlannedJob("??", Request({}, [])), job("M1_cache_only")]
     assert names(groups.plan(jobs, Memory(9))) == [["M0", "M1"], ["??"]]
 
 

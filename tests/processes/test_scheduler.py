@@ -50,11 +50,13 @@ def test_freezing_and_continuing_every_process_is_subtracted_once(fake_nvml):
     counters = sorted(Path("rapl").rglob("energy_uj"))
     before = [path.read_text() for path in counters]
     command = [sys.executable, turn_takers.__file__, "schedule", "draws:0:30", "draws:1:90"]
-    with subprocess.Popen(command, env=os.environ | fake_nvml, stdout=subprocess.DEVNULL) as own:
+    with subprocess.Popen(
+        command, env=os.environ | fake_nvml, stdout=subprocess.DEVNULL
+    ) as process:
         wait_for(
             lambda: all(p.read_text() != text for p, text in zip(counters, before, strict=True))
         )
-        family = [psutil.Process(own.pid), *psutil.Process(own.pid).children()]
+        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
         for process in family:
             process.suspend()
         time.sleep(2)
@@ -70,10 +72,10 @@ def sleepers():
     command = [sys.executable, turn_takers.__file__, "schedule", *["sleeps"] * 3]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as own:
-        read_until(own, "turn", times=9)
-        yield own, psutil.Process(own.pid).children(recursive=True)
-        own.kill()
+    ) as process:
+        read_until(process, "turn", times=9)
+        yield process, psutil.Process(process.pid).children(recursive=True)
+        process.kill()
 
 
 def awake(family):
@@ -101,9 +103,11 @@ def test_ctrl_z_suspends_them_all_until_they_are_continued(sleepers):
 
 def test_the_time_is_shared_so_that_all_end_together():
     members = [SimpleNamespace(seconds_left=lambda left=left: left) for left in (998, 498, 0, None)]
-    seats = [scheduler.Seat(member, None, {}, {}) for member in members]
+    states = [scheduler.TurnState(member, None, {}, {}) for member in members]
     rounds = scheduler.Scheduler(members, scheduler.CPU_PACE)
-    orders = [tuple(seats.index(seat) for seat, _ in rounds.next_round(seats)) for _ in range(1000)]
+    orders = [
+        tuple(states.index(state) for state, _ in rounds.next_round(states)) for _ in range(1000)
+    ]
     turns = Counter(number for order in orders for number in order)
     assert [turns[number] for number in range(4)] == pytest.approx([1000, 500, 20, 1000], abs=1)
     assert len({order for order in orders if sorted(order) == [0, 1, 3]}) == 6

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from e2am import Technique, UserError, techniques
 from e2am.results.store import Store
 from e2am.runs.job import JobBuilder
-from e2am.runs.recorder import Recorder
+from e2am.runs.metered_training import MeteredTraining
 from tests.support.runs import ROOT, config, on, same_weights, train, weights
 
 
@@ -25,7 +25,7 @@ def train_with(technique, *overrides):
     settings.techniques["own"] = {"enabled": False}
     job = JobBuilder().build(settings)
     job.techniques["own"], settings.techniques["own"]["enabled"] = technique, True
-    return Recorder(job, Store("own"), None).run()
+    return MeteredTraining(job, Store("own"), None).run()
 
 
 def test_every_technique_has_a_file_a_config_entry_and_a_section():

@@ -12,7 +12,6 @@ from e2am.energy import Usage
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.models import stats
-from e2am.processes.slot import Slot
 from e2am.recording.recording import SAVE_EVERY_SEC, Recording
 from e2am.results.record import Evidence, Optimizer, Record
 from e2am.results.store import Store
@@ -20,6 +19,7 @@ from e2am.runs import display, resume
 from e2am.runs.failures import explained
 from e2am.runs.job import Job
 from e2am.runs.loggers import Loggers
+from e2am.runs.sweep_context import SweepContext
 from e2am.training import budget, checkpoint
 from e2am.training import device as devices
 from e2am.training.state import EpochRow
@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 SHOW_EVERY_SEC = 2.0
 
 
-class Recorder(Observer):
+class MeteredTraining(Observer):
     def __init__(
-        self, job: Job, store: Store, interrupted: Record | None, slot: Slot | None = None
+        self, job: Job, store: Store, interrupted: Record | None, sweep: SweepContext | None = None
     ) -> None:
         self.job, self.resumes = job, interrupted is not None
         self.record, self.ranks, self.ledger = job.record, job.ranks, Ledger(job.meter)
@@ -49,7 +49,7 @@ class Recorder(Observer):
         self.stop = StopRequest()
         self.loggers = Loggers()
         # Timers follow the run's clock, without pauses or other runs' turns.
-        self.slot, self.now = slot, job.meter.clock.now
+        self.sweep, self.now = sweep, job.meter.clock.now
 
     def run(self) -> Record:
         with self.stop, ExitStack() as outputs:
@@ -99,7 +99,7 @@ class Recorder(Observer):
         else:
             self.ledger.charge("prepare")
         if self.resumes:
-            launch = self.slot.launch if self.slot else None
+            launch = self.sweep.launch if self.sweep else None
             self.recording.add_interruption(len(self.progress.epochs), kept, restart, launch)
             log.info(
                 "Resuming %s after %.2f epochs.", self.record.run_id, self.training.epochs_done
@@ -118,7 +118,7 @@ class Recorder(Observer):
 
     def _fit(self) -> None:
         self.shown_at = self.recorded_at = self.saved_at = self.now()
-        with display.of_progress(self.training, self.now, self.slot) as self.display:
+        with display.progress_display(self.training, self.now, self.sweep) as self.display:
             try:
                 self.trainer.fit(self)
             except Diverged:

@@ -11,7 +11,7 @@ from typing import Any
 _SIZE = 4096
 
 
-class Note:
+class SharedDict:
     def __init__(self, path: Path) -> None:
         self.path = path
         with path.open("a+b") as file:

@@ -4,23 +4,24 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from e2am.common import units
 from e2am.common.errors import Interrupted, UserError
-from e2am.common.notes import Note
 from e2am.common.signals import StopRequest
 from e2am.compare import command_output, command_run
-from e2am.compare.command_plan import Plan, PlannedCommand, Wanted, keys_of
+from e2am.compare.command_plan import CompareSettings, Plan, PlannedCommand, config_keys
 from e2am.compare.command_run import CommandJob
 from e2am.energy.readers import nvml
 from e2am.processes import scheduler, turns
-from e2am.processes.dashboard import Dashboard
-from e2am.processes.slot import JobProgress
-from e2am.processes.worker import DISK_FULL, FORKS, Worker
+from e2am.processes.dashboard import Dashboard, JobProgress
+from e2am.processes.runner import Member, run_group
+from e2am.processes.worker import DISK_FULL, FORKS
 from e2am.recording.recording import Recording, amend
 from e2am.results.command_gpus import count_for_all
 from e2am.results.record import Record, now
@@ -36,46 +37,38 @@ START_UP_SEC = 10.0
 HEAD_START_SEC = 0.5
 
 
-class _Member:
-    """A command of the group that is running."""
+class _CommandMember(Member):
+    runs_a_command = True
 
-    def __init__(
-        self, planned: PlannedCommand, job: CommandJob, store: Store, variables: dict[str, str]
-    ) -> None:
-        self._variables = variables
-        self.planned, self.job, self._store = planned, job, store
-        self._note, self._seconds = Note(job.note), 0.0
-        self.worker: Worker | None = None
-        self.name = planned.record.variant_name + (" (control)" if planned.record.control else "")
+    def __init__(self, planned: PlannedCommand, plan: Plan, store: Store) -> None:
+        record = planned.record
+        name = record.variant_name + (" (control)" if record.control else "")
+        super().__init__(name, FORKS, plan.variables)
+        self.planned, self._settings, self._store = planned, plan.settings, store
+        self.log = store.folder(record) / "train.log"
 
-    def start(self, environment: dict[str, str]) -> Worker:
-        self.planned.record.started_at = now()
-        Recording(self.planned.record, self._store).save()
-        environment = environment | self._variables
-        self.worker = Worker(
-            command_run.run, self.job, fork=FORKS, environment=environment, own_group=True
-        )
-        return self.worker
-
-    def seconds_left(self) -> float | None:
-        left = self._expected_left()
-        return None if self._seconds < START_UP_SEC else left
-
-    def _expected_left(self) -> float | None:
-        """A command tells no progress, but it will take about as long as with the last seed."""
-        self._seconds = (self._note.read() or {}).get("seconds", self._seconds)
-        expected = self.planned.expected_sec
-        return expected and max(expected - self._seconds, 0)
+    def task(self, progress_file: Path) -> Callable[[], Record | OSError]:
+        planned, energy, gpus = self.planned, self._settings.energy, self._settings.gpus
+        planned.record.started_at = now()
+        Recording(planned.record, self._store).save()
+        recording = Recording(planned.record, self._store, writes=False)
+        job = CommandJob(planned.line, recording, energy, gpus, self.log, progress_file)
+        return partial(command_run.run, job)
 
     def progress(self) -> JobProgress:
-        left, expected = self._expected_left(), self.planned.expected_sec
-        share = min(self._seconds / expected, 1) if expected else 0
-        return JobProgress(share, left, units.duration(self._seconds))
+        """A command tells no progress, but it will take about as long as with the last seed."""
+        seconds, expected = self.reported().get("seconds", 0.0), self.planned.expected_sec
+        share = min(seconds / expected, 1) if expected else 0
+        return JobProgress(share, expected and max(expected - seconds, 0), units.duration(seconds))
+
+    def seconds_left(self) -> float | None:
+        is_starting = self.reported().get("seconds", 0.0) < START_UP_SEC
+        return None if is_starting else super().seconds_left()
 
 
-class Comparing:
-    def __init__(self, wanted: Wanted, store: Store) -> None:
-        self._wanted, self._store, self._stop = wanted, store, StopRequest()
+class CommandSweep:
+    def __init__(self, settings: CompareSettings, store: Store) -> None:
+        self._settings, self._store, self._stop = settings, store, StopRequest()
         # What this comparison has stored, group by group.
         self._groups: list[list[Record]] = []
 
@@ -100,20 +93,20 @@ class Comparing:
 
     def _choose_plan(self) -> None:
         """Runs with and without turns are never pooled, so one that began in turns goes on so."""
-        wanted, stored = self._wanted, self._store.records()
-        if scheduler.AVAILABLE and not (wanted.turns or wanted.turns_given or wanted.repeat):
-            in_turns = replace(wanted, turns=True)
-            keys = {key for keys in keys_of(in_turns).values() for key in keys}
+        settings, stored = self._settings, self._store.records()
+        if scheduler.AVAILABLE and not (settings.turns or settings.turns_given or settings.repeat):
+            in_turns = replace(settings, turns=True)
+            keys = {key for keys in config_keys(in_turns).values() for key in keys}
             if earlier := [r for r in stored if r.finished and r.config_key in keys]:
                 self._set_plan(in_turns, stored)
                 chosen = self._plan.versions.chosen.values()
                 if any(r.command and r.command.version in chosen for r in earlier):
                     log.info("Its stored runs took turns. --no-turns starts it anew without.")
                     return
-        self._set_plan(wanted, stored)
+        self._set_plan(settings, stored)
 
-    def _set_plan(self, wanted: Wanted, stored: list[Record]) -> None:
-        self._wanted, self._plan = wanted, Plan(wanted, self._store.root)
+    def _set_plan(self, settings: CompareSettings, stored: list[Record]) -> None:
+        self._settings, self._plan = settings, Plan(settings, self._store.root)
         self._plan.versions.choose(self._plan.by_variant(stored))
 
     def _take_stock(self) -> None:
@@ -134,7 +127,7 @@ class Comparing:
     def _read_again(self, record: Record) -> None:
         """Another --quality needs no other run, since the log has all that was printed."""
         assert record.command
-        quality, path = self._wanted.quality, self._store.folder(record) / "train.log"
+        quality, path = self._settings.quality, self._store.folder(record) / "train.log"
         is_other_pattern = record.command.quality != quality
         if not path.is_file():
             if is_other_pattern:
@@ -149,16 +142,16 @@ class Comparing:
                 command_output.finish(Recording(record, self._store, writes=False), results, path)
 
     def _run_seeds(self) -> None:
-        wanted, store, versions = self._wanted, self._store, self._plan.versions
+        settings, store, versions = self._settings, self._store, self._plan.versions
         stored = store.records()
-        jobs = [job for seed in range(wanted.seeds) for job in self._plan.group(seed, stored)]
-        total = wanted.seeds * len(wanted.variants)
+        jobs = [job for seed in range(settings.seeds) for job in self._plan.group(seed, stored)]
+        total = settings.seeds * len(settings.variants)
         if skipped := total - sum(not job.record.control for job in jobs):
             log.info("%d of %d runs are finished. --repeat runs them again.", skipped, total)
         if jobs:
             versions.hash_files()
         with self._stop, Dashboard(len(jobs)) as self._dashboard:
-            for seed in range(wanted.seeds):
+            for seed in range(settings.seeds):
                 if not self._stop.number and (group := self._plan.group(seed, store.records())):
                     self._groups.append([])
                     self._run_seed(seed, group)
@@ -167,60 +160,39 @@ class Comparing:
             amend(self._store, [record for group in self._groups for record in group])
 
     def _run_seed(self, seed: int, group: list[PlannedCommand]) -> None:
-        with ExitStack() as stack:
-            notes = tempfile.TemporaryDirectory(prefix="e2am-", ignore_cleanup_errors=True)
-            folder, members = Path(stack.enter_context(notes)), []
-            for number, planned in enumerate(group):
-                stack.enter_context(self._store.claim(planned.record, wait=False))
-                members.append(self._member(planned, folder / str(number)))
+        self._members = [_CommandMember(planned, self._plan, self._store) for planned in group]
+        with ExitStack() as claims:
+            for planned in group:
+                claims.enter_context(self._store.claim(planned.record, wait=False))
             if group[0].record.turn_group:
-                log.info("Seed %d, taking turns: %s", seed, "; ".join(m.name for m in members))
-                cards = [card.uuid for card in nvml.cards()]
-                on_gpu = self._wanted.gpus or (cards and turns.gpu_is_visible())
-                pace = scheduler.GPU_PACE if on_gpu else scheduler.CPU_PACE
-                steps = scheduler.Scheduler(members, pace, cards).run(HEAD_START_SEC)
-                self._watch(list(members), steps)
+                self._run_in_turns(seed)
                 return
-            for member in members:
-                if member.planned.record.control and self._all_failed(
-                    member.planned.partners, group
-                ):
+            for member in self._members:
+                if member.cancelled:
                     self._dashboard.total -= 1
                 elif not self._stop.number:
                     log.info("Seed %d: %s", seed, member.name)
-                    self._watch([member], scheduler.alone_in_custody(member))
+                    run_group([member], self._conclude, self._stop, self._dashboard)
 
-    def _all_failed(self, partners: list[str], group: list[PlannedCommand]) -> bool:
-        """Whether those of this seed that a control would run for have left nothing to compare."""
-        served = {job.record.variant_name for job in group if not job.record.control} & {*partners}
+    def _run_in_turns(self, seed: int) -> None:
+        members, cards = self._members, [card.uuid for card in nvml.cards()]
+        log.info("Seed %d, taking turns: %s", seed, "; ".join(member.name for member in members))
+        on_gpu = bool(self._settings.gpus or (cards and turns.gpu_is_visible()))
+        run_group(
+            members, self._conclude, self._stop, self._dashboard, cards, on_gpu, HEAD_START_SEC
+        )
+
+    def _cancel_useless_controls(self) -> None:
+        """Those whose partners of this seed have all ended with nothing to compare."""
+        records = [member.planned.record for member in self._members]
+        compared = {record.variant_name for record in records if not record.control}
         failed = {record.variant_name for record in self._groups[-1] if not record.has_row}
-        return bool(served) and served <= failed
+        for member in self._members:
+            served = compared.intersection(member.planned.partners)
+            if member.planned.record.control and served and served <= failed:
+                member.cancelled = True
 
-    def _member(self, planned: PlannedCommand, note: Path) -> _Member:
-        output, wanted = self._store.folder(planned.record) / "train.log", self._wanted
-        recording = Recording(planned.record, self._store, writes=False)
-        job = CommandJob(planned.line, recording, wanted.energy, wanted.gpus, output, note)
-        return _Member(planned, job, self._store, self._plan.variables)
-
-    def _watch(self, running: list[_Member], steps: Generator[_Member | None, None, None]) -> None:
-        has_result = len(running) == 1  # A control that runs by itself has been found of use.
-        with closing(steps):  # After an error, this ends the commands that are left.
-            for ended in steps:
-                if ended:
-                    running.remove(ended)
-                    record = self._conclude(ended)
-                    has_result |= record.finished and not record.control
-                controls_only = all(member.planned.record.control for member in running)
-                if self._stop.number or (controls_only and not has_result):
-                    for member in running:
-                        if member.worker:
-                            member.worker.terminate()
-                if self._dashboard.due:
-                    self._dashboard.show([(m.name, m.progress()) for m in running])
-
-    def _conclude(self, member: _Member) -> Record:
-        assert member.worker
-        status, record = member.worker.poll(), member.worker.answer()
+    def _conclude(self, member: _CommandMember, status: int, record: Any) -> None:
         if isinstance(record, OSError):
             raise record
         if status == DISK_FULL:
@@ -228,20 +200,19 @@ class Comparing:
         if not isinstance(record, Record):
             error = f"the process that metered it ended with status {status}."
             was_stopped = self._stop.number or member.planned.record.control
-            member.job.recording.fail("interrupted" if was_stopped else "failed", error)
             record = member.planned.record
-        self._dashboard.done += 1
+            record.status, record.error = "interrupted" if was_stopped else "failed", error
         if record.control and record.status == "interrupted":
             shutil.rmtree(self._store.folder(record), ignore_errors=True)
-            return record
+            return
         self._groups[-1].append(record)
         Recording(record, self._store).save()
+        self._cancel_useless_controls()
         totals = record.totals
         if record.status == "completed":
             costs = units.joules(totals.total_energy_j), units.duration(totals.total_time_sec)
             log.info("%s: done, %s in %s", member.name, *costs)
-            if self._wanted.quality and not command_output.has_quality(record):
-                log.warning("--quality found no figure in %s.", member.job.log)
+            if self._settings.quality and not command_output.has_quality(record):
+                log.warning("--quality found no figure in %s.", member.log)
         elif record.error:
-            log.info("%s: error: %s See %s", member.name, record.error, member.job.log)
-        return record
+            log.info("%s: error: %s See %s", member.name, record.error, member.log)
