@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 
-class Source(NamedTuple):
+class FunctionSource(NamedTuple):
     content: Any
     # Variables that it reads, and those that it only appends to.
     reads: set[str]
@@ -19,23 +19,23 @@ class Source(NamedTuple):
     imports: list[ast.Import | ast.ImportFrom]
 
 
-def read(code: CodeType) -> Source:
+def read(code: CodeType) -> FunctionSource:
     return _read(code, id(code))
 
 
 @cache  # Once for each import: a later edit of the file is not what this process runs.
-def _read(code: CodeType, _identity: int) -> Source:
+def _read(code: CodeType, _identity: int) -> FunctionSource:
     names = {name for inner in _with_inner(code) for name in inner.co_names}
     definitions = _definitions(code)
     if not definitions:
-        compiled = [(c.co_code, c.co_names, _constants(c)) for c in _with_inner(code)]
-        return Source(compiled, names, set(), names, [])
+        return FunctionSource(_compiled_form(code), names, set(), names, [])
     nodes = [node for definition in definitions for node in ast.walk(definition)]
     appended = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr == "append"]
     variables = [node for node in nodes if isinstance(node, ast.Name) and node.id in names]
     reads = {variable.id for variable in variables if variable not in appended}
-    return Source(
-        content=[ast.unparse(definition) for definition in definitions],
+    return FunctionSource(
+        # The source does not tell which of a line's lambdas it is.
+        content=_compiled_form(code) if definitions[1:] else ast.unparse(definitions[0]),
         reads=reads,
         appends_to={variable.id for variable in variables} - reads,
         all_names=names,
@@ -44,13 +44,16 @@ def _read(code: CodeType, _identity: int) -> Source:
 
 
 def _definitions(code: CodeType) -> list[ast.AST]:
-    """Those that begin on its line. None if Python kept no source, or the file was edited since."""
+    """Those that begin on its line. None if Python kept no source, or it was edited since."""
     linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename))  # It holds a notebook's cells too.
     try:
+        line = code.co_firstlineno
         if Path(code.co_filename).is_file() and code not in _compiled(text):
-            return []
-        return _functions_by_line(text).get(code.co_firstlineno, [])
+            # An edit above it may only have moved it.
+            same = (c for c in _compiled(text) if _compiled_form(c) == _compiled_form(code))
+            line = next((c.co_firstlineno for c in same if c.co_name == code.co_name), 0)
+        return _functions_by_line(text).get(line, [])
     except SyntaxError:
         return []
 
@@ -79,5 +82,9 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
             yield from _with_inner(constant)
 
 
-def _constants(code: CodeType) -> list[Any]:
-    return [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
+def _compiled_form(code: CodeType) -> list[tuple]:
+    """Without its place in the file."""
+    return [
+        (inner.co_code, inner.co_names, [c for c in inner.co_consts if not isinstance(c, CodeType)])
+        for inner in _with_inner(code)
+    ]

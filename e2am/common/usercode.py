@@ -11,6 +11,8 @@ from pathlib import Path
 
 from e2am.common.errors import UserError, first_line
 
+_REMOVED_MODULE = "e2am.techniques.base"
+
 
 def find(target: str) -> Callable:
     """Modules in the working directory count, as they do under `python -m`."""
@@ -22,10 +24,11 @@ def find(target: str) -> Callable:
         factory = get_object(target)
     except (ImportError, ValueError) as error:
         cause = error.__cause__ or error
-        raise UserError(
-            f"cannot load _target_ {target} ({type(cause).__name__}: {first_line(cause)}). "
-            "Write it as module.name, for a module that is installed or in the working directory."
-        ) from None
+        cure = "Write it as module.name, for one that is installed or in the working directory."
+        if getattr(cause, "name", None) == _REMOVED_MODULE:
+            cure = "Change that line, and nothing else, to `from e2am import Technique`."
+        reason = f"{type(cause).__name__}: {first_line(cause)}"
+        raise UserError(f"cannot load _target_ {target} ({reason}). {cure}") from None
     if not callable(factory):
         raise UserError(f"_target_ {target} is not a class or a function.")
     return factory
@@ -39,7 +42,7 @@ def fingerprint(target: str) -> str | None:
 def fingerprint_before_upgrade(target: str) -> str | None:
     """What it was while the file still imported `Technique` from a module that has gone."""
     today = r"from e2am(\.training\.hooks)? import Technique"
-    earlier = "from e2am.techniques.base import Technique"
+    earlier = f"from {_REMOVED_MODULE} import Technique"
     return _hash(re.sub(today, earlier, _source(find(target))))
 
 

@@ -201,7 +201,8 @@ class CommandSweep:
             error = f"the process that metered it ended with status {status}."
             was_stopped = self._stop.number or member.planned.record.control
             record = member.planned.record
-            record.status, record.error = "interrupted" if was_stopped else "failed", error
+            recording = Recording(record, self._store, writes=False)
+            recording.fail("interrupted" if was_stopped else "failed", error)
         if record.control and record.status == "interrupted":
             shutil.rmtree(self._store.folder(record), ignore_errors=True)
             return

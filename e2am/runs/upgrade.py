@@ -1,9 +1,14 @@
 """Recognising a user's code in the records of earlier releases, which hashed it in other ways."""
 
 import logging
+import sys
 from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
 
-from e2am.common import usercode
+from e2am.common import code_hash, usercode
+from e2am.common.errors import UserError
+from e2am.common.grouping import grouped
 from e2am.results import identity
 from e2am.results.record import Record
 from e2am.results.store import Store
@@ -37,6 +42,8 @@ def _translate_bytecode_hashes(job: Job, part: str, stored: list[Record]) -> Non
     hashes = [r.code[part] for r in alike if identity.is_bytecode_hash(r.code[part])]
     if not hashes:
         return
+    if len(set(hashes)) > 1:
+        _check_latest_is_todays([r for r in alike if r.code[part] in hashes], part)
     translations = {old: f"earlier-{old}" for old in hashes}
     sizes = {r.totals.num_parameters for r in alike if r.code[part] == hashes[-1]} - {None}
     size = sum(parameter.numel() for parameter in job.model.parameters())
@@ -47,3 +54,18 @@ def _translate_bytecode_hashes(job: Job, part: str, stored: list[Record]) -> Non
         Store(job.config.results_dir).translate(old, new)
     for record in stored:
         record.code = {name: translations.get(old, old) for name, old in record.code.items()}
+
+
+def _check_latest_is_todays(runs: list[Record], part: str) -> None:
+    """An edit since the latest run may have gone back to the code of an earlier one."""
+    modules = (m for name, m in list(sys.modules.items()) if name != "__main__")
+    files = [Path(vars(m).get("__file__") or "") for m in modules if m and code_hash.is_users(m)]
+    last_began = datetime.fromisoformat(runs[-1].started_at).timestamp() + 1  # It is in seconds.
+    if any(file.is_file() and file.stat().st_mtime > last_began for file in files):
+        versions = grouped(runs, lambda run: run.code[part]).values()
+        listed = "; ".join(", ".join(run.run_id for run in version) for version in versions)
+        raise UserError(
+            f"an earlier e2am ran {len(versions)} versions of your code for {part}, and its "
+            "records do not tell which is today's. Move the others' folders out of runs/, or "
+            f"use a new results_dir. By version, they are: {listed}."
+        )

@@ -122,3 +122,16 @@ def test_a_file_that_was_edited_after_its_import_does_not_pass_for_the_edit():
     stale, edited = imported("def f(x): return x > 0"), imported("def f(x): return x <= 0")
     assert code_hash.digest([stale]) != (today := code_hash.digest([edited]))
     assert code_hash.digest([imported('def f(x):\n  "Says."\n  return (x <= 0)')]) == today
+
+
+def test_which_of_a_lines_lambdas_is_used_counts():
+    source = "ACTS = [lambda x: x.relu(), lambda x: x * 0]\ng = ACTS[{}]\ndef f(x): return g(x)"
+    assert hashed(source.format(0)) != hashed(source.format(1))
+
+
+def test_a_comment_that_is_added_after_the_import_changes_nothing():
+    Path("parts.py").write_text("def f(x): return x > 0")
+    before, loaded = (runpy.run_path("parts.py", run_name="__main__")["f"] for _ in range(2))
+    expected = code_hash.digest([before])
+    Path("parts.py").write_text("# A comment.\ndef f(x): return x > 0")
+    assert code_hash.digest([loaded]) == expected

@@ -9,6 +9,7 @@ import pytest
 
 from e2am.analysis import cohorts
 from e2am.commands import report
+from e2am.common.errors import UserError
 from e2am.results import store
 from tests.support.notebook import run_cell
 from tests.support.runs import PRETRAINED, on, rows, save_pretrained, train
@@ -119,7 +120,12 @@ def test_a_hash_of_bytecode_is_skipped_and_later_edits_are_seen():
 def test_only_the_latest_hash_of_bytecode_is_taken_for_todays_code():
     outdated, latest = with_helper("0.1, True", "seed=1"), with_helper("0.2, True")
     outdated.started_at = "2020-01-01T00:00:00+00:00"
+    latest.started_at = "2021-01-01T00:00:00+00:00"
     with_bytecode_hash(outdated, "0123456789ab")
+    with_bytecode_hash(latest, "ba9876543210")
+    with pytest.raises(UserError, match=f"{outdated.run_id}; {latest.run_id}"):
+        with_helper("0.1, True")  # Edited since, and here back to the earlier code.
+    latest.started_at = "2100-01-01T00:00:00+00:00"
     with_bytecode_hash(latest, "ba9876543210")
     assert with_helper("0.2, True", "seed=1").run_id != outdated.run_id
     assert with_helper("0.2, True").run_id == latest.run_id
@@ -151,3 +157,8 @@ def test_a_replaced_optimisers_rate_is_the_rows_and_l1_works_with_it(momentum):
     record = in_a_file(NET + SGD, *settings, *on("l1", "muon"), "techniques.l1.strength=0.02")
     assert rows()[0]["lr"] == "0.02" and store.Store("results").epochs(record)[0]["lr"] == 0.02
     assert 0 < record.techniques["l1"].sparsity < 1 and not record.techniques["muon"].acted
+
+
+def test_the_removed_import_is_answered_with_its_replacement():
+    with pytest.raises(UserError, match="nothing else, to `from e2am import Technique`"):
+        in_a_file("from e2am.techniques.base import Technique\n" + NET)
