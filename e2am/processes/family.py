@@ -6,7 +6,10 @@ torchrun, `timeout` and `setsid` all start such groups, which a signal to the fi
 import os
 import signal
 import time
+import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import psutil
 
@@ -16,14 +19,21 @@ _MAX_STOPPING_SEC = 5.0
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
 
-class Family:
-    """`earlier_pids` are the processes from before `leader` started, who leads a process group."""
+class Process(Protocol):
+    pid: int
 
-    def __init__(self, leader: int, earlier_pids: set[int], mark: str) -> None:
-        self._leader, self._seen_pids, self._mark = leader, earlier_pids, mark
+    def poll(self) -> int | None: ...
+
+
+class Family:
+    """`start` makes the leader of a process group, with the variables that it is given."""
+
+    def __init__(self, start: Callable[[dict[str, str]], Process], added: dict[str, str]) -> None:
+        self._seen_pids, self._mark = set(psutil.pids()), uuid.uuid4().hex
+        self.leader = start(added | {MARK_VARIABLE: self._mark})
         # The oldest first.
-        self._members = [leader]
-        self.groups = [leader]
+        self._members = [self.leader.pid]
+        self.groups = [self.leader.pid]
 
     def suspend(self) -> None:
         """Parents first, since a shell would take a child that stops for one that has ended."""
@@ -42,17 +52,18 @@ class Family:
         self.find_groups()
         for group in self.groups:
             _signal_group(group, signal.SIGKILL)
+        self.groups = []
 
     def find_groups(self) -> None:
         """Only processes that are new are looked at, since a busy node has thousands."""
         pids = set(psutil.pids())
         self._members = [pid for pid in self._members if pid in pids]
-        for pid in sorted(pids - self._seen_pids - {self._leader}):
+        for pid in sorted(pids - self._seen_pids - {self.leader.pid}):
             with suppress(psutil.Error, OSError):
                 if self._is_descendant(psutil.Process(pid)):
                     self._members.append(pid)
         self._seen_pids = pids  # Only here, since Ctrl-Z may call this again from within.
-        groups = {self._leader: None}
+        groups = {self.leader.pid: None}
         for pid in self._members:
             with suppress(OSError):
                 groups[os.getpgid(pid)] = None

@@ -1,7 +1,7 @@
 """Kills a scheduler's process groups if the scheduler dies, so that none stays suspended.
 
-It runs as a script, in a new session, and reads a line for each change: the number of a
-group to watch, or its negative once that group has ended.
+It runs as a script, in a new session, and reads a line for each change: the numbers of all the
+groups to watch.
 """
 
 import os
@@ -15,8 +15,8 @@ if __name__ == "__main__":
     # A batch system signals every process, and the groups need their guard while they save.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     groups: set[int] = set()
-    for number in map(int, sys.stdin):
-        groups = groups | {number} if number > 0 else groups - {-number}
+    for line in sys.stdin:
+        groups = set(map(int, line.split()))
     # The scheduler learns of a new group only when the turn in which it began is over.
     for leader in list(groups):
         with suppress(psutil.Error):

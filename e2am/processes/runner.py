@@ -105,7 +105,7 @@ def run_group(
             steps = scheduler.Scheduler(members, pace, gpus).run(head_start_sec)
         else:
             steps = scheduler.alone(members[0], in_custody=members[0].runs_a_command)
-        running, relayed_at, stopping = list(members), 0.0, False
+        running, relayed_at = list(members), 0.0
         with closing(steps):  # After an error, this ends the members that are in custody.
             for ended in steps:
                 if ended and ended.worker:
@@ -113,8 +113,7 @@ def run_group(
                     ended.relay_output(ended=True)
                     dashboard.done += 1
                     conclude(ended, ended.worker.poll() or 0, ended.worker.answer())
-                if stop.number and not stopping:
-                    stopping = True
+                if stop.number and not all(member.cancelled for member in running):
                     _cancel(running)
                 for member in running:
                     if member.cancelled and member.worker:

@@ -16,8 +16,8 @@ from typing import Generic, Protocol, TypeVar
 from e2am.common.shared_dict import SharedDict
 from e2am.energy.clock import ACCOUNT_VARIABLE, SECONDS, Counters
 from e2am.energy.meter import open_counters
-from e2am.processes.custody import Custody, Process
-from e2am.processes.family import Family
+from e2am.processes.custody import Custody
+from e2am.processes.family import Family, Process
 
 AVAILABLE = hasattr(signal, "SIGSTOP")
 # However far ahead a process is, it takes this share of the rounds.
@@ -57,7 +57,6 @@ class TurnState(Generic[M]):
     # The counters as its last turn ended, and how far they have moved outside its turns.
     left_at: Counters
     away: Counters
-    process: Process | None = None
     family: Family | None = None
     credit: float = 0.0
 
@@ -116,10 +115,10 @@ class Scheduler(Generic[M]):
             if name in now and name in state.left_at
         }
         state.account.write({"away": state.away, "group_size": len(self._members)})
-        if state.process is None or state.family is None:
-            environment = {ACCOUNT_VARIABLE: str(state.account.path)}
-            state.process, state.family = self._custody.start(state.member.start, environment)
-        process, family = state.process, state.family
+        if state.family is None:
+            state.family = Family(state.member.start, {ACCOUNT_VARIABLE: str(state.account.path)})
+            self._custody.guard(state.family)
+        process, family = state.family.leader, state.family
         self._custody.running = family
         family.resume()
         while process.poll() is None and (left := now[SECONDS] + seconds - time.perf_counter()) > 0:
@@ -145,12 +144,11 @@ def alone(member: M, in_custody: bool) -> Generator[M | None, None, None]:
     """
     if in_custody and AVAILABLE:
         with Custody() as custody:
-            process, family = custody.start(member.start, {})
-            custody.running = family
-            while process.poll() is None:
-                time.sleep(_POLL_SEC)
+            custody.running = family = Family(member.start, {})
+            while family.leader.poll() is None:
                 family.find_groups()
                 custody.guard(family)
+                time.sleep(_POLL_SEC)
                 yield None
             custody.running = None
             custody.end(family)

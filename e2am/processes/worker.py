@@ -97,10 +97,9 @@ class Worker:
 
     def wait(self, stop: StopRequest) -> None:
         """Until it has ended. A request to stop is passed on."""
-        while self.poll() is None and not stop.number:
-            time.sleep(_POLL_SEC)
-        self.terminate()
         while self.poll() is None:
+            if stop.number:
+                self.terminate()
             time.sleep(_POLL_SEC)
 
     def answer(self) -> Any:
