@@ -51,13 +51,13 @@ class Changes:
         return None
 
     def _matters(self, path: str, scope: Scope) -> bool:
-        if scope.names(path) or scope.has_package(path):
+        if scope.names(path):
             return True
         if not scope.holds(path):
             return False
         if path in self._named:  # It is another command's, unless this one's code refers to it.
             return self._is_mentioned(Path(path).stem, scope, but=path)
-        is_program = file_kinds.is_library(path) or os.access(path, os.X_OK)
+        is_program = file_kinds.LIBRARY.search(path) or os.access(path, os.X_OK)
         if path in self._then.files or file_kinds.is_code(path) or is_program:
             return True
         return any(self._is_mentioned(word, scope) for word in self._names_of_new(path))

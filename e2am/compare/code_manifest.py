@@ -133,14 +133,14 @@ class _Walk:
             self._skipped += 1
             if is_results and name in _IN_RESULTS:
                 continue
-            if file_kinds.is_media(name):
+            if file_kinds.MEDIA.search(name):
                 media.append(name)
             elif entry.is_dir():
                 if not name.startswith(".") and name != "__pycache__":
                     # From a folder above the current one, the way leads back to it.
                     is_above = prefix.startswith("..")
                     yield os.path.relpath(prefix + name) if is_above else prefix + name
-            elif not file_kinds.is_litter(name) and (is_named or not file_kinds.is_prose(name)):
+            elif (is_named or not file_kinds.PROSE.search(name)) and not file_kinds.is_litter(name):
                 self.add_file(prefix + name)
         if media and is_named:
             self.files[prefix + MEDIA] = len(media), 0, 0, digest("/".join(sorted(media)))

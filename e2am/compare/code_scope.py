@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from e2am.common.paths import expand
@@ -64,24 +63,15 @@ class Scope:
             self._add_line(line, Path())
         if not self._sites and any(path.endswith(".py") for path in self.files):
             self._add_program("python3")  # A script may choose its interpreter in a variable.
+        self._prefixes = _as_prefixes(self.folders)
+        self._named_prefixes = _as_prefixes(self.named_folders | self._sites)
 
     def holds(self, path: str) -> bool:
         return path in self.files or _is_within(path, self._prefixes)
 
-    def has_package(self, path: str) -> bool:
-        """Whether it is, or was, installed for one of its interpreters."""
-        return _is_within(path, _as_prefixes(self._sites))
-
     def names(self, path: str) -> bool:
+        """Also if it is, or was, installed for one of its interpreters."""
         return path in self.files or _is_within(path, self._named_prefixes)
-
-    @cached_property
-    def _prefixes(self) -> tuple[str, ...]:
-        return _as_prefixes(self.folders)
-
-    @cached_property
-    def _named_prefixes(self) -> tuple[str, ...]:
-        return _as_prefixes(self.named_folders)
 
     def key(self, path: str | Path) -> str:
         """The path as manifests have it."""
@@ -164,7 +154,7 @@ class Scope:
                 if not _is_everyones(folder):
                     self._add_library(folder)
         # Prose is otherwise ignored, but a prompt or a template that is opened by name is an input.
-        for name in filter(file_kinds.is_prose, _FILE_IN_SOURCE.findall(text)):
+        for name in filter(file_kinds.PROSE.search, _FILE_IN_SOURCE.findall(text)):
             self.files.update(self.key(p) for p in (home / name, Path(name)) if p.is_file())
 
     def _add_interpreter(self, path: Path) -> None:

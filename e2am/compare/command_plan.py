@@ -37,14 +37,9 @@ class CompareSettings:
     arguments: list[str] = field(default_factory=list)
 
 
-@dataclass(eq=False)
-class PlannedCommand:
-    line: str
-    record: Record
-    # Of an earlier run, if there is one.
-    expected_sec: float | None
-    # The variants that it is compared with.
-    partners: list[str] = field(default_factory=list)
+def are_compared(one: Record, other: Record) -> bool:
+    """The baseline is with each of the others."""
+    return (one.position == 0) != (other.position == 0)
 
 
 def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
@@ -64,12 +59,13 @@ def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
 
 
 class Plan:
-    def __init__(self, settings: CompareSettings, results: Path) -> None:
+    def __init__(self, settings: CompareSettings, results: Path, stored: list[Record]) -> None:
         self.settings, self._keys = settings, config_keys(settings)
         lines = {
             v.name: [v.line(seed) for seed in range(settings.seeds)] for v in settings.variants
         }
         self.versions = CodeVersions(results, settings.variants[0].template, lines)
+        self.versions.choose(self.by_variant(stored))
         # For the commands alone: in this process they would pass for a change of the environment.
         self.variables = turns.passive_waits() if len(settings.variants) > 1 else {}
 
@@ -86,14 +82,12 @@ class Plan:
         is_ours = record.config_key in self._keys.get(name, ())
         return is_ours and command is not None and command.version == self.versions.chosen[name]
 
-    def group(self, seed: int, stored: list[Record]) -> list[PlannedCommand]:
+    def group(self, seed: int, stored: list[Record]) -> list[Record]:
         """What is left to run, in order. What that is compared with runs again, as a control."""
         settings, baseline = self.settings, self.settings.variants[0]
         ours = [record for record in stored if self.includes(record)]
-        finished = [record for record in ours if record.finished]
-        rows = [r for r in finished if r.seed == seed and not (r.control or settings.repeat)]
-        done = {record.variant_name for record in rows}
-
+        rows = [r for r in ours if r.finished and r.seed == seed and not r.control]
+        done = {record.variant_name for record in rows if not settings.repeat}
         keys = {name: by_seed[seed] for name, by_seed in self._keys.items()}
 
         def was_cut_between(first: CommandVariant, second: CommandVariant) -> bool:
@@ -113,19 +107,15 @@ class Plan:
             return []
         members = (order.in_turns if settings.turns else order.one_by_one)(members, seed)
         name = uuid.uuid4().hex[:10] if settings.turns and len(members) > 1 else None
-        seconds = {record.variant_name: record.totals.total_time_sec for record in finished}
-        planned = [self._planned(variant, seed, seconds.get(variant.name)) for variant in members]
-        for place, (variant, job) in enumerate(zip(members, planned, strict=True)):
-            job.record.turn_group, job.record.control = name, variant.name in done
-            job.partners = [
-                v.name for v in settings.variants if (v is baseline) != (variant is baseline)
-            ]
+        group = [self._new_record(variant, seed) for variant in members]
+        for place, record in enumerate(group):
+            record.turn_group, record.control = name, record.variant_name in done
             if not settings.turns:
-                later = members[place + 1 :]
-                job.record.followed_by = [keys[v.name] for v in later if v.name in job.partners]
-        return planned
+                later = group[place + 1 :]
+                record.followed_by = [r.config_key for r in later if are_compared(record, r)]
+        return group
 
-    def _planned(self, variant: CommandVariant, seed: int, seconds: float | None) -> PlannedCommand:
+    def _new_record(self, variant: CommandVariant, seed: int) -> Record:
         settings, files = self.settings, named_files.find(variant.line(seed))
         command = Command(
             template=variant.template,
@@ -139,7 +129,7 @@ class Plan:
             arguments=settings.arguments,
             turns=settings.turns,
         )
-        record = new_record(
+        return new_record(
             variant.name,
             seed,
             config_key=self._keys[variant.name][seed],
@@ -150,4 +140,3 @@ class Plan:
             command=command,
             passive_waits=waits_passively(os.environ | self.variables),
         )
-        return PlannedCommand(variant.line(seed), record, seconds)

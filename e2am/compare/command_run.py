@@ -55,6 +55,13 @@ class CommandJob:
     # Where it tells how many seconds it has had.
     progress_file: Path
 
+    def __call__(self) -> Record | OSError:
+        """An error with the disk is handed back, for the comparison to tell once."""
+        try:
+            return _run(self)
+        except OSError as error:
+            return error
+
 
 # With each card's joules, whether or not it counts.
 _Reading = tuple[Usage, dict[str | None, float | None]]
@@ -133,14 +140,6 @@ class _Running:
         self.shell.wait()
         self.shell_ended.set()
         self.all_collected.set()
-
-
-def run(job: CommandJob) -> Record | OSError:
-    """An error with the disk is handed back, for the comparison to tell once."""
-    try:
-        return _run(job)
-    except OSError as error:
-        return error
 
 
 def _run(job: CommandJob) -> Record:

@@ -7,15 +7,14 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from e2am.common import units
 from e2am.common.errors import Interrupted, UserError
 from e2am.common.signals import StopRequest
-from e2am.compare import command_output, command_run
-from e2am.compare.command_plan import CompareSettings, Plan, PlannedCommand, config_keys
+from e2am.compare import command_output
+from e2am.compare.command_plan import CompareSettings, Plan, are_compared, config_keys
 from e2am.compare.command_run import CommandJob
 from e2am.energy.readers import nvml
 from e2am.processes import scheduler, turns
@@ -40,24 +39,24 @@ HEAD_START_SEC = 0.5
 class _CommandMember(Member):
     runs_a_command = True
 
-    def __init__(self, planned: PlannedCommand, plan: Plan, store: Store) -> None:
-        record = planned.record
+    def __init__(self, record: Record, plan: Plan, store: Store, earlier: Record | None) -> None:
         name = record.variant_name + (" (control)" if record.control else "")
         super().__init__(name, FORKS, plan.variables)
-        self.planned, self._settings, self._store = planned, plan.settings, store
+        self.record, self._settings, self._store = record, plan.settings, store
         self.log = store.folder(record) / "train.log"
+        self._expected_sec = earlier.totals.total_time_sec if earlier else None
 
     def task(self, progress_file: Path) -> Callable[[], Record | OSError]:
-        planned, energy, gpus = self.planned, self._settings.energy, self._settings.gpus
-        planned.record.started_at = now()
-        Recording(planned.record, self._store).save()
-        recording = Recording(planned.record, self._store, writes=False)
-        job = CommandJob(planned.line, recording, energy, gpus, self.log, progress_file)
-        return partial(command_run.run, job)
+        record, settings = self.record, self._settings
+        record.started_at = now()
+        Recording(record, self._store).save()
+        line = settings.variants[record.position or 0].line(record.seed or 0)
+        recording = Recording(record, self._store, writes=False)
+        return CommandJob(line, recording, settings.energy, settings.gpus, self.log, progress_file)
 
     def progress(self) -> JobProgress:
         """A command tells no progress, but it will take about as long as with the last seed."""
-        seconds, expected = self.reported().get("seconds", 0.0), self.planned.expected_sec
+        seconds, expected = self.reported().get("seconds", 0.0), self._expected_sec
         share = min(seconds / expected, 1) if expected else 0
         return JobProgress(share, expected and max(expected - seconds, 0), units.duration(seconds))
 
@@ -75,7 +74,8 @@ class CommandSweep:
     def run(self) -> list[Run]:
         """Gives every run of these commands as they now are, the earlier ones too."""
         try:
-            self._choose_plan()
+            self._plan = self._choose_plan()
+            self._settings = self._plan.settings
             self._take_stock()
             self._run_seeds()
             amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
@@ -91,23 +91,19 @@ class CommandSweep:
         records = self._store.records()
         return [Run(r, []) for r in records if r.run_id in new or self._plan.includes(r)]
 
-    def _choose_plan(self) -> None:
+    def _choose_plan(self) -> Plan:
         """Runs with and without turns are never pooled, so one that began in turns goes on so."""
         settings, stored = self._settings, self._store.records()
         if scheduler.AVAILABLE and not (settings.turns or settings.turns_given or settings.repeat):
             in_turns = replace(settings, turns=True)
             keys = {key for keys in config_keys(in_turns).values() for key in keys}
             if earlier := [r for r in stored if r.finished and r.config_key in keys]:
-                self._set_plan(in_turns, stored)
-                chosen = self._plan.versions.chosen.values()
+                plan = Plan(in_turns, self._store.root, stored)
+                chosen = plan.versions.chosen.values()
                 if any(r.command and r.command.version in chosen for r in earlier):
                     log.info("Its stored runs took turns. --no-turns starts it anew without.")
-                    return
-        self._set_plan(settings, stored)
-
-    def _set_plan(self, settings: CompareSettings, stored: list[Record]) -> None:
-        self._settings, self._plan = settings, Plan(settings, self._store.root)
-        self._plan.versions.choose(self._plan.by_variant(stored))
+                    return plan
+        return Plan(settings, self._store.root, stored)
 
     def _take_stock(self) -> None:
         """Say which stored runs no longer count, and bring the others' figures up to date."""
@@ -146,7 +142,7 @@ class CommandSweep:
         stored = store.records()
         jobs = [job for seed in range(settings.seeds) for job in self._plan.group(seed, stored)]
         total = settings.seeds * len(settings.variants)
-        if skipped := total - sum(not job.record.control for job in jobs):
+        if skipped := total - sum(not job.control for job in jobs):
             log.info("%d of %d runs are finished. --repeat runs them again.", skipped, total)
         if jobs:
             versions.hash_files()
@@ -159,12 +155,14 @@ class CommandSweep:
             versions.finish(self._groups)
             amend(self._store, [record for group in self._groups for record in group])
 
-    def _run_seed(self, seed: int, group: list[PlannedCommand]) -> None:
-        self._members = [_CommandMember(planned, self._plan, self._store) for planned in group]
+    def _run_seed(self, seed: int, group: list[Record]) -> None:
+        plan, store = self._plan, self._store
+        earlier = {r.variant_name: r for r in store.records() if r.finished and plan.includes(r)}
+        self._members = [_CommandMember(r, plan, store, earlier.get(r.variant_name)) for r in group]
         with ExitStack() as claims:
-            for planned in group:
-                claims.enter_context(self._store.claim(planned.record, wait=False))
-            if group[0].record.turn_group:
+            for record in group:
+                claims.enter_context(store.claim(record, wait=False))
+            if group[0].turn_group:
                 self._run_in_turns(seed)
                 return
             for member in self._members:
@@ -184,12 +182,11 @@ class CommandSweep:
 
     def _cancel_useless_controls(self) -> None:
         """Those whose partners of this seed have all ended with nothing to compare."""
-        records = [member.planned.record for member in self._members]
-        compared = {record.variant_name for record in records if not record.control}
+        compared = [member.record for member in self._members if not member.record.control]
         failed = {record.variant_name for record in self._groups[-1] if not record.has_row}
         for member in self._members:
-            served = compared.intersection(member.planned.partners)
-            if member.planned.record.control and served and served <= failed:
+            served = {r.variant_name for r in compared if are_compared(member.record, r)}
+            if member.record.control and served and served <= failed:
                 member.cancelled = True
 
     def _conclude(self, member: _CommandMember, status: int, record: Any) -> None:
@@ -199,8 +196,8 @@ class CommandSweep:
             raise OSError(DISK_FULL, os.strerror(DISK_FULL), tempfile.gettempdir())
         if not isinstance(record, Record):
             error = f"the process that metered it ended with status {status}."
-            was_stopped = self._stop.number or member.planned.record.control
-            record = member.planned.record
+            was_stopped = self._stop.number or member.record.control
+            record = member.record
             recording = Recording(record, self._store, writes=False)
             recording.fail("interrupted" if was_stopped else "failed", error)
         if record.control and record.status == "interrupted":

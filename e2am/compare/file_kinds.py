@@ -14,12 +14,12 @@ _SETTINGS = re.compile(
     r"|(conf|setting|param|option)[^/\\]*([/\\][^/\\]*)?\.json$",
     re.IGNORECASE,
 )
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd|jar|class|wasm|exe)$", re.IGNORECASE)
-_MEDIA = re.compile(
+LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd|jar|class|wasm|exe)$", re.IGNORECASE)
+MEDIA = re.compile(
     r"\.(png|jpe?g|gif|bmp|tiff?|webp|svg|eps|ppm|wav|mp[34]|flac|ogg|avi|mov|mkv|webm)$",
     re.IGNORECASE,
 )
-_PROSE = re.compile(
+PROSE = re.compile(
     r"\.(md|rst|tex|bib|pdf|html?|docx?|pptx?)$|^(readme|license|notes|todo)(\.txt)?$",
     re.IGNORECASE,
 )
@@ -37,18 +37,6 @@ def is_source(path: str) -> bool:
 def is_code(path: str) -> bool:
     """Source or settings, which people edit and runs seldom write."""
     return is_source(path) or bool(_SETTINGS.search(path))
-
-
-def is_library(path: str) -> bool:
-    return bool(_LIBRARY.search(path))
-
-
-def is_media(name: str) -> bool:
-    return bool(_MEDIA.search(name))
-
-
-def is_prose(name: str) -> bool:
-    return bool(_PROSE.search(name))
 
 
 def is_litter(name: str) -> bool:

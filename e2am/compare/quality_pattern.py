@@ -54,34 +54,30 @@ class QualityPattern:
             for match in self._regex.finditer(block):
                 for name, groups in self._groups.items():
                     if taken := [number for number in groups if match[number] is not None]:
-                        figures[name] = value = _value(match, taken, name)
+                        text = _text(match, taken)
+                        figures[name] = value = _value(text, name)
                         if name == "accuracy" and isinstance(value, float):
                             # After a 62.5, a 0.9 is per cent as well.
                             in_per_cent |= 1 < value <= 100
-                            if in_per_cent and value <= 1 and _is_bare(match, taken):
+                            if in_per_cent and value <= 1 and not re.search("[/%]", text):
                                 figures[name] = value / 100
         return figures
 
 
-def _has_per_cent_sign(match: re.Match, group: int) -> bool:
-    after = match.string[match.end(group) : match.end(group) + 2]
-    return "%" in match[group] or after.lstrip(" ").startswith("%")
+def _text(match: re.Match, groups: list[int]) -> str:
+    """A ratio, or else a number with any per cent sign that follows it."""
+    text, end = "/".join(match[number] for number in groups), match.end(groups[0])
+    has_sign = match.string[end : end + 2].lstrip(" ").startswith("%")
+    return f"{text}%" if has_sign and "/" not in text else text
 
 
-def _is_bare(match: re.Match, groups: list[int]) -> bool:
-    """Whether it is neither a ratio nor marked as per cent."""
-    first = groups[0]
-    return not (groups[1:] or "/" in match[first] or _has_per_cent_sign(match, first))
-
-
-def _value(match: re.Match, groups: list[int], name: str) -> float | str:
-    text = "/".join(match[number] for number in groups)
+def _value(text: str, name: str) -> float | str:
     top, is_ratio, bottom = text.partition("/")
     try:
         if is_ratio:
             ratio = _number(top) / _number(bottom)
             return text if name == "accuracy" and ratio > 1 else ratio
-        is_per_cent = name == "accuracy" and _has_per_cent_sign(match, groups[0])
+        is_per_cent = name == "accuracy" and "%" in text
         return _number(text) / (100 if is_per_cent else 1)
     except (ValueError, ZeroDivisionError):
         return text

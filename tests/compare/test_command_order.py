@@ -38,11 +38,8 @@ def names(records):
 def next_runs(letters, seeds):
     """Without turns, and without running them."""
     variants = command_lines.variants([f"true {x}" for x in letters], list(letters), [])
-    plan, stored = (
-        Plan(CompareSettings(variants, seeds, turns=False), Path("results")),
-        stored_runs(),
-    )
-    plan.versions.choose(plan.by_variant(stored))
+    stored = stored_runs()
+    plan = Plan(CompareSettings(variants, seeds, turns=False), Path("results"), stored)
     return [job for seed in range(seeds) for job in plan.group(seed, stored)]
 
 
@@ -60,8 +57,8 @@ def test_without_turns_a_comparison_that_is_cut_anywhere_keeps_its_order_and_its
     ]:
         left = expected.split()
         while jobs := next_runs(letters, seeds):
-            assert names(job.record for job in jobs).split() == left
-            record, second = jobs[0].record, second + 1
+            assert names(jobs).split() == left
+            record, second = jobs[0], second + 1
             record.status = "completed"
             record.started_at = record.finished_at = f"2030-01-01T00:00:{second:02}+00:00"
             Store("results").save(record)
