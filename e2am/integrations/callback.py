@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-import torch.distributed as dist
 
 from e2am.common import torchrun
 from e2am.common.errors import first_line
@@ -91,10 +90,11 @@ class BaseCallback:
             self._stored = self._fit.stored
         if not self._running:
             self._fit = None
-            saved_at = self._stored.state.saved_at if self._stored else 0
-            leads = not (dist.is_available() and dist.is_initialized() and dist.get_rank())
-            if later := StoredFit.load_latest(self._store, self._id, saved_at, leads):
-                self._stored = later
+            stored = (StoredFit.load(self._store, run) for run in self._store.records(quiet=True))
+            ours = [fit for fit in stored if fit and fit.state.callback_id == self._id]
+            # Of equal ones the first is taken, and only this process's knows its model.
+            fits = filter(None, [self._stored, *ours])
+            self._stored = max(fits, key=lambda fit: fit.state.saved_at, default=None)
         return self._stored
 
     def _join_ranks(self) -> None:

@@ -95,6 +95,7 @@ class MeteredFit:
                 self._carry_on(found)
             else:
                 self._partial = f"it resumed at step {facts.step}, and {found}."
+        self.stored.ledger, self.stored.checkpoints = self._ledger, self._checkpoints
         if self._ranks.leads and not (self._earlier and self._earlier.is_continued):
             self._open.enter_context(self._store.claim(self.record))
 
@@ -246,7 +247,7 @@ class MeteredFit:
         """The run that it resumed, if that had finished and it made no further step."""
         if self.is_stored or not self._earlier:
             return None
-        earlier = StoredFit.load(self._store, self._earlier.record, self._ranks.leads)
+        earlier = StoredFit.load(self._store, self._earlier.record)
         if earlier:
             earlier.model = self.stored.model
         return earlier
@@ -291,7 +292,7 @@ class MeteredFit:
             self._meter.__exit__(error)
             if self.is_stored:
                 ledgers = [self._ledger, *(ledger for *_, ledger in self._last_steps)]
-                self._ledger = max(ledgers, key=lambda ledger: ledger.total.time_sec)
+                self.stored.ledger = self._ledger = max(ledgers, key=lambda one: one.total.time_sec)
                 self._add_last_checkpoints(replace=False)
                 self.stored.fail(status, error)
 
@@ -301,14 +302,9 @@ class MeteredFit:
         for step, epochs_done, ledger in self._last_steps:
             if step not in self._checkpoints:
                 self._add_checkpoint(step, epochs_done, ledger)
-        self._hand_over()
-
-    def _hand_over(self) -> None:
-        self.stored.ledger, self.stored.checkpoints = self._ledger, self._checkpoints
-        self.stored.epochs = self._curve.points or None
 
     def _save(self) -> None:
         if self.is_stored:
             self._recorded_at_sec = self._ledger.total.time_sec
-            self._hand_over()
+            self.stored.epochs = self._curve.points or None
             self.stored.save()

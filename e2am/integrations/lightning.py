@@ -123,15 +123,11 @@ class EnergyCallback(BaseCallback, lightning.Callback):
         )
         self._begin(fit, stated, model)
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_batch_start(self, *_: Any, **kwargs: Any) -> None:
         if self._running:
             self._running.start_step()
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
-        if self._running:
-            self._running.start_step()
+    on_train_epoch_start = on_train_batch_start
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

@@ -27,6 +27,11 @@ STATE_FILE = "callback.json"
 NOT_TESTED = "it comes from validation, and not from a test after the training"
 
 
+def _is_later_rank() -> bool:
+    """Each rank that is forked later has a copy of what the launching process holds."""
+    return dist.is_available() and dist.is_initialized() and dist.get_rank() > 0
+
+
 class FitState(BaseModel):
     """How the process that launched a fit finds it, and how a later one knows its model."""
 
@@ -58,36 +63,15 @@ class StoredFit(Recording):
         self._warned_of_saving = False
 
     @classmethod
-    def load_latest(
-        cls, store: Store, callback_id: str, saved_after: float, writes: bool
-    ) -> "StoredFit | None":
-        states = {}
-        for path in store.root.glob(f"runs/*/{STATE_FILE}"):
-            with suppress(OSError, ValidationError):
-                state = FitState.model_validate_json(path.read_bytes())
-                if state.callback_id == callback_id and state.saved_at > saved_after:
-                    states[path.parent.name] = state
-        records = (
-            [record for record in store.records() if record.run_id in states] if states else []
-        )
-        if not records:
-            return None
-        record = max(records, key=lambda record: states[record.run_id].saved_at)
-        return cls(record, store, states[record.run_id], writes)
-
-    @classmethod
-    def load(cls, store: Store, record: Record, writes: bool) -> "StoredFit | None":
+    def load(cls, store: Store, record: Record) -> "StoredFit | None":
         with suppress(OSError, ValidationError):
             state = FitState.model_validate_json((store.folder(record) / STATE_FILE).read_bytes())
-            return cls(record, store, state, writes)
+            return cls(record, store, state, writes=not _is_later_rank())
         return None
 
     @property
     def _leads(self) -> bool:
-        """Each rank that is forked later has a copy of the launching process's."""
-        return self.writes and not (
-            dist.is_available() and dist.is_initialized() and dist.get_rank()
-        )
+        return self.writes and not _is_later_rank()
 
     def row(self) -> dict[str, Any] | None:
         return table.row(self.record) if self.record.has_row else None
