@@ -45,8 +45,8 @@ def estimate_jobs(
     checks, entries = checks or preflight.Preflight(), []
     probed: dict[str, dict[str, Any]] = {}
     for number, (config, control) in enumerate([*((config, False) for config in configs), *added]):
-        job, (finished, _) = checks.check(config)
-        finished = None if control else finished
+        job, found = checks.check(config)
+        finished = found and found.finished and not control
         key = str({**config.stored(), "seed": None, "variant": None}) + str(job.record.data)
         entry = {"variant_name": job.record.variant_name, "seed": config.seed}
         entry |= {"added": number >= len(configs), "control": control}

@@ -58,7 +58,7 @@ class Checker:
         planned = PlannedJob(name, request)
         store = Store(planned.results_dir)
         try:
-            job, (planned.finished, interrupted) = self._preflight.check(parse(request.config))
+            job, found = self._preflight.check(parse(request.config))
             planned.record = job.record
             vars(job.record).update(request.origin())
             stored = self._preflight.stored(planned.results_dir)
@@ -67,16 +67,18 @@ class Checker:
             planned.takes_turns = turns.takes_turns(asked, job.device.type != "cpu")
             if planned.takes_turns:
                 planned.gpus, planned.need = tuple(devices.metered(job.device)[0]), self._need(job)
-            if not planned.finished:  # A refusal shows now, and no control is run for its sake.
+            if found and found.finished:
+                planned.finished = found
+            else:  # A refusal shows now, and no control is run for its sake.
                 with suppress(checkpoint.Damaged):  # The job sets it aside, under its claim.
-                    resume.read_checkpoint(interrupted, job.record, store)
+                    resume.read_checkpoint(found, job.record, store)
         except UserError as error:
             refused = isinstance(error, CannotResume)
             return PlannedJob(name, request, error=str(error), cannot_resume=refused)
         except Exception:  # Such as a bug in the user's technique, which must not hold up the rest.
             return PlannedJob(name, request)
-        if interrupted and checkpoint.exists(store.folder(interrupted)):
-            planned.resumes, planned.resumes_group = True, interrupted.turn_group
+        if found and not found.finished and checkpoint.exists(store.folder(found)):
+            planned.resumes, planned.resumes_group = True, found.turn_group
         return planned
 
     def _interrupted_controls(self, job: PlannedJob) -> list[PlannedJob]:

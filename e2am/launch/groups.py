@@ -6,6 +6,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from e2am.analysis import cohorts, references
@@ -53,6 +54,8 @@ class PlannedJob:
     seed_number: int = 0
     # What it is compared with, if it is no baseline itself. `plan` fills it in.
     baseline: "PlannedJob | None" = field(default=None, repr=False)
+    # The first baseline of its set, through which groups that run apart can be compared.
+    first_baseline: "PlannedJob | None" = field(default=None, repr=False)
 
     @property
     def key(self) -> str:
@@ -101,10 +104,8 @@ def plan(jobs: list[PlannedJob], room: Memory) -> list[Group]:
 
 
 def _plan_seed(neighbours: list[PlannedJob], room: Memory) -> list[Group]:
-    baseline_of, first_baseline_of = _baselines([job for job in neighbours if not job.control])
-    for job, baseline in baseline_of.items():
-        job.baseline = None if baseline is job else baseline
-    named = [job for job in baseline_of if not job.added]
+    jobs = _link_baselines([job for job in neighbours if not job.control])
+    named = [job for job in jobs if not job.added]
     left = [job for job in named if not job.finished]
     if not named:
         return []
@@ -112,10 +113,10 @@ def _plan_seed(neighbours: list[PlannedJob], room: Memory) -> list[Group]:
     groups = _resumed_groups(neighbours, room)
     placed = {job for group in groups for job in group.jobs}
     wanted = {*left, *(job.baseline for job in left if job.baseline and not job.baseline.finished)}
-    waiting = [job for job in baseline_of if job in wanted and job not in placed]
+    waiting = [job for job in jobs if job in wanted and job not in placed]
     fresh = [job for job in waiting if job.takes_turns and not job.resumes]
-    rank = {job.key: place for place, job in enumerate(baseline_of)}
-    for part in _parts_that_fit(fresh, baseline_of, first_baseline_of, room):
+    rank = {job.key: place for place, job in enumerate(jobs)}
+    for part in _parts_that_fit(fresh, room):
         if len(part) > 1:
             part.sort(key=lambda job: rank[job.key])
             groups.append(Group(order.in_turns(part, number), uuid.uuid4().hex[:10]))
@@ -174,25 +175,17 @@ def one_by_one(
     return groups
 
 
-def _parts_that_fit(
-    fresh: list[PlannedJob],
-    baseline_of: dict[PlannedJob, PlannedJob],
-    first_baseline_of: dict[PlannedJob, PlannedJob],
-    room: Memory,
-) -> list[list[PlannedJob]]:
+def _with_controls(part: list[PlannedJob], linked: bool) -> list[PlannedJob]:
+    """`linked` parts have one baseline in common too."""
+    wanted = [job.baseline for job in part] + [job.first_baseline for job in part if linked]
+    missing = [job for job in dict.fromkeys(wanted) if job and job not in part]
+    return part + [job.as_control() for job in missing if job.may_be_control]
+
+
+def _parts_that_fit(fresh: list[PlannedJob], room: Memory) -> list[list[PlannedJob]]:
     """As few as fit. Each has the baselines of its jobs, as a control if need be."""
-
-    def with_controls(
-        part: list[PlannedJob], *needs: dict[PlannedJob, PlannedJob]
-    ) -> list[PlannedJob]:
-        wanted = dict.fromkeys(need[job] for need in needs for job in part)
-        return part + [job.as_control() for job in wanted if job not in part and job.may_be_control]
-
-    def linked(part: list[PlannedJob]) -> list[PlannedJob]:
-        """With one baseline in common, so that the groups can be compared through it."""
-        return with_controls(part, baseline_of, first_baseline_of)
-
-    if _fits(whole := with_controls(fresh, baseline_of), room) or len(whole) < 2:
+    linked = partial(_with_controls, linked=True)
+    if _fits(whole := _with_controls(fresh, linked=False), room) or len(whole) < 2:
         return [whole]
     small = [job for job in fresh if _fits(linked([job]), room)]
     if len(small) < len(fresh):
@@ -208,13 +201,11 @@ def _parts_that_fit(
     return list(map(linked, even if all(_fits(linked(part), room) for part in even) else packed))
 
 
-def _baselines(
-    jobs: list[PlannedJob],
-) -> tuple[dict[PlannedJob, PlannedJob], dict[PlannedJob, PlannedJob]]:
-    """In the report's order: each job's baseline there, and the first baseline of its set."""
+def _link_baselines(jobs: list[PlannedJob]) -> list[PlannedJob]:
+    """Give each the baselines that a report would. They come back in the report's order."""
     by_key = {job.record.config_key: job for job in jobs if job.record}
     planned_runs = (Run(job.record, []) for job in jobs if job.record)
-    baseline_of, first_baseline_of = {}, {}
+    ordered = []
 
     def first_job(arm: Arm) -> PlannedJob:
         return by_key[arm.runs[0].record.config_key]
@@ -225,9 +216,10 @@ def _baselines(
         for arm in cohort.arms:
             baseline = None if any(arm is other for other in baselines) else nearest.to(arm)
             for job in (by_key[run.record.config_key] for run in arm.runs):
-                baseline_of[job] = first_job(baseline) if baseline else job
-                first_baseline_of[job] = first_job(baselines[0]) if baselines else job
-    return baseline_of, first_baseline_of
+                job.baseline = first_job(baseline) if baseline else None
+                job.first_baseline = first_job(baselines[0]) if baselines else None
+                ordered.append(job)
+    return ordered
 
 
 def _fits(jobs: list[PlannedJob], room: Memory) -> bool:

@@ -7,7 +7,7 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.types import Override
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from hydra.plugins.config_source import ConfigResult
 
 from e2am.overrides import config_files
 
@@ -34,8 +34,7 @@ class Home(FileConfigSource):
 
     def load_config(self, config_path: str) -> Any:
         path = config_files.find(Path(self.path), config_path)
-        if path is None:
-            raise ConfigLoadError(f"Config not found : {config_path}")
+        assert path  # Hydra asks only the source that has it.
         config, package = config_files.read(path, config_path)
         header = {"package": package}
         return ConfigResult(self.provider, self.full_path(), config, header)

@@ -63,6 +63,8 @@ def skipped(record: Record) -> None:
 class Lines:
     """A run's progress as plain lines. `clock` gives the seconds that the run has had."""
 
+    _log_level = logging.INFO
+
     def __init__(self, training: Training, clock: Callable[[], float]) -> None:
         self._training, self._clock = training, clock
         self._began_at = self._line_at = clock()
@@ -94,7 +96,7 @@ class Lines:
 
     def _say(self, text: str) -> None:
         self._line_at = self._clock()
-        log.info("%s", text)
+        log.log(self._log_level, "%s", text)
 
     def _step_line(self, loss: float, accuracy: float, joules: float | None) -> str:
         scores = f"loss {loss:.3f}  train {accuracy:.1%}"
@@ -144,7 +146,8 @@ class SweepProgress(Lines):
     def __init__(self, training: Training, clock: Callable[[], float], sweep: SweepContext) -> None:
         super().__init__(training, clock)
         self._shared = SharedDict(sweep.progress_file)
-        self._with_lines, self._text = sweep.epoch_lines, ""
+        self._log_level = logging.INFO if sweep.epoch_lines else logging.DEBUG
+        self._text = ""
 
     def after_update(self) -> None:
         progress = JobProgress(share_done(self._training), self._seconds_left(), self._text)
@@ -153,10 +156,6 @@ class SweepProgress(Lines):
     def show_scores(self, loss: float, accuracy: float, joules: float | None) -> None:
         self._text = self._step_line(loss, accuracy, joules)
         super().show_scores(loss, accuracy, joules)
-
-    def _say(self, text: str) -> None:
-        self._line_at = self._clock()
-        log.log(logging.INFO if self._with_lines else logging.DEBUG, "%s", text)
 
     def _time_left(self) -> str:
         return ""  # It would mislead while the job takes turns, and the sweep shows the whole.

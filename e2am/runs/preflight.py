@@ -1,7 +1,6 @@
 """Before any work: whether a job can run, and whether it needs to."""
 
 import logging
-from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -67,27 +66,26 @@ def warn_of_splits(job: Job) -> None:
         log.warning("%s.", fault)
 
 
-def keep_earlier_key(job: Job, stored: Callable[[], list[Record]]) -> None:
+def keep_earlier_key(job: Job, stored: list[Record]) -> None:
     """Where a stored run did the same work under another key, the job takes that key."""
-    stored = cache(stored)
     upgrade.recognise_code(job, stored)
     _keep_earlier_threads(job, stored)
     record = job.record
     if job.config.train.tf32 == "convolutions" and "tf32" not in record.config["train"]:
         # It was once stored wherever it was typed, even if it did nothing.
-        typed, keys = with_tf32(record, "convolutions"), {other.config_key for other in stored()}
+        typed, keys = with_tf32(record, "convolutions"), {other.config_key for other in stored}
         if typed.config_key in keys and record.config_key not in keys:
             record.config, record.config_key = typed.config, typed.config_key
 
 
-def _keep_earlier_threads(job: Job, stored: Callable[[], list[Record]]) -> None:
+def _keep_earlier_threads(job: Job, stored: list[Record]) -> None:
     """A run that began with more threads than its container has cores is still the same run."""
     record, threads = job.record, torch.get_num_threads()
     if job.config.train.threads or record.hardware["threads"] == threads:
         return
     hardware = record.hardware | {"threads": threads}
     key = config_key(record.model_copy(update={"hardware": hardware}))
-    if any(other.config_key == key for other in stored()):
+    if any(other.config_key == key for other in stored):
         record.hardware, record.config_key = hardware, key
 
 
@@ -98,8 +96,9 @@ class Preflight:
         self._jobs = JobBuilder(reuse_models=True)
         self.stored = cache(lambda root: Store(root).records())
 
-    def check(self, config: Config) -> tuple[Job, resume.Decision]:
+    def check(self, config: Config) -> tuple[Job, Record | None]:
+        """The job, and the stored run for which it is skipped or which it resumes."""
         job, stored = self._jobs.build(config), self.stored(config.results_dir)
         check_settings(job)
-        keep_earlier_key(job, lambda: stored)
+        keep_earlier_key(job, stored)
         return job, resume.decide(job.record, stored, config.repeat, Store(config.results_dir))

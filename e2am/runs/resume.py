@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from e2am.common.errors import CannotResume
 from e2am.results.identity import is_same_run
@@ -12,27 +12,18 @@ from e2am.training import checkpoint
 from e2am.training.distributed import Ranks
 
 
-class Decision(NamedTuple):
-    """With neither run, the job starts afresh."""
-
-    # An identical finished run, for which the job is skipped.
-    finished: Record | None = None
-    # The run that the job carries on.
-    interrupted: Record | None = None
-
-
-def decide(job: Record, stored: list[Record], repeat: bool | int, store: Store) -> Decision:
-    """Whether the job that would start with this record is skipped, resumes, or starts afresh."""
+def decide(job: Record, stored: list[Record], repeat: bool | int, store: Store) -> Record | None:
+    """An identical finished run, for which the job is skipped, or else the cut one it resumes."""
     earlier = [run for run in stored if is_same_run(run, job) and run.control == job.control]
     finished = [run for run in earlier if run.finished]
     if not job.control and repeat is not True and len(finished) > repeat:
-        return Decision(finished=finished[-1])
+        return finished[-1]
     for run in reversed(earlier):
         # A control that is part done is of use only to the group that it began in.
         elsewhere = job.control and run.turn_group != job.turn_group
         if not run.finished and not (elsewhere and checkpoint.exists(store.folder(run))):
-            return Decision(interrupted=run)
-    return Decision()
+            return run
+    return None
 
 
 def read_checkpoint(interrupted: Record | None, job: Record, store: Store) -> dict[str, Any] | None:

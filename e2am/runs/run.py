@@ -61,7 +61,8 @@ def run(
         with console.held_back():
             job = JobBuilder(ranks=ranks).build(config)
             preflight.check_settings(job)
-            preflight.keep_earlier_key(job, store.records)
+            stored = store.records(quiet=True)
+            preflight.keep_earlier_key(job, stored)
             record = job.record
             vars(record).update(origin or {})
             if sweep:
@@ -72,21 +73,20 @@ def run(
             # Waiting would waste the group's turns.
             claim = store.claim(record, wait=record.turn_group is None)
             earlier = ranks.from_leader(lambda: claimed.enter_context(claim))
-            finished, interrupted = resume.decide(record, earlier, config.repeat, store)
-            if finished:
-                if new := [s for s in record.searches if s not in finished.searches]:
-                    finished.searches += new  # It is a trial of this search too.
-                    Recording(finished, store, updates_table=False).save()
-                display.skipped(record := finished)
+            found = resume.decide(record, earlier, config.repeat, store)
+            if found and found.finished:
+                if new := [s for s in record.searches if s not in found.searches]:
+                    found.searches += new  # It is a trial of this search too.
+                    Recording(found, store, updates_table=False).save()
+                display.skipped(record := found)
             else:
                 if ranks.leads and not earlier and not record.control:
-                    stored = store.records()
                     _warn_of_other_hardware(record, stored)
                     _warn_of_exact_run(record, stored)
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)
-                MeteredTraining(job, store, interrupted, sweep).run()
+                MeteredTraining(job, store, found, sweep).run()
         # A sweep rebuilds the table itself, since a job could be suspended while it holds the lock.
         if ranks.leads and not sweep:
             store.rebuild_table(record)

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -17,11 +16,11 @@ from e2am.runs.job import Job
 log = logging.getLogger(__name__)
 
 
-def recognise_code(job: Job, stored: Callable[[], list[Record]]) -> None:
+def recognise_code(job: Job, stored: list[Record]) -> None:
     if job.record.code:
-        _overlook_edited_import(job.record, stored())
+        _overlook_edited_import(job.record, stored)
     for part in job.record.code:
-        _translate_bytecode_hashes(job, part, stored())
+        _translate_bytecode_hashes(job, part, stored)
 
 
 def _overlook_edited_import(record: Record, stored: list[Record]) -> None:
