@@ -14,6 +14,7 @@ from typing import Any
 
 from e2am.common import units
 from e2am.common.errors import UserError
+from e2am.common.grouping import grouped
 from e2am.common.text_table import Table, print_table
 
 _COSTS = {"time_sec": units.duration, "energy_j": units.joules, "co2_kg": units.mass}
@@ -25,9 +26,8 @@ def _total(jobs: list[dict[str, Any]]) -> dict[str, float | None]:
 
 
 def _show(jobs: list[dict[str, Any]], finished: int) -> None:
-    groups: dict[tuple, list] = {}
-    for job in sorted(jobs, key=lambda job: job["variant_name"]):
-        groups.setdefault((job["variant_name"], job["probe"]), []).append(job)
+    by_name = sorted(jobs, key=lambda job: job["variant_name"])
+    groups = grouped(by_name, lambda job: (job["variant_name"], job["probe"]))
     rows = [
         [name, str(len(group)), *(show(_total(group)[key]) for key, show in _COSTS.items())]
         for (name, _), group in [*groups.items(), (("Total", None), jobs)]

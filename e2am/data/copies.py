@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from e2am.common import files
+from e2am.common.grouping import grouped
 from e2am.data import decode
 from e2am.data.scratch import cache_folder
 from e2am.data.source import Source
@@ -39,10 +40,8 @@ class CopyFinder:
         side_by_row = {int(row): side for side, rows in sides.items() for row in rows}
         rows = sorted(side_by_row)
         self._decode([row for row in rows if self._digests[row] == _UNKNOWN])
-        by_digest = defaultdict(list)
-        for row, digest in zip(rows, self._digests[rows].tolist(), strict=True):
-            if digest != _UNKNOWN:
-                by_digest[digest].append(row)
+        digests = self._digests.tolist()
+        by_digest = grouped((row for row in rows if digests[row] != _UNKNOWN), digests.__getitem__)
         groups = (same for same in by_digest.values() if len(set(map(side_by_row.get, same))) > 1)
         return sorted(groups, key=len, reverse=True)
 
@@ -74,9 +73,7 @@ class CopyFinder:
         self._digests[rows] = np.array([self._digest(row) for row in rows], np.uint64)
         if self._digests[rows].any():
             with suppress(OSError):  # Without the cache, the split is the same, only slower.
-                self._cache.parent.mkdir(parents=True, exist_ok=True)
-                with files.replacing(self._cache) as partial:
-                    partial.write_bytes(self._digests.tobytes())
+                files.write_bytes(self._cache, self._digests.tobytes())
 
     def _digest(self, row: int) -> int:
         """At full size: scaled down as it is decoded, a JPEG differs from the PNG made of it."""

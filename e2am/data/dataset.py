@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from e2am.common.errors import UserError, first_line, unknown
+from e2am.common.errors import UserError, unknown
 from e2am.data import decode, digits, folder, hub, standard
 from e2am.data.copies import CopyFinder
 from e2am.data.source import UNLABELLED, DataSettings, Images, Part, Source, split_otherwise
@@ -76,12 +76,6 @@ class Dataset:
         }
 
 
-class Unreadable(UserError):
-    def __init__(self, problem: str) -> None:
-        super().__init__(f"cannot read {problem}.")
-        self.problem = problem
-
-
 def _decode(images: Images, row: int, size: int) -> np.ndarray:
     try:
         with images.open(row) as image:
@@ -89,8 +83,7 @@ def _decode(images: Images, row: int, size: int) -> np.ndarray:
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise nearly every type.
-        reason = getattr(error, "strerror", None) or first_line(error)
-        raise Unreadable(f"{images.describe(row)} ({reason})") from None
+        raise decode.Unreadable(images.describe(row), error) from None
 
 
 def _scan(images: Images, rows: Iterable[int], size: int) -> tuple[dict[int, int], dict[int, str]]:
@@ -99,7 +92,7 @@ def _scan(images: Images, rows: Iterable[int], size: int) -> tuple[dict[int, int
     for row in map(int, rows):
         try:
             digests[row] = hash(_decode(images, row, size).tobytes())
-        except Unreadable as error:
+        except decode.Unreadable as error:
             problems[row] = error.problem
     return digests, problems
 

@@ -5,11 +5,19 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 
+from e2am.common.errors import UserError, first_line
+
 Image.init()
 # Not all that Pillow knows: for EPS, whatever the file is called, it would run Ghostscript.
 _FORMATS: list[str] = [
     f for f in ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF") if f in Image.OPEN
 ]
+
+
+class Unreadable(UserError):
+    def __init__(self, name: object, error: Exception) -> None:
+        self.problem = f"{name} ({getattr(error, 'strerror', None) or first_line(error)})"
+        super().__init__(f"cannot read {self.problem}.")
 
 
 def open_image(file: str | IO[bytes]) -> Image.Image:

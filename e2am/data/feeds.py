@@ -4,8 +4,7 @@ import atexit
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -15,10 +14,8 @@ from torch.utils.data import DataLoader
 from e2am.data.dataset import Dataset
 from e2am.data.scratch import Scratch
 
-
-class Feed(Protocol):
-    def __call__(self, order: Tensor, batch_size: int) -> Iterator[Tensor]:
-        """The images at `order`, as (batch, height, width, 3) on the device."""
+# From an order and a batch size, those images as (batch, height, width, 3) on the device.
+Feed = Callable[[Tensor, int], Iterator[Tensor]]
 
 
 def _stack(images: list[np.ndarray]) -> Tensor:

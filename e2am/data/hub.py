@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import tenacity
 
 from e2am.common import files
 from e2am.common.errors import UserError, first_line, unknown
+from e2am.common.grouping import grouped
 from e2am.common.hub_errors import status_of
 from e2am.data import naming, parquet
 from e2am.data.scratch import cache_folder
@@ -90,20 +92,18 @@ def _listing(repo: str, revision: str | None) -> tuple[str, list[str]]:
             "Download its images, and use data=folder."
         )
     with suppress(OSError):
-        remembered.parent.mkdir(parents=True, exist_ok=True)
         files.write_text(remembered, json.dumps([commit, names]))
     return commit, names
 
 
+def _subset_name(path: Path) -> str:
+    folders = [part for part in path.parts[:-1] if part != "data"]
+    # The last folder of several is a split's, whatever it is called.
+    return "/".join(filterfalse(naming.split_named, folders[:-1] or folders)) or "default"
+
+
 def _of_subset(repo: str, paths: list[Path], subset: str | None) -> list[Path]:
-    by_subset: dict[str, list[Path]] = {}
-    for path in paths:
-        folders = [part for part in path.parts[:-1] if part != "data"]
-        # The last folder of several is a split's, whatever it is called.
-        named = [
-            part for part in folders[: max(len(folders) - 1, 1)] if not naming.split_named(part)
-        ]
-        by_subset.setdefault("/".join(named) or "default", []).append(path)
+    by_subset = grouped(paths, _subset_name)
     if subset is None and len(by_subset) > 1 and "default" not in by_subset:
         raise UserError(f"{repo} has several subsets. data.subset= takes: {', '.join(by_subset)}.")
     subset = subset or ("default" if "default" in by_subset else next(iter(by_subset)))

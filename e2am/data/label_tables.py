@@ -38,6 +38,8 @@ _HEADINGS_WITHIN = 20
 
 # By split and class, the images' paths.
 Splits = dict[str, dict[str, list[str]]]
+# Each with its line, and its cells by their headings.
+_Rows = list[tuple[int, dict[Any, Any]]]
 
 
 class _Entry(NamedTuple):
@@ -52,8 +54,7 @@ class _Table(NamedTuple):
     file_column: str
     # None in a table that only gives splits.
     label_column: str | None
-    columns: list[str]
-    rows: list[tuple[int, dict[Any, Any]]]
+    rows: _Rows
 
 
 class NoLabels(UserError):
@@ -97,9 +98,7 @@ def read_splits(root: Path, images: list[str]) -> dict[str, str]:
     for path in filter(_is_named_for_splits, _paths(root)):
         try:
             rows = _rows(path)
-            columns = _headings(rows)
-            values = {c: {plain_text(row.get(c)) for _, row in rows} for c in columns}
-            table = _Table(path, _file_column(path, values, index), None, columns, rows)
+            table = _Table(path, _file_column(path, rows, index), None, rows)
         except UserError:  # It is about something else.
             continue
         for entry in _entries(table, None):
@@ -146,7 +145,7 @@ def _is_named_for_splits(path: Path) -> bool:
     return all(map(naming.split_named, words))
 
 
-def _headings(rows: list[tuple[int, dict[Any, Any]]]) -> list[str]:
+def _headings(rows: _Rows) -> list[str]:
     return list(dict.fromkeys(column for _, row in rows for column in row if column))
 
 
@@ -169,19 +168,19 @@ def _open(path: Path, index: ImageIndex, label_column: str | None) -> _Table:
         raise NoLabels(f"{path} has no rows.")
     columns = _headings(rows)
     label = label_column or naming.column_named(columns)
-    values = {c: {plain_text(row.get(c)) for _, row in rows} for c in columns if c != label}
-    file = _file_column(path, values, index)
+    file = _file_column(path, rows, index, label)
     if re.search(FILE_SUFFIX, file) and index.count([file]):
         raise NoLabels(f"{path} needs a first line of headings, such as file_name,label.")
     if label is None or label not in columns:
         others = ", ".join(column for column in columns if column != file)
         cure = f"; data.label_column= names one of {others}" if others else ""
         raise NoLabels(f"{path} has no column of labels{cure}.")
-    return _Table(path, file, label, columns, rows)
+    return _Table(path, file, label, rows)
 
 
-def _file_column(path: Path, values: dict[str, set[str]], index: ImageIndex) -> str:
+def _file_column(path: Path, rows: _Rows, index: ImageIndex, label: str | None = None) -> str:
     """The one whose values name the images. Row numbers may match names such as 7.png by chance."""
+    values = {c: {plain_text(row.get(c)) for _, row in rows} for c in _headings(rows) if c != label}
     counts = {column: index.count(names) for column, names in values.items()}
     most = max(counts.values(), default=0)
     if not most:
@@ -248,7 +247,7 @@ def _entries(table: _Table, table_split: str | None) -> Iterable[_Entry]:
     # Files that were joined repeat their headings.
     names = ((line, row, plain_text(row.get(table.file_column))) for line, row in table.rows)
     rows = [(line, row, name) for line, row, name in names if name not in ("", table.file_column)]
-    others = (c for c in table.columns if c not in (table.file_column, table.label_column))
+    others = (c for c in _headings(table.rows) if c not in (table.file_column, table.label_column))
     columns = {c: [row.get(c) for _, row, _ in rows] for c in split_columns.candidates(others)}
     splits = split_columns.read(table.path, columns, held_out=table_split in ("val", "test"))
     if not splits and (explicit := naming.column_named(columns, split_columns.EXPLICIT)):
@@ -273,7 +272,7 @@ def _label(value: Any, place: str) -> str:
     return "" if re.fullmatch(_MISSING, label) else label
 
 
-def _rows(table: Path) -> list[tuple[int, dict[Any, Any]]]:
+def _rows(table: Path) -> _Rows:
     text = text_files.decode(table.read_bytes())
     try:
         if table.suffix.lower() == ".jsonl":

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from e2am.common.errors import UserError, first_line
+from e2am.common.grouping import grouped
 from e2am.common.units import counted
 from e2am.data import decode, naming, split_columns
 from e2am.data.scratch import Scratch
@@ -57,9 +59,7 @@ def find(root: Path) -> dict[str, list[Path]]:
 
 
 def by_split(paths: list[Path], root: Path) -> dict[str, list[Path]]:
-    splits: dict[str | None, list[Path]] = {}
-    for path in paths:
-        splits.setdefault(naming.split_of(path.relative_to(root)), []).append(path)
+    splits = grouped(paths, lambda path: naming.split_of(path.relative_to(root)))
     others = splits.pop(None, [])
     if others and "train" in splits:  # Such as `unlabeled` or `extra`.
         log.warning("%s is of no train, val or test split, so it is left out.", others[0])
@@ -192,27 +192,20 @@ def _whole(label: Any) -> Any:
     return label
 
 
-def _split_cells(path: Path, label_column: str | None) -> tuple[int, dict[str, list]]:
-    """The file's number of rows, and the columns that may give splits."""
-    with pq.ParquetFile(path) as file:
-        schema, count = file.schema_arrow, file.metadata.num_rows
-        taken = _columns(schema, path, label_column)
-        plain = (f.name for f in schema if f.name not in taken and not pa.types.is_nested(f.type))
-        cells = file.read(split_columns.candidates(plain), use_threads=False).to_pydict()
-    for column, names in _class_names(schema).items():
-        if column in cells:
-            by_number = dict(enumerate(names))
-            cells[column] = [by_number.get(value, value) for value in cells[column]]
-    return count, cells
-
-
 def _stated_splits(paths: list[Path], label_column: str | None) -> list[str]:
     """By row of the training files. Empty if no column gives them."""
-    files = [_split_cells(path, label_column) for path in paths]
-    columns = {
-        column: [value for count, cells in files for value in cells.get(column, [None] * count)]
-        for column in dict.fromkeys(column for _, cells in files for column in cells)
-    }
+    by_row: dict[str, dict[int, Any]] = defaultdict(dict)
+    count = 0
+    for path in paths:
+        with pq.ParquetFile(path) as file:
+            schema, start, count = file.schema_arrow, count, count + file.metadata.num_rows
+            taken = _columns(schema, path, label_column)
+            flat = (f.name for f in schema if not (f.name in taken or pa.types.is_nested(f.type)))
+            cells = file.read(split_columns.candidates(flat), use_threads=False).to_pydict()
+        for column, values in cells.items():
+            names = dict(enumerate(_class_names(schema).get(column, ())))
+            by_row[column].update(enumerate((names.get(value, value) for value in values), start))
+    columns = {column: list(map(values.get, range(count))) for column, values in by_row.items()}
     return [split or "train" for split in split_columns.read(paths[0], columns)]
 
 

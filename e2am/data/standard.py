@@ -1,13 +1,15 @@
 """The standard data sets: where each comes from, and the check that a copy really is it."""
 
 import logging
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from e2am.common import text_files
 from e2am.common.errors import UserError
-from e2am.data import cifar_batches, hub, naming, parquet, tiny_imagenet
+from e2am.data import cifar_batches, folder, hub, naming, parquet
 from e2am.data.source import UNLABELLED, DataSettings, Source
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ class Standard:
     test_images: int
 
 
+_TINY_LABELS = "val/val_annotations.txt"
 CIFAR10_CLASSES = (
     *("airplane", "automobile", "bird", "cat", "deer"),
     *("dog", "frog", "horse", "ship", "truck"),
@@ -81,8 +84,9 @@ def _read_copy(name: str, root: Path) -> Source:
         return parquet.read(name, splits, fixed=True)
     if name == "tiny_imagenet":
         forms = "the unpacked official zip file"
-        if source := tiny_imagenet.read(root):
-            return source
+        for listing in (root / _TINY_LABELS, *root.glob(f"*/{_TINY_LABELS}")):
+            if listing.is_file():
+                return _read_tiny_imagenet(listing)
     else:
         forms = "the official python or binary batches, unpacked or as .tar.gz"
         if blobs := cifar_batches.find(root, cifar_batches.LAYOUTS[name]):
@@ -91,6 +95,16 @@ def _read_copy(name: str, root: Path) -> Source:
         f"found no {name} in {root}. data.root= takes the Hub's parquet files, or {forms}. "
         "For your own images, add data=folder."
     )
+
+
+def _read_tiny_imagenet(listing: Path) -> Source:
+    """As its zip file unpacks: validation labels are in a list, and test has none."""
+    val = defaultdict(list)
+    for line in text_files.decode(listing.read_bytes()).splitlines():
+        if len(fields := line.split()) > 1:
+            val[fields[1]].append(str(listing.parent / "images" / Path(fields[0]).name))
+    splits = {"train": folder.classes_in(listing.parent.parent / "train"), "test": dict(val)}
+    return folder.from_classes("tiny_imagenet", splits)
 
 
 def _check_identity(source: Source, standard: Standard, where: str) -> None:

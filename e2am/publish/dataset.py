@@ -127,9 +127,7 @@ def export_folder(export: Export, folder: Path) -> Change:
             (folder / RECORDS).parent.mkdir(parents=True, exist_ok=True)
             (folder / RECORDS).touch()  # Marks the folder as e2am's, should the rest fail.
             for name, content in change.files.items():
-                (folder / name).parent.mkdir(exist_ok=True)
-                with files.replacing(folder / name) as path:
-                    path.write_bytes(content)
+                files.write_bytes(folder / name, content)
             for name in change.stale:
                 (folder / name).unlink()
     except OSError as error:

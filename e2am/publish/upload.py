@@ -9,7 +9,7 @@ from typing import Any
 
 import huggingface_hub as hub
 import tenacity
-from huggingface_hub.errors import HFValidationError, OfflineModeIsEnabled
+from huggingface_hub.errors import OfflineModeIsEnabled
 from huggingface_hub.utils import validate_repo_id
 
 from e2am.common.errors import UserError
@@ -69,7 +69,7 @@ class Upload:
         try:
             validate_repo_id(repo_id)
             repo_id.index("/")
-        except (HFValidationError, ValueError):
+        except ValueError:
             raise UserError(f"--repo-id {repo_id}: write it as USER/NAME.") from None
         self.repo_id, self._export = repo_id, export
         self._wants_public = public

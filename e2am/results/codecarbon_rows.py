@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from e2am.common.errors import UserError
 from e2am.common.units import listed_places
@@ -13,7 +13,8 @@ _TASK_UUID = r"(?i)(^|_)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _TRACKING_MODES = {"machine", "process"}
 
 
-class Row(NamedTuple):
+@dataclass
+class Row:
     # Where a reader would find it, such as `line 3`.
     place: str
     cells: dict[str, str]

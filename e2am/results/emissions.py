@@ -95,10 +95,7 @@ def write(path: Path, records: list[Record]) -> None:
         if not same_form:
             log.warning("%s is in another form, so it is left as it is, without new runs.", path)
             return
-        theirs = [_as_written(r) for r in rows if not r["experiment_id"].startswith(_OURS)]
+        # A negative longitude is a number, and not text to be guarded from spreadsheets.
+        added = (cells for cells in rows if not cells["experiment_id"].startswith(_OURS))
+        theirs = [{name: files.Verbatim(text) for name, text in cells.items()} for cells in added]
     files.write_csv(path, COLUMNS, [*theirs, *map(row, records)])
-
-
-def _as_written(cells: dict[str, Any]) -> dict[str, Any]:
-    """A negative longitude is a number, and not text to be guarded from spreadsheets."""
-    return {name: files.Verbatim(text) for name, text in cells.items()}

@@ -22,12 +22,8 @@ _PARTS = ("cpu", "gpu", "ram")
 
 
 @dataclass
-class _Row:
+class _Row(codecarbon_rows.Row):
     file: Path
-    written: codecarbon_rows.Row
-
-    def text(self, column: str) -> str:
-        return self.written.text(column)
 
     def number(self, column: str) -> float | None:
         """CodeCarbon groups no digits, so a comma is a spreadsheet's decimal mark."""
@@ -37,8 +33,7 @@ class _Row:
         except ValueError:
             value = -1
         if value < 0 or math.isinf(value):
-            place = f"{self.file}, {self.written.place}"
-            raise UserError(f"{place}: {column} is '{text}', not an amount.")
+            raise UserError(f"{self.file}, {self.place}: {column} is '{text}', not an amount.")
         return None if math.isnan(value) else value
 
 
@@ -58,14 +53,14 @@ def _read(file: Path) -> list[_Row]:
         rows = codecarbon_rows.read((f"line {line}", cells) for line, cells in lines)
     except UserError as error:
         raise UserError(f"{file}, {error}.") from None
-    return [_Row(file, row) for row in rows]
+    return [_Row(row.place, row.cells, file) for row in rows]
 
 
 def _last_readings(rows: list[_Row]) -> list[_Row]:
     """A tracker's figures only add up, through `flush` and through being started again."""
     last: dict[Hashable, _Row] = {}
     for number, row in enumerate(rows):
-        key = row.written.reading_of or number
+        key = row.reading_of or number
         so_far = last.get(key, row).number("energy_consumed") or 0
         if (row.number("energy_consumed") or 0) >= so_far:
             last[key] = row
@@ -78,7 +73,7 @@ def _names(rows: list[_Row]) -> list[str]:
     paths = {file: file.resolve() for file in {row.file for row in rows}}
     shared = os.path.commonpath([path.parent for path in paths.values()])
     ways = [
-        codecarbon_rows.variant_names([row.written for row in rows]),
+        codecarbon_rows.variant_names(rows),
         [str(paths[row.file].relative_to(shared)) for row in rows],
         [row.text("experiment_id") for row in rows],
     ]

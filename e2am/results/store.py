@@ -86,7 +86,6 @@ class Store:
     def translate(self, bytecode_hash: str, code_hash: str) -> None:
         """From now on, records that hold the first are read as if they held the second."""
         with suppress(OSError):  # In a folder that is read-only, it is worked out each time.
-            (self.root / ".hashes").mkdir(exist_ok=True)
             files.write_text(self.root / ".hashes" / bytecode_hash, code_hash)
 
     def _translated(self, code_hash: str) -> str:
@@ -103,11 +102,9 @@ class Store:
             said = record.model_dump(include={"error", "techniques"})
             hidden = environment.hidden_in(said, record.config)
             record = Record.model_validate(record.model_dump() | hidden)
-        self.folder(record).mkdir(parents=True, exist_ok=True)
         files.write_text(self.folder(record) / "run.json", record.model_dump_json(indent=1) + "\n")
 
     def save_epochs(self, record: Record, epochs: Sequence[Mapping[str, Any]]) -> None:
-        self.folder(record).mkdir(parents=True, exist_ok=True)
         columns = dict.fromkeys(column for epoch in epochs for column in epoch)
         files.write_csv(self.folder(record) / "epochs.csv", columns, epochs)
 

@@ -51,7 +51,7 @@ class TableFile:
         lines = files.csv_text(COLUMNS, rows).encode().splitlines()
         unedited = all(any(n.startswith(old) for n in lines) for old in self._data.splitlines())
         if unedited:
-            files.write_text(self._stamp, _digest(self._data).decode())
+            files.write_bytes(self._stamp, _digest(self._data))
         return unedited
 
     def write(self, rows: list[dict[str, Any]]) -> None:
@@ -69,7 +69,7 @@ class TableFile:
             row |= {name: files.Verbatim(typed.get(name, "")) for name in added}
         text = files.csv_text([*COLUMNS, *added], rows)
         files.write_text(self.path, text)
-        files.write_text(self._stamp, _digest(text.encode()).decode())
+        files.write_bytes(self._stamp, _digest(text.encode()))
 
 
 def _digest(data: bytes) -> bytes:
