@@ -5,16 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from e2am.commands.flags import Parser
 from e2am.common.errors import UserError
 
 if TYPE_CHECKING:
+    from e2am.data import DataSettings
     from e2am.edge.checkpoint import Checkpoint
-
-# Where a run's data came from, as against how it was read and split.
-_SOURCE_KEYS = ("name", "repo", "subset", "revision")
 
 
 def count(text: str) -> int:
@@ -38,43 +36,22 @@ def parser(command: str, description: str | None) -> Parser:
     return made
 
 
-def _data_name(args: argparse.Namespace, saved: Checkpoint) -> str:
-    if args.data or args.data_repo:
-        return args.data or "hub"
-    return "folder" if args.data_root and saved.dataset == "hub" else saved.dataset or "cifar10"
-
-
-def _defaults(args: argparse.Namespace, saved: Checkpoint) -> dict[str, Any]:
-    from e2am.overrides import compose
-
-    name, recorded = (
-        _data_name(args, saved),
-        saved.record.config.get("data", {}) if saved.record else {},
-    )
-    repo = args.data_repo or (recorded.get("repo") if name == "hub" else None)
-    defaults = compose.data_defaults(name)
-    if (saved.dataset, name) == (
-        "hub",
-        "folder",
-    ):  # A copy of its repository is read in the same way.
-        defaults |= {key: value for key, value in recorded.items() if key not in _SOURCE_KEYS}
-    return defaults | {"root": args.data_root, "repo": repo}
-
-
 @contextmanager
 def chosen_data(
     args: argparse.Namespace, saved: Checkpoint, needs_images: bool = True
-) -> Iterator[dict[str, Any]]:
-    """The data set's default settings. Inside the block, errors name flags and not config keys."""
+) -> Iterator[DataSettings]:
+    """Inside the block, errors name flags and not config keys."""
+    from e2am.edge import restore
+
     try:
-        defaults = _defaults(args, saved)
-        if needs_images and defaults["name"] == "folder" and not args.data_root:
+        data = restore.data_settings(saved, args.data, args.data_root, args.data_repo)
+        if needs_images and data.name == "folder" and not data.root:
             raise UserError(
                 "add --data-root DIR, with the folder of images. Runs and models keep no paths."
             )
-        if needs_images and defaults["name"] == "hub" and not defaults["repo"]:
+        if needs_images and data.name == "hub" and not data.repo:
             raise UserError("add --data-repo USER/NAME, with the data set on the Hub.")
-        yield defaults
+        yield data
     except UserError as error:
         text = str(error).replace("data.root=", "--data-root ").replace("data=", "--data ")
         text = text.replace("data.repo=", "--data-repo ").replace(" ,", ",")

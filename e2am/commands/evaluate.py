@@ -18,8 +18,8 @@ def main(argv: list[str]) -> None:
     from e2am.edge import checkpoint, measure
 
     saved = checkpoint.read(args.checkpoint)
-    with edge_flags.chosen_data(args, saved) as defaults:
-        subject = measure.prepare(saved, defaults, args.limit, args.device, args.model, args.bias)
+    with edge_flags.chosen_data(args, saved) as data:
+        subject = measure.prepare(saved, data, args.limit, args.device, args.model, args.bias)
     result = measure.measure(subject)
     if args.json:
         print(json.dumps(result, indent=1))

@@ -4,7 +4,6 @@ or into Caffe files with a calibration table for NVDLA (--out FILE.prototxt)."""
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
@@ -36,24 +35,6 @@ def _check_route(saved: Checkpoint, from_float: bool, args: Namespace) -> None:
         )
 
 
-def _convert(saved: Checkpoint, args: Namespace) -> tuple[dict[Path, bytes], str]:
-    from e2am.edge import convert, restore
-
-    out, suffix = args.out, args.out.suffix.lower()
-    if suffix not in (".onnx", ".prototxt"):
-        content, summary = convert.to_integers(saved, args.bias)
-        return {out: content}, summary
-    # Without calibration, only a model that is named here needs the data, for its class count.
-    needs_images = not args.float or bool(args.model and not saved.record)
-    with edge_flags.chosen_data(args, saved, needs_images) as defaults:
-        data = restore.data_settings(saved, defaults, train_limit=args.calibration)
-        if suffix == ".onnx":
-            content, summary = convert.to_onnx(saved, data, args.model, not args.float)
-            return {out: content}, summary
-        by_suffix, summary = convert.to_caffe(saved, data, args.model, not args.float)
-    return {out.with_suffix(end): content for end, content in by_suffix.items()}, summary
-
-
 def main(argv: list[str]) -> None:
     parser = edge_flags.parser("quantize", __doc__)
     parser.add_argument("--out", required=True, type=expand, metavar="FILE")
@@ -67,7 +48,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--float", action="store_true", help="fold BatchNorm, and stop there")
     args = parser.parse_args(argv)
 
-    from e2am.edge import checkpoint
+    from e2am.edge import checkpoint, convert
 
     saved, out = checkpoint.read(args.checkpoint), args.out
     _check_route(saved, out.suffix.lower() in (".onnx", ".prototxt"), args)
@@ -76,10 +57,16 @@ def main(argv: list[str]) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=out.parent).close()  # Fails now, and not after the work.
-        made, summary = _convert(saved, args)
+        if saved.kind == "qat":
+            content, summary = convert.to_integers(saved, args.bias)
+            made = {out: content}
+        else:
+            needs_images = convert.needs_images(saved, args.model, not args.float)
+            with edge_flags.chosen_data(args, saved, needs_images) as data:
+                data.train_limit = args.calibration
+                made, summary = convert.from_float(saved, data, args.model, not args.float, out)
         for path, content in made.items():
-            with files.replacing(path) as partial:
-                partial.write_bytes(content)
+            files.write_bytes(path, content)
     except OSError as error:
         raise UserError(f"cannot write {out} ({error.strerror}).") from None
     print(f"Wrote {', '.join(map(str, made))}: {summary}.")

@@ -170,9 +170,8 @@ def _weights(layer: Any) -> list[Tensor]:
     return [layer.weight.detach(), bias.detach()]
 
 
-def _sides(name: str, value: Any) -> str:
-    height, width = (value, value) if isinstance(value, int) else value
-    return f"{name}_h: {height} {name}_w: {width}"
+def _sides(name: str, sides: Any) -> str:
+    return f"{name}_h: {sides[0]} {name}_w: {sides[1]}"
 
 
 def _convolution(conv: nn.Conv2d) -> str:

@@ -53,6 +53,15 @@ class Checkpoint:
         saved = (value for key, value in self.tensors.items() if key.endswith(f".{name}"))
         return [value.item() for value in saved if value.numel() == 1]
 
+    def recorded(self, section: str) -> dict[str, Any]:
+        """A section of its run's config. Empty if it is from no run."""
+        return self.record.config.get(section, {}) if self.record else {}
+
+    def set_training_data(self, name: Any, classes: Any) -> None:
+        """From whatever a file states."""
+        self.dataset = str(name) if name else None
+        self.class_names = list(map(str, classes)) if isinstance(classes, list) else None
+
     @property
     def data_fingerprint(self) -> str | None:
         return self.record.data.get("fingerprint") if self.record else None
@@ -134,10 +143,9 @@ def _from_torch(path: Path, zipped: bool) -> Checkpoint:
         [top, *nested.values()], key=lambda m: sum(t.numel() for t in _tensors(m).values())
     )
     header = {} if state is top else {str(key): value for key, value in top.items()}
-    dataset = nested.get("extras", {}).get("e2am_data")
-    names = _names(nested.get("extras", {}).get("e2am_classes"))
-    dataset = dataset and str(dataset)
-    return Checkpoint(path, _tensors(state), header, dataset=dataset, class_names=names)
+    saved, extras = Checkpoint(path, _tensors(state), header), nested.get("extras", {})
+    saved.set_training_data(extras.get("e2am_data"), extras.get("e2am_classes"))
+    return saved
 
 
 def _by_content(path: Path) -> Checkpoint:
@@ -153,9 +161,9 @@ def _by_content(path: Path) -> Checkpoint:
         from e2am.edge import onnx_file
 
         model, tensors = onnx_file.read(path)
-        dataset = onnx_file.stated(model).get("data")
-        names, dataset = _names(onnx_file.stated(model).get("classes")), dataset and str(dataset)
-        return Checkpoint(path, tensors, onnx=model, dataset=dataset, class_names=names)
+        saved, stated = Checkpoint(path, tensors, onnx=model), onnx_file.stated(model)
+        saved.set_training_data(stated.get("data"), stated.get("classes"))
+        return saved
     raise UserError(
         f"{path} is {'not a checkpoint' if start else 'empty'}. "
         "Give a torch, safetensors or .onnx file, or a run's folder."
@@ -206,10 +214,5 @@ def read(given: str) -> Checkpoint:
     }
     saved.record = _record_beside(path)
     if saved.record:
-        saved.dataset = saved.record.config.get("data", {}).get("name")
-        saved.class_names = saved.record.class_names
+        saved.set_training_data(saved.recorded("data").get("name"), saved.record.class_names)
     return saved
-
-
-def _names(stated: Any) -> list[str] | None:
-    return [str(name) for name in stated] if isinstance(stated, list) and stated else None

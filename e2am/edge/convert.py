@@ -2,15 +2,14 @@
 
 import io
 import logging
-from collections.abc import Iterator
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
 from e2am.data import DataSettings, open_dataset
 from e2am.edge import caffe, checkpoint, integer, restore
 from e2am.edge.checkpoint import Checkpoint
-from e2am.models import MeanStd, stats
+from e2am.models import stats
 
 log = logging.getLogger(__name__)
 
@@ -43,47 +42,39 @@ def to_integers(saved: Checkpoint, convention: str | None) -> tuple[bytes, str]:
     return buffer.getvalue(), f"{packed:,} bytes packed, in the {convention} bias convention"
 
 
-def _for_calibration(
-    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
-) -> tuple[nn.Module, MeanStd, Iterator[Tensor] | None, str]:
-    """The model, its normalisation, the images to calibrate on, and words for the result."""
-    # Only a model that is named on the command line takes its class count from the data.
-    unplaced = model_name and not saved.record
-    dataset = open_dataset(data, saved.data_fingerprint) if unplaced or int8 else None
-    model = restore.model(
-        saved, model_name, len(dataset.classes) if dataset else 0, data.image_size
-    )
-    mean_std = restore.normalisation(saved, model, data)
-    if not (dataset and int8):
-        return model, mean_std, None, "float32"
-    stats.count_macs(model, data.image_size, len(saved.class_names or dataset.classes))
-    batches = (x for x, _ in restore.images(dataset, data, mean_std, dataset.train, 32))
-    done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
-    return model, mean_std, batches, done
+def from_float(
+    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool, out: Path
+) -> tuple[dict[Path, bytes], str]:
+    """ONNX or Caffe, by the suffix of `out`. Int8 is calibrated on the training images."""
+    dataset = None
+    if needs_images(saved, model_name, int8):
+        dataset = open_dataset(data, saved.data_fingerprint)
+    classes = len(dataset.classes) if dataset else 0
+    model = restore.model(saved, model_name, classes, data.image_size)
+    data = restore.normalised_for(model, saved, data)
+    mean, std, batches, done = list(data.mean), list(data.std), None, "float32"
+    if dataset and int8:
+        stats.count_macs(model, data.image_size, len(saved.class_names or dataset.classes))
+        batches = (x for x, _ in restore.images(dataset, data, dataset.train, 32))
+        done = f"int8, calibrated on {len(dataset.train):,} training images of {dataset.name}"
+    if out.suffix.lower() == ".onnx":
+        from e2am.edge import onnx_file
 
-
-def to_onnx(
-    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
-) -> tuple[bytes, str]:
-    from e2am.edge import onnx_file
-
-    model, (mean, std), batches, done = _for_calibration(saved, data, model_name, int8)
-    log.info("Exporting to ONNX.")
-    notes = {"mean": list(mean), "std": list(std), "data": data.name}
-    if saved.class_names:
-        notes["classes"] = saved.class_names
-    content = onnx_file.make(model, data.image_size, notes, batches)
-    return content, f"{len(content):,} bytes, {done}"
-
-
-def to_caffe(
-    saved: Checkpoint, data: DataSettings, model_name: str | None, int8: bool
-) -> tuple[dict[str, bytes], str]:
-    """The files by their suffixes."""
-    model, (mean, std), batches, done = _for_calibration(saved, data, model_name, int8)
+        log.info("Exporting to ONNX.")
+        notes = {"mean": mean, "std": std, "data": data.name}
+        if saved.class_names:
+            notes["classes"] = saved.class_names
+        content = onnx_file.make(model, data.image_size, notes, batches)
+        return {out: content}, f"{len(content):,} bytes, {done}"
     network = caffe.Network(model, data.image_size)
-    remark = f"The input is (RGB / 255 - mean) / std, with mean {list(mean)} and std {list(std)}."
+    remark = f"The input is (RGB / 255 - mean) / std, with mean {mean} and std {std}."
     files = {".prototxt": network.prototxt(remark).encode(), ".caffemodel": network.caffemodel()}
     if batches:
         files[".calibration.json"] = network.calibration_table(batches).encode()
-    return files, f"{len(network.layers) - 1} layers, for {done}"
+    summary = f"{len(network.layers) - 1} layers, for {done}"
+    return {out.with_suffix(suffix): content for suffix, content in files.items()}, summary
+
+
+def needs_images(saved: Checkpoint, model_name: str | None, int8: bool) -> bool:
+    """Without calibration, only a model that the user names needs the data, for its class count."""
+    return int8 or bool(model_name and not saved.record)

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from e2am import models
 from e2am.common.errors import UserError, first_line
+from e2am.common.settings import check
 from e2am.data import Dataset, DataSettings, open_dataset
 from e2am.data.dataset import USER_DATA
 from e2am.edge import integer, restore
@@ -36,7 +36,6 @@ class Subject:
     device: torch.device
     dataset: Dataset
     data: DataSettings
-    mean_std: models.MeanStd
     kind: str
     size_bytes: int
     bias_convention: str | None = None
@@ -44,7 +43,7 @@ class Subject:
 
 def prepare(
     saved: Checkpoint,
-    data_defaults: dict[str, Any],
+    data: DataSettings,
     limit: int | None,
     device_name: str,
     model_name: str | None,
@@ -64,9 +63,9 @@ def prepare(
     elif network := restore.max78000(saved):
         stated = {"image_size": 32, "crop_padding": 0}
     # Beyond a run's limit on the user's data, there may be copies of its training images.
-    if limit or data_defaults["name"] not in USER_DATA:
+    if limit or data.name not in USER_DATA:
         stated["test_limit"] = limit
-    data = restore.data_settings(saved, data_defaults, **stated)
+    data = check(DataSettings, vars(data) | stated, "data.")
     dataset = restore.in_models_classes(_open_as_trained(saved, data), saved)
     if kind == "onnx":
         if "mean" not in stated:
@@ -74,11 +73,11 @@ def prepare(
                 "the file does not say how to normalise images, so %s's way is used.", data.name
             )
         session, size = onnx_file.Session(saved.onnx), saved.onnx.ByteSize()
-        return Subject(session, device, dataset, data, (data.mean, data.std), kind, size)
+        return Subject(session, device, dataset, data, kind, size)
     model = network or restore.model(saved, model_name, len(dataset.classes), data.image_size)
     size = sum(tensor.nbytes for tensor in saved.tensors.values())
-    mean_std = restore.normalisation(saved, model, data)
-    subject = Subject(model.to(device), device, dataset, data, mean_std, kind, size)
+    data = restore.normalised_for(model, saved, data)
+    subject = Subject(model.to(device), device, dataset, data, kind, size)
     if network:
         subject.size_bytes = network.packed_bytes()
         if kind == "integer":
@@ -112,7 +111,7 @@ def measure(subject: Subject) -> dict[str, Any]:
     dataset, device, side = subject.dataset, subject.device, subject.data.image_size
     gpus, sync = devices.metered(device)
     count = BATCH * max(1, _DECODED_VALUES // (BATCH * 3 * side**2))
-    chunks = restore.images(dataset, subject.data, subject.mean_std, dataset.test, count)
+    chunks = restore.images(dataset, subject.data, dataset.test, count)
     correct = metered = 0
     with devices.prepared(device, None), Meter(None, gpus, sync) as meter:
         for images, labels in chunks:

@@ -22,8 +22,14 @@ from e2am.models.max78000.arithmetic import BIT_WIDTHS, MAX_SHIFT, misfits
 from e2am.models.max78000.layer import Layer
 from e2am.models.max78000.networks import Network
 from e2am.models.resnet import CifarResNet
+from e2am.overrides import compose
 
 log = logging.getLogger(__name__)
+
+# Where a run's data came from, as against how it was read and split.
+_SOURCE_KEYS = ("name", "repo", "subset", "revision")
+# What a model needs of any data.
+_INPUT_KEYS = ("image_size", "mean", "std")
 
 
 class UntrustedModel(UserError):
@@ -98,8 +104,7 @@ def _instructs_hydra(value: Any) -> bool:
 
 
 def _recorded_model(saved: Checkpoint, named: str | None) -> models.ModelSettings:
-    assert saved.record
-    settings = check(models.ModelSettings, saved.record.config.get("model"), "run.json's model.")
+    settings = check(models.ModelSettings, saved.recorded("model"), "run.json's model.")
     # A record is data. What it says to import or fetch, only the user may ask for.
     outside = settings.factory or (":" in settings.name and settings.name)
     if outside and named != outside:
@@ -130,7 +135,7 @@ def model(
         return built
     if saved.record:
         classes = saved.record.data.get("classes", classes)
-        size = saved.record.config.get("data", {}).get("image_size", size)
+        size = saved.recorded("data").get("image_size", size)
         built = models.build(_recorded_model(saved, named), classes, size)
     elif named:
         built = models.build(models.ModelSettings(named, False, {}), classes, size)
@@ -145,36 +150,41 @@ def model(
     return built
 
 
-def data_settings(saved: Checkpoint, defaults: dict[str, Any], **changes: Any) -> DataSettings:
+def data_settings(
+    saved: Checkpoint, name: str | None, root: str | None, repo: str | None
+) -> DataSettings:
     """A run's data, split and normalisation; for other files, the data set's defaults."""
-    recorded = saved.record.config.get("data", {}) if saved.record else {}
-    same_data = recorded.get("name") == defaults["name"]
-    kept = {k: v for k, v in recorded.items() if same_data or k in ("image_size", "mean", "std")}
-    if kept.get("repo") and not defaults.get("repo"):
-        raise UserError(f"to use this run's data from the Hub, add --data-repo {kept['repo']}")
-    if kept.get("repo") != defaults.get("repo"):
-        kept = {key: value for key, value in kept.items() if key in ("image_size", "mean", "std")}
-    return check(DataSettings, defaults | kept | {"root": defaults["root"], **changes}, "data.")
+    recorded = saved.recorded("data")
+    name = name or ("hub" if repo else "folder" if root and saved.dataset == "hub" else None)
+    defaults = compose.data_defaults(name or saved.dataset or "cifar10")
+    source = defaults["name"], repo or (recorded.get("repo") if defaults["name"] == "hub" else None)
+    if source == (recorded.get("name"), recorded.get("repo")):
+        kept = recorded
+    elif (saved.dataset, name) == ("hub", "folder"):  # A copy of its repository is read alike.
+        kept = {key: value for key, value in recorded.items() if key not in _SOURCE_KEYS}
+    else:
+        kept = {key: value for key, value in recorded.items() if key in _INPUT_KEYS}
+    return check(DataSettings, defaults | kept | {"root": root, "repo": source[1]}, "data.")
 
 
-def normalisation(saved: Checkpoint, built: nn.Module, data: DataSettings) -> models.MeanStd:
-    recorded = saved.record.config.get("model", {}) if saved.record else {}
+def normalised_for(built: nn.Module, saved: Checkpoint, data: DataSettings) -> DataSettings:
+    """With the mean and std that the model needs, if it does not take the data set's."""
+    recorded = saved.recorded("model")
     pretrained = bool(recorded.get("pretrained"))
+    needed: Any = models.normalisation(built, pretrained) or (data.mean, data.std)
     if pretrained and str(recorded.get("factory")).startswith(TORCHVISION):
-        return IMAGENET
-    return models.normalisation(built, pretrained) or (data.mean, data.std)
+        needed = IMAGENET
+    return replace(data, mean=needed[0], std=needed[1])
 
 
-def images(
-    dataset: Dataset, settings: DataSettings, mean_std: models.MeanStd, span: range, count: int
-) -> Any:
+def images(dataset: Dataset, settings: DataSettings, span: range, count: int) -> Any:
     """The images and labels of a split, `count` at a time, on the CPU."""
-    return Batches(dataset, settings, 0, torch.device("cpu"), mean_std).plain(span, count)
+    return Batches(dataset, settings, 0, torch.device("cpu")).plain(span, count)
 
 
 def in_models_classes(dataset: Dataset, saved: Checkpoint) -> Dataset:
     """Its test images, numbered as the model's outputs are. Classes are matched by name."""
-    names, trained_on = saved.class_names, saved.record and saved.record.data.get("fingerprint")
+    names, trained_on = saved.class_names, saved.data_fingerprint
     unnamed = not names or naming.are_numbers(names) or naming.are_numbers(dataset.classes)
     if not names or (unnamed and not set(names) & set(dataset.classes)):
         if trained_on and trained_on != dataset.fingerprint:

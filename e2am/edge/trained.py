@@ -8,12 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from e2am.common.errors import UserError, first_line
+from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.settings import check
 from e2am.data import DataSettings, decode, standard
 from e2am.edge import checkpoint, restore
-from e2am.models import MeanStd
 from e2am.results.record import Kind
 
 log = logging.getLogger(__name__)
@@ -25,12 +24,10 @@ _BATCH = 32
 class TrainedModel(nn.Module):
     """Called on a batch of preprocessed images, it gives logits in the order of `class_names`."""
 
-    def __init__(
-        self, model: nn.Module, class_names: list[str], image_size: int, mean_std: MeanStd
-    ) -> None:
+    def __init__(self, model: nn.Module, class_names: list[str], data: DataSettings) -> None:
         super().__init__()
-        self.model, self.class_names, self.image_size = model, class_names, image_size
-        self.mean, self.std = map(tuple, mean_std)
+        self.model, self.class_names, self.image_size = model, class_names, data.image_size
+        self.mean, self.std = tuple(data.mean), tuple(data.std)
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -45,8 +42,7 @@ class TrainedModel(nn.Module):
                 with decode.open_image(str(expand(image))) as opened:
                     pixels = decode.to_array(opened, self.image_size)
         except Exception as error:  # Pillow's decoders raise nearly every type.
-            reason = getattr(error, "strerror", None) or first_line(error)
-            raise UserError(f"cannot read {image} ({reason}).") from None
+            raise decode.Unreadable(image, error) from None
         mean, std = 255 * torch.tensor(self.mean), 255 * torch.tensor(self.std)
         return ((torch.tensor(pixels) - mean) / std).permute(2, 0, 1).contiguous()
 
@@ -74,4 +70,4 @@ def load(run_dir: str | Path, trusted: str | None = None) -> TrainedModel:
         names = list(standard.CIFAR10_CLASSES)
     elif not saved.class_names and data.name != "digits":
         log.warning("this run kept no class names, so its classes are numbered in sorted order.")
-    return TrainedModel(model, names, data.image_size, restore.normalisation(saved, model, data))
+    return TrainedModel(model, names, restore.normalised_for(model, saved, data))
