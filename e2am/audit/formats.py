@@ -27,14 +27,14 @@ _SYMBOLS |= {"percent": r"\%"}
 Line = tuple[str, list[str]]
 
 
-class Table(NamedTuple):
+class RawTable(NamedTuple):
     lines: list[Line]
     title: str | None = None
     # The decimal mark, where the format fixes it.
     decimal: str | None = None
 
 
-def read(name: str) -> list[Table] | str:
+def read(name: str) -> list[RawTable] | str:
     """Or its text, if no markup shows the tables. `-` is standard input."""
     try:
         with sys.stdin.buffer if name == "-" else expand(name).open("rb") as file:
@@ -71,26 +71,26 @@ def _lines(frame: Any) -> list[Line]:
     return [(f"row {number}", list(map(str, row))) for number, row in enumerate(cells, 1)]
 
 
-def _parquet(data: bytes) -> Table:
+def _parquet(data: bytes) -> RawTable:
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(io.BytesIO(data))
     check_size(file.metadata.num_rows, file.metadata.num_columns)
     frame = file.read().to_pandas(ignore_metadata=True)
-    return Table([("row 0", list(frame.columns)), *_lines(frame)], decimal=".")
+    return RawTable([("row 0", list(frame.columns)), *_lines(frame)], decimal=".")
 
 
-def _workbook(data: bytes) -> list[Table]:
+def _workbook(data: bytes) -> list[RawTable]:
     import pandas as pd
 
     if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > 5 * MAX_BYTES:
         raise UserError(f"it unpacks to more than {5 * MAX_BYTES >> 20} MiB")
     options = {"header": None, "nrows": MAX_ROWS + 2, "dtype": object, "keep_default_na": False}
     sheets = pd.read_excel(io.BytesIO(data), sheet_name=None, engine="openpyxl", **options)
-    return [Table(_lines(frame), title, ".") for title, frame in sheets.items() if len(frame)]
+    return [RawTable(_lines(frame), title, ".") for title, frame in sheets.items() if len(frame)]
 
 
-def _markdown(text: str) -> Iterator[Table]:
+def _markdown(text: str) -> Iterator[RawTable]:
     """Markdown becomes HTML, which it may also hold."""
     import pandas as pd
     from lxml import html
@@ -120,7 +120,7 @@ def _markdown(text: str) -> Iterator[Table]:
         frame = pd.read_html(
             markup, flavor="lxml", thousands=None, displayed_only=False, **as_text
         )[0]
-        yield Table(_lines(frame), titles[-1].text_content().strip() if titles else None)
+        yield RawTable(_lines(frame), titles[-1].text_content().strip() if titles else None)
 
 
 def _latex_cell(source: str) -> str:
@@ -152,7 +152,7 @@ def _latex_rows(sources: list[list[str]]) -> list[list[str]]:
     return rows
 
 
-def _latex(text: str) -> Iterator[Table]:
+def _latex(text: str) -> Iterator[RawTable]:
     text = re.sub(r"(?<!\\)%.*", "", text)
     # Lines, colours, sizes and notes, whose arguments would pass for a part of the figure.
     unseen = r"c(mid)?(rule|line)|(row|cell)color|[hv]?phantom|(rotate|scale|raise)box|cite\w*"
@@ -173,4 +173,6 @@ def _latex(text: str) -> Iterator[Table]:
     for match in re.finditer(environment, text):
         sources = [re.split(r"(?<!\\)&", row) for row in re.split(r"\\\\(?:\[.*?\])?", match[2])]
         check_size(len(sources), 0)
-        yield Table([(f"row {number}", row) for number, row in enumerate(_latex_rows(sources), 1)])
+        yield RawTable(
+            [(f"row {number}", row) for number, row in enumerate(_latex_rows(sources), 1)]
+        )

@@ -8,7 +8,7 @@ from statistics import mode
 
 from e2am.audit import formats, numbers
 from e2am.audit.columns import NUMBERS, UNITS, meaning, meanings, normalise
-from e2am.audit.formats import MAX_COLUMNS, VIEWERS_TYPE, Line, Table
+from e2am.audit.formats import MAX_COLUMNS, VIEWERS_TYPE, Line, RawTable
 from e2am.common import text_files
 from e2am.common.errors import UserError
 
@@ -67,7 +67,7 @@ def _layout(cells: list[str]) -> list[bool] | None:
     return list(map(bool, cells)) if len(set(cells) - {""}) == 1 else None
 
 
-def _grids(table: Table, renamed: dict[str, str]) -> Iterator[Grid]:
+def _grids(table: RawTable, renamed: dict[str, str]) -> Iterator[Grid]:
     lines = [(place, list(map(_clean, cells))) for place, cells in table.lines]
     lines = [line for line in lines if not all(re.fullmatch(r"[-:=+ ]*", c) for c in line[1])]
     if not lines:
@@ -124,7 +124,7 @@ def _is_even(text: str, separator: str) -> bool:
     return mode(widths) > 1 and 2 * widths.count(mode(widths)) > len(widths)
 
 
-def _separated(text: str, renamed: dict[str, str]) -> Table | None:
+def _separated(text: str, renamed: dict[str, str]) -> RawTable | None:
     """By whichever separator gives the most headings that mean something."""
     top = "\n".join(line[:20_000] for line in text.split("\n", _HEADING_WITHIN)[:_HEADING_WITHIN])
     scores = {
@@ -136,13 +136,15 @@ def _separated(text: str, renamed: dict[str, str]) -> Table | None:
         del scores[r"\s+"]
     best = max(scores, key=scores.__getitem__)
     if scores[best] > 1:
-        return Table(_split(text, best))
+        return RawTable(_split(text, best))
     if re.search(rf"(?m)^{VIEWERS_TYPE}", top) or not re.search(r"[,;\t]", top.split("\n")[0]):
         return None
-    return Table([(f"line {number}", cells) for number, cells in text_files.delimited_rows(text)])
+    return RawTable(
+        [(f"line {number}", cells) for number, cells in text_files.delimited_rows(text)]
+    )
 
 
-def _pasted(text: str) -> Table:
+def _pasted(text: str) -> RawTable:
     """Text from a web page, where headings, and maybe all cells, stand on separate lines."""
     lines = [(f"line {n}", line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     cells = [
@@ -159,14 +161,14 @@ def _pasted(text: str) -> Table:
     elif len(known) > 1:
         headings, body = top[known[0] : known[-1] + 1], cells[known[-1] + 1 :]
     else:
-        return Table([])
+        return RawTable([])
     width, rest = len(headings), lines[body[0][0] :] if body else []
     split = [(place, re.split(r"[\t|]", line.strip(" |"))) for place, line in rest]
     if rows := [row for row in split if len(row[1]) >= width]:
-        return Table([("", headings), *rows])
+        return RawTable([("", headings), *rows])
     # The last heading's range of values may still stand before the first row.
     body = body[len(body) % width :] if typed and len(body) % width <= 3 else body
     if len(body) % width:
         raise UserError(f"its cells do not fill rows of {width}; an empty cell may have been lost")
     chunks = (body[start : start + width] for start in range(0, len(body), width))
-    return Table([("", headings), *((lines[c[0][0]][0], [x for _, x in c]) for c in chunks)])
+    return RawTable([("", headings), *((lines[c[0][0]][0], [x for _, x in c]) for c in chunks)])

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from e2am.common.errors import UserError, first_line
-from e2am.data.source import Part, Pixels, Source
+from e2am.data.source import Pixels, Source, SourcePart
 
 IMAGE_BYTES = 3 * 32 * 32
 # The largest official file, CIFAR-100's training batch, has 155 MB.
@@ -135,6 +135,6 @@ def read(name: str, blobs: dict[str, bytes], root: Path) -> Source:
         pixels = np.ascontiguousarray(pixels)
         digest.update(pixels.data)
         digest.update(labels.data)
-        parts.append(Part(Pixels(pixels), labels))
+        parts.append(SourcePart(Pixels(pixels), labels))
     classes = [str(number) for number in range(layout.classes)]
     return Source(name, classes, digest.hexdigest()[:16], *parts)

@@ -11,7 +11,7 @@ import numpy as np
 from e2am.common.errors import UserError, unknown
 from e2am.data import decode, digits, folder, hub, standard
 from e2am.data.copies import CopyFinder
-from e2am.data.source import UNLABELLED, DataSettings, Images, Part, Source, split_otherwise
+from e2am.data.source import UNLABELLED, DataSettings, Images, Source, SourcePart, split_otherwise
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ TEST_FRACTION = 0.2
 USER_DATA = ("folder", "hub")
 
 # By name, where a split's images are, and their rows in a stratified order.
-_Splits = dict[str, tuple[Part, np.ndarray]]
+_Splits = dict[str, tuple[SourcePart, np.ndarray]]
 
 
 @dataclass
@@ -102,7 +102,7 @@ def _listed(problems: list[str]) -> str:
     return f"{len(problems)} images: {listed}" if len(problems) > 1 else listed
 
 
-def _ordered(part: Part, settings: DataSettings) -> np.ndarray:
+def _ordered(part: SourcePart, settings: DataSettings) -> np.ndarray:
     """The rows to use, in a stratified order."""
     rows = np.flatnonzero(part.labels != UNLABELLED)
     if settings.skip_unreadable:

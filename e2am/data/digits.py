@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 import numpy as np
 
 from e2am.common.errors import UserError
-from e2am.data.source import DataSettings, Part, Pixels, Source
+from e2am.data.source import DataSettings, Pixels, Source, SourcePart
 
 
 def read(settings: DataSettings) -> Source:
@@ -18,4 +18,4 @@ def read(settings: DataSettings) -> Source:
     pixels = np.round(table[:, :-1].reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
     labels = table[:, -1].astype(np.int64)
     fingerprint = hashlib.sha256(pixels.tobytes() + labels.tobytes()).hexdigest()[:16]
-    return Source("digits", list("0123456789"), fingerprint, Part(Pixels(pixels), labels))
+    return Source("digits", list("0123456789"), fingerprint, SourcePart(Pixels(pixels), labels))

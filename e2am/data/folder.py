@@ -12,7 +12,7 @@ from PIL import Image
 
 from e2am.common.errors import UserError
 from e2am.data import decode, label_tables, naming, parquet
-from e2am.data.source import DataSettings, Part, Source
+from e2am.data.source import DataSettings, Source, SourcePart
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def from_classes(name: str, splits: dict[str, Classes]) -> Source:
             )
         paths = [path for label in sorted(classes) for path in classes[label]]
         labels = [number[label] for label in sorted(classes) for _ in classes[label]]
-        parts[split] = Part(Files(paths), np.array(labels, np.int64))
+        parts[split] = SourcePart(Files(paths), np.array(labels, np.int64))
         digest.update(f"{split}{labels}".encode())
         for path in paths:
             try:

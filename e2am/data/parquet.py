@@ -20,7 +20,7 @@ from e2am.common.grouping import grouped
 from e2am.common.units import counted
 from e2am.data import decode, naming, split_columns
 from e2am.data.scratch import Scratch
-from e2am.data.source import UNLABELLED, Part, Source, hash_files, split_otherwise
+from e2am.data.source import UNLABELLED, Source, SourcePart, hash_files, split_otherwise
 
 log = logging.getLogger(__name__)
 
@@ -209,7 +209,9 @@ def _stated_splits(paths: list[Path], label_column: str | None) -> list[str]:
     return [split or "train" for split in split_columns.read(paths[0], columns)]
 
 
-def _divided(train: Part, stated: list[str], filed: set[str], path: Path) -> dict[str, Part]:
+def _divided(
+    train: SourcePart, stated: list[str], filed: set[str], path: Path
+) -> dict[str, SourcePart]:
     """The parts that a column makes of the training files. `filed` splits have separate files."""
     found = set(stated)
     if found <= {"train"}:
@@ -221,7 +223,9 @@ def _divided(train: Part, stated: list[str], filed: set[str], path: Path) -> dic
         rows = counted(stated.count(other), "row")
         log.warning("%s: leaving out %s of the split %r.", path, rows, other)
     parts = {
-        split: Part(train.images, np.where(np.array(stated) == split, train.labels, UNLABELLED))
+        split: SourcePart(
+            train.images, np.where(np.array(stated) == split, train.labels, UNLABELLED)
+        )
         for split in found.intersection(split_columns.SPLITS)
     }
     # As with files, a test split often has no labels.
@@ -267,7 +271,7 @@ def read(
                     f"{images.describe(row)} has the label {label!r}, "
                     "which is not a class of the training data."
                 )
-        parts[split] = Part(images, np.array([number[label] for label in labels], np.int64))
+        parts[split] = SourcePart(images, np.array([number[label] for label in labels], np.int64))
     fingerprint = hash_files(path for _, paths in sorted(splits.items()) for path in paths)
     stated = [] if fixed else _stated_splits(splits["train"], label_column)
     if divided := _divided(parts["train"], stated, parts.keys() - {"train"}, first):

@@ -76,7 +76,7 @@ class Pixels:
 
 
 @dataclass
-class Part:
+class SourcePart:
     images: Images
     # UNLABELLED for an image that is to be left out.
     labels: np.ndarray
@@ -91,9 +91,9 @@ class Source:
     name: str
     classes: list[str]
     fingerprint: str
-    train: Part
-    test: Part | None = None
-    val: Part | None = None
+    train: SourcePart
+    test: SourcePart | None = None
+    val: SourcePart | None = None
 
     def __post_init__(self) -> None:
         # As with ImageNet: a lone held-out split is the one that results are quoted on.

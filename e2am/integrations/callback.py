@@ -192,7 +192,7 @@ class BaseCallback:
 
     def _held_out_scores(
         self, stored: StoredFit, logged: Mapping[str, Any], splits: list[Split]
-    ) -> tuple[metric_names.Scores, list[Split]]:
+    ) -> tuple[metric_names.ReportedScores, list[Split]]:
         """Without the training data's. Of several loaders, Lightning numbers the metrics."""
         during_fit = bool(self._running)
         training = [
@@ -207,5 +207,5 @@ class BaseCallback:
         held_out = [split for number, split in enumerate(splits) if number not in training]
         return self._scores(kept), held_out if kept or not logged else []
 
-    def _scores(self, logged: Mapping[str, Any]) -> metric_names.Scores:
+    def _scores(self, logged: Mapping[str, Any]) -> metric_names.ReportedScores:
         return metric_names.read(logged, self._metric_names)

@@ -22,12 +22,12 @@ from e2am.energy.usage import highest
 from e2am.integrations.curve import Curve
 from e2am.integrations.facts import Facts, PeakRates
 from e2am.integrations.guard import FitRanks
-from e2am.integrations.resume import Checkpoint, EarlierPart, NoEarlierPart, find_earlier_part
+from e2am.integrations.resume import EarlierPart, NoEarlierPart, ResumePoint, find_earlier_part
 from e2am.integrations.splits import Split, weights_digest
 from e2am.integrations.stored_fit import FitState, StoredFit
 from e2am.models import stats
 from e2am.recording.gpu_tracker import GpuTracker
-from e2am.recording.metric_names import Scores
+from e2am.recording.metric_names import ReportedScores
 from e2am.recording.recording import SAVE_EVERY_SEC, describe_meter
 from e2am.recording.tracking_meter import TrackingMeter
 from e2am.results.record import Record, Status
@@ -57,7 +57,7 @@ class MeteredFit:
         self._ledger, self._phase = Ledger(self._meter), "train"
         self._curve = Curve([])
         self.step, self.epochs_done = 0, 0.0
-        self._checkpoints = {0: Checkpoint(epochs_done=0, ledger=self._ledger.state_dict())}
+        self._checkpoints = {0: ResumePoint(epochs_done=0, ledger=self._ledger.state_dict())}
         # Estimates of the ledger after the last steps, for checkpoints that a stop brings about.
         self._last_steps: deque[tuple[int, float, Ledger]] = deque(maxlen=2)
         self._earlier: EarlierPart | None = None
@@ -168,7 +168,7 @@ class MeteredFit:
 
     def _add_checkpoint(self, step: int, epochs_done: float, ledger: Ledger) -> None:
         if self.is_stored and step and not self._partial:
-            self._checkpoints[step] = Checkpoint(
+            self._checkpoints[step] = ResumePoint(
                 epochs_done=epochs_done, ledger=ledger.state_dict()
             )
 
@@ -212,7 +212,7 @@ class MeteredFit:
     def add_numbers(self, **numbers: Any) -> None:
         self._curve.add_numbers(self.step, **numbers)
 
-    def add_validation(self, scores: Scores, held_out: list[Split], **numbers: Any) -> None:
+    def add_validation(self, scores: ReportedScores, held_out: list[Split], **numbers: Any) -> None:
         """`held_out` is what was validated on, without the training data."""
         self.add_point(**numbers)
         self.stored.quality.add_validation_data(self.step, held_out)
@@ -272,7 +272,7 @@ class MeteredFit:
         self.stored.quality.take_fingerprints()
         scores = self._curve.validation_at(kept_step)
         if self._saw_training_scores and not scores.figures:
-            scores = Scores(doubts=[ONLY_TRAINING_DATA])
+            scores = ReportedScores(doubts=[ONLY_TRAINING_DATA])
         self._add_last_checkpoints(replace=not self._partial)
         self.stored.finish_with(scores, incomplete=self._partial)
         if self._ranks.leads:

@@ -25,7 +25,7 @@ class QualityState(BaseModel):
     scored: list[Fingerprint] = []
 
 
-class Quality:
+class QualityChoice:
     """Knows splits by their fingerprints, and those that this process has seen by identity too."""
 
     def __init__(self, state: QualityState, training: list[Split]) -> None:

@@ -17,14 +17,14 @@ _BUDGET = ("epochs", "max_epochs", "max_steps")
 _FOLLOWS = {"energy_j": "energy_j", "cpu_time_sec": "cpu_time_sec", "cpu_energy_j": "cpu_time_sec"}
 
 
-class Checkpoint(BaseModel):
+class ResumePoint(BaseModel):
     """How far a fit had come at a step from which it may resume."""
 
     epochs_done: float
     ledger: dict[str, Any]
 
 
-_BY_STEP = TypeAdapter(dict[int, Checkpoint])
+_BY_STEP = TypeAdapter(dict[int, ResumePoint])
 
 
 class NoEarlierPart(Exception):
@@ -35,17 +35,17 @@ class NoEarlierPart(Exception):
 class EarlierPart:
     record: Record
     points: list[Epoch]
-    checkpoints: dict[int, Checkpoint]
-    resumed: Checkpoint
+    checkpoints: dict[int, ResumePoint]
+    resumed: ResumePoint
     # Whether the fit is the rest of this run. Otherwise it is a new one with the same beginning.
     is_continued: bool
 
 
-def save_checkpoints(folder: Path, checkpoints: dict[int, Checkpoint]) -> None:
+def save_checkpoints(folder: Path, checkpoints: dict[int, ResumePoint]) -> None:
     files.write_text(folder / CHECKPOINTS_FILE, _BY_STEP.dump_json(checkpoints).decode() + "\n")
 
 
-def _load_checkpoints(folder: Path) -> dict[int, Checkpoint]:
+def _load_checkpoints(folder: Path) -> dict[int, ResumePoint]:
     try:
         return _BY_STEP.validate_json((folder / CHECKPOINTS_FILE).read_bytes())
     except FileNotFoundError:
@@ -125,8 +125,8 @@ def _likely_run(store: Store, records: list[Record], fit: Record, step: int) -> 
 
 
 def _from_curve(
-    record: Record, points: list[Epoch], checkpoints: dict[int, Checkpoint], step: int
-) -> Checkpoint | None:
+    record: Record, points: list[Epoch], checkpoints: dict[int, ResumePoint], step: int
+) -> ResumePoint | None:
     """For a step from before the run kept `checkpoints`. Its phases keep their shares."""
     point = next((point for point in points if point.get("step") == step), None)
     if point is None or any(at <= step for at in checkpoints) or "train" not in record.phases:
@@ -147,7 +147,7 @@ def _from_curve(
         for name, usage in phases.items()
     }
     ledger = {"phases": kept, "trained_before": kept["train"]}
-    return Checkpoint(epochs_done=point["epochs_done"], ledger=ledger)
+    return ResumePoint(epochs_done=point["epochs_done"], ledger=ledger)
 
 
 def _was_paused(record: Record, points: list[Epoch], fit: Record, step: int) -> bool:

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ValidationError
 
 from e2am.common import files
 from e2am.integrations import resume
-from e2am.integrations.quality import Quality, QualityState, Standing
+from e2am.integrations.quality import QualityChoice, QualityState, Standing
 from e2am.integrations.splits import Split, weights_digest
-from e2am.recording.metric_names import Scores
+from e2am.recording.metric_names import ReportedScores
 from e2am.recording.recording import LOSS_NOT_FINITE, Recording
 from e2am.results import table
 from e2am.results.record import Record
@@ -55,9 +55,9 @@ class StoredFit(Recording):
         training_data: Sequence[Split] = (),
     ) -> None:
         super().__init__(record, store, writes=writes)
-        self.state, self.quality = state, Quality(state.quality, list(training_data))
+        self.state, self.quality = state, QualityChoice(state.quality, list(training_data))
         # By step. With None, the stored ones stay as they are.
-        self.checkpoints: dict[int, resume.Checkpoint] | None = None
+        self.checkpoints: dict[int, resume.ResumePoint] | None = None
         # Only in the process that made the fit.
         self.model: weakref.ref | None = None
         self._warned_of_saving = False
@@ -84,7 +84,7 @@ class StoredFit(Recording):
         digests = list(filter(None, [self.state.weights_digest, *self.state.checkpoint_digests]))
         return bool(digests) and weights_digest(model) in digests
 
-    def offer_score(self, scores: Scores, split: Split, is_test: bool) -> None:
+    def offer_score(self, scores: ReportedScores, split: Split, is_test: bool) -> None:
         """After the fit."""
         if refusal := self.quality.offer(split, is_test):
             self.ignore_score(refusal)
@@ -97,7 +97,7 @@ class StoredFit(Recording):
         if self._leads:
             log.warning("this score is not the quality of run %s: %s.", self.record.run_id, reason)
 
-    def finish_with(self, scores: Scores, incomplete: str | None = None) -> None:
+    def finish_with(self, scores: ReportedScores, incomplete: str | None = None) -> None:
         """`incomplete` is why it can have no row."""
         is_validation = scores.figures and self.state.quality.standing != Standing.TEST
         doubts = [*scores.doubts, NOT_TESTED] if is_validation else scores.doubts

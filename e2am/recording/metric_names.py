@@ -16,7 +16,7 @@ _NEUTRAL = {"train", "val", "valid", "validation", "eval", "test", "predict", "e
 
 
 @dataclass
-class Scores:
+class ReportedScores:
     figures: dict[str, Any] = field(default_factory=dict)
     # Why they may not be the ones that were meant.
     doubts: list[str] = field(default_factory=list)
@@ -42,9 +42,9 @@ def _candidates(figure: str, names: list[str]) -> list[str]:
     return [name for name in others if others[name] == min(others.values())]
 
 
-def read(metrics: Mapping[str, Any], named: Mapping[str, str | None]) -> Scores:
+def read(metrics: Mapping[str, Any], named: Mapping[str, str | None]) -> ReportedScores:
     """`named` has, by figure, how the user says that its metric's name ends."""
-    scores = Scores()
+    scores = ReportedScores()
     for figure in _WORDS:
         if ending := named.get(figure):
             names = sorted((name for name in metrics if name.endswith(ending)), key=len)[:1]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, SubsetRandomSampler
 
-from e2am.integrations.quality import Quality, QualityState
+from e2am.integrations.quality import QualityChoice, QualityState
 from e2am.integrations.splits import REMEMBERED, Split
 from tests.support import frameworks
 from tests.support.frameworks import TRAIN, VALIDATION, examples, loader, stored
@@ -136,7 +136,7 @@ def test_training_data_is_recognised_without_drawing_random_numbers(training, sc
     def streams():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
-    before, quality = streams(), Quality(QualityState(), [Split(training, REMEMBERED)])
+    before, quality = streams(), QualityChoice(QualityState(), [Split(training, REMEMBERED)])
     quality.take_fingerprints()
     assert quality.is_training_data(Split(scored), during_fit=False) == expected
     assert streams() == before
@@ -145,7 +145,7 @@ def test_training_data_is_recognised_without_drawing_random_numbers(training, sc
 @pytest.mark.parametrize(("size", "part"), [(300, 300), (20_000, 100)])
 def test_a_shuffled_copy_of_the_training_data_is_recognised(size, part):
     items = list(range(size))
-    quality = Quality(QualityState(), [Split(DataLoader(items), REMEMBERED)])
+    quality = QualityChoice(QualityState(), [Split(DataLoader(items), REMEMBERED)])
     quality.take_fingerprints()
     copied = random.Random(1).sample(items, part)
     assert quality.is_training_data(Split(DataLoader(copied)), during_fit=False)
@@ -154,7 +154,7 @@ def test_a_shuffled_copy_of_the_training_data_is_recognised(size, part):
 
 
 def test_data_of_the_training_size_never_blocks_the_real_test():
-    quality = Quality(QualityState(), [Split(DataLoader(list(range(50))), REMEMBERED)])
+    quality = QualityChoice(QualityState(), [Split(DataLoader(list(range(50))), REMEMBERED)])
     quality.take_fingerprints()
     transformed, test = (Split(DataLoader(list(range(100, n)))) for n in (150, 120))
     assert quality.offer(transformed, is_test=False)
