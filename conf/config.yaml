@@ -167,6 +167,8 @@ techniques:
   compile:
     enabled: null
     backend: inductor
+  cuda_graph:
+    enabled: null
 
 hydra:
   output_subdir: null

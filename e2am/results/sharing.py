@@ -133,6 +133,8 @@ class _RecordCleaner:
         if isinstance(value, list | tuple):
             return [self._value(item, path) for item in value]
         if isinstance(value, str):
+            if re.fullmatch(r"techniques\.[^.]+\.reason", path) and self._is_public(value, path):
+                return without_details(value)
             return value if self._is_public(value, path) else _stand_in_for(value, path)
         is_setting = path.startswith("config.") and not isinstance(value, bool | None)
         return (

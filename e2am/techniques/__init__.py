@@ -29,7 +29,8 @@ BUILT_IN = {
     "resize": "Resize",
     "ema": "Ema",  # After l1, whose step it averages; before qat, which then rounds the average.
     "qat": "Qat",
-    "compile": "Compile",  # Last, since it must know whether gradients are accumulated.
+    "compile": "Compile",  # Late, since it must know whether gradients are accumulated.
+    "cuda_graph": "CudaGraph",
 }
 
 

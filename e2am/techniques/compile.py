@@ -31,6 +31,8 @@ def _restore(folder: str, variables: dict[str, str | None]) -> None:
 class Compile(Technique):
     backend: str
 
+    can_be_captured = False  # It makes graphs itself.
+
     def __post_init__(self) -> None:
         if self.backend == "inductor":  # Listing the others would slow every job's start.
             return

@@ -26,7 +26,7 @@ def score(training: Training, span: range) -> Scores:
     with training.forward_context():
         batches = training.batches.plain(shard, training.own_batch_size) if shard else ()
         for images, labels in batches:
-            logits = training.model(images).float()
+            logits = training.predict(images)
             loss += F.cross_entropy(logits, labels, reduction="sum")
             guesses.append(logits.argmax(1))
     shares = ranks.gather((loss.item(), torch.cat(guesses).cpu().numpy()))

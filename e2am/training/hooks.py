@@ -41,6 +41,8 @@ class Technique(Settings):
     # For errors: how it helps when memory runs out, and whether it trains an integer model.
     out_of_memory_advice: ClassVar[str | None] = None
     quantizes_model: ClassVar[bool] = False
+    # Whether a CUDA graph may hold its part of the forward and backward passes.
+    can_be_captured: ClassVar[bool] = True
 
     @cached_property
     def state(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict, cast
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, StrictBool
 from torch import Tensor, nn
 
@@ -90,7 +91,10 @@ class Progress:
 
 
 class Training:
-    """In `start`, a technique may replace `optimizers`, `forward` and `batches_per_update`."""
+    """In `start`, a technique may replace `optimizers`, `forward` and `batches_per_update`.
+
+    It may also wrap `forward_backward` and `predict`, which do all the model's work on a batch.
+    """
 
     def __init__(
         self,
@@ -170,6 +174,24 @@ class Training:
         for row in self.progress.epochs:
             row["provisional"] = 1
         self.progress.best_weights.clear()
+
+    def forward_backward(
+        self, images: Tensor, targets: Tensor, step_images: int
+    ) -> tuple[Tensor, Tensor]:
+        """Adds a batch's share to the update's gradients. Gives its summed loss, and its logits."""
+        with self.forward_context():
+            logits = self.forward(images)
+        smoothing = self.settings.label_smoothing or 0.0
+        total = F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=smoothing)
+        loss = total / (step_images / self.ranks.size)  # The ranks' gradients are averaged.
+        for technique in self.techniques.values():
+            loss = technique.adjust_loss(loss)
+        loss.backward()
+        return total.detach(), logits.detach()
+
+    def predict(self, images: Tensor) -> Tensor:
+        """The logits of a batch that is being scored, inside `forward_context`."""
+        return self.model(images).float()
 
     @contextmanager
     def forward_context(self) -> Iterator[None]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from e2am.common.errors import Diverged, UserError
@@ -79,13 +78,15 @@ class Trainer:
             # A short last batch may leave this rank a filler alone, which has no label.
             is_filler = images_left <= training.ranks.rank
             with training.accumulating() if images_left > batch_size else nullcontext():
-                self._backward(*next(batches), step_images, is_filler)
+                self._train_batch(*next(batches), step_images, is_filler)
         if self._update():
             self.progress.overflows_in_a_row = 0
         else:
             self._forget_overflow(tally_before, step_images)
 
-    def _backward(self, images: Tensor, labels: Tensor, step_images: int, is_filler: bool) -> None:
+    def _train_batch(
+        self, images: Tensor, labels: Tensor, step_images: int, is_filler: bool
+    ) -> None:
         training, targets = self.training, labels
         if not is_filler:
             for technique in self.techniques:
@@ -96,15 +97,8 @@ class Trainer:
             # One sample has no batch statistics. Only an epoch's last batch is ever this short.
             for norm in batch_norms(self.model):
                 norm.eval()
-        with training.forward_context():
-            logits = training.forward(images)
-        smoothing = training.settings.label_smoothing or 0.0
-        loss = F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=smoothing)
-        self.progress.tally += torch.stack([loss.detach(), (logits.argmax(1) == labels).sum()])
-        loss = loss / (step_images / training.ranks.size)  # The ranks' gradients are averaged.
-        for technique in self.techniques:
-            loss = technique.adjust_loss(loss)
-        loss.backward()
+        loss, logits = training.forward_backward(images, targets, step_images)
+        self.progress.tally += torch.stack([loss, (logits.argmax(1) == labels).sum()])
 
     def _update(self) -> bool:
         """Whether the techniques accepted it."""

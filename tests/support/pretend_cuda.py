@@ -1,20 +1,21 @@
 """A pretend cuda:0, whose tensors hold real numbers on the CPU.
 
 CUDA's autocast and loss scaling really run. Mixing devices raises, and each wait for the device is
-counted. It needs a CUDA build of torch and the libraries of `fakes`, and has no cuDNN, NCCL or
-compiler.
+counted. It has a random generator, and the graphs of `pretend_graph`. It needs a CUDA build of
+torch and the libraries of `fakes`, and has no cuDNN, NCCL or compiler.
 """
 
 import ctypes
 import traceback
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tests.support import pretend_graph
 from tests.support.fakes import CAPABILITIES
 
 aten, CUDA, CPU = torch.ops.aten, torch.device("cuda", 0), torch.device("cpu")
@@ -26,6 +27,19 @@ WAITS = {
 }
 # By the line of e2am's that caused them: reads, and copies that make the host wait.
 waits = Counter()
+generator = torch.Generator()
+
+
+@contextmanager
+def drawing():
+    """The CPU's operators draw from the card's generator meanwhile."""
+    hosts = torch.get_rng_state()
+    torch.set_rng_state(generator.get_state())
+    try:
+        yield
+    finally:
+        generator.set_state(torch.get_rng_state())
+        torch.set_rng_state(hosts)
 
 
 class OnCard(torch.Tensor):
@@ -40,6 +54,9 @@ class OnCard(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         return run(op, args, dict(kwargs or {}))
+
+    def untyped_storage(self):
+        return self.inner.untyped_storage()
 
     def tolist(self):
         return self.cpu().tolist()
@@ -98,7 +115,8 @@ def run(op, args, kwargs):
             return given[id(result)]
         return OnCard(result) if gives_on_card else result
 
-    return tree_map(wrap, op(*args, **kwargs))
+    with drawing() if torch.Tag.nondeterministic_seeded in op.tags else nullcontext():
+        return tree_map(wrap, op(*args, **kwargs))
 
 
 class Card(TorchDispatchMode):
@@ -111,7 +129,7 @@ def install(name):
     major, minor = CAPABILITIES[name]
     card = SimpleNamespace(name=f"Pretend {name}", uuid="hot", major=major, minor=minor)
     nothing = ("_lazy_init", "init", "synchronize", "empty_cache", "reset_peak_memory_stats")
-    answers = dict.fromkeys((*nothing, "set_device", "manual_seed_all", "set_rng_state")) | {
+    answers = dict.fromkeys((*nothing, "set_device")) | {
         "is_available": True,
         "device_count": 1,
         "current_device": 0,
@@ -123,12 +141,16 @@ def install(name):
         "mem_get_info": (2**34, 2**34),
         "is_bf16_supported": True,  # As a real T4 says, by emulation.
         "is_current_stream_capturing": False,
-        "get_rng_state": torch.zeros(16, dtype=torch.uint8),
     }
     torch._C._ensureCUDADeviceGuardSet()  # While there is no card, this installs an idle guard.
     ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "pretend_cards").value = 8  # As it counts.
     for function, answer in answers.items():
         setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
+    torch.cuda.manual_seed_all = generator.manual_seed
+    torch.cuda.get_rng_state = lambda *_: generator.get_state()
+    torch.cuda.set_rng_state = lambda state, *_: generator.set_state(state)
+    pretend_graph.install()
+    pretend_graph.Graph.device_type, pretend_graph.Graph.drawing = "cuda", staticmethod(drawing)
     torch.Tensor.pin_memory = lambda self: self
     torch.accelerator.is_available = lambda: False
     torch.accelerator.current_accelerator = lambda *_, **__: None

@@ -1,0 +1,140 @@
+"""One pass, from its eager warm-up through its capture to its replays and their checks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from e2am.common.errors import first_line
+from e2am.models.torch_adapter import foreach, is_out_of_memory
+from e2am.training.graphs import state
+from e2am.training.graphs.capture import Graph, Pass, Results, on_side_stream
+from e2am.training.graphs.state import Snapshot
+from e2am.training.graphs.trace_adapter import Trace
+from e2am.training.state import Training
+
+# In the first, libraries and models set themselves up. The other two must then be alike.
+WARM_UP_PASSES = 3
+# For kernels that add in no fixed order, as a share of a tensor's norm. Operators and their
+# arguments are compared exactly, so no difference that Python makes can hide in this.
+FLOAT32_TOLERANCE, HALF_TOLERANCE = 2e-3, 3e-2
+
+
+class CannotReplay(Exception):
+    """Says why. With `results` the pass is done; without, it has been undone."""
+
+    def __init__(self, reason: str, results: Results | None = None) -> None:
+        super().__init__(reason)
+        self.results = results
+
+
+class Replayer:
+    """Until a check has passed, and in every check, it is the eager pass that counts."""
+
+    def __init__(self, training: Training, function: Pass, stream: torch.cuda.Stream) -> None:
+        self._training, self._function, self._stream = training, function, stream
+        self._graph: Graph | None = None
+        self._trace: Trace | None = None
+        self._written: list[Tensor] = []
+        self.passes = 0
+        self.is_trusted = False
+
+    @property
+    def is_captured(self) -> bool:
+        return self._graph is not None
+
+    def __call__(self, *inputs: Tensor) -> Results:
+        self.passes += 1
+        if self.passes <= WARM_UP_PASSES:
+            # Libraries keep a workspace for each stream, which must exist before the capture.
+            with on_side_stream(self._stream):
+                return self._watch(inputs)
+        if self._graph is None:
+            with self.undone_on_error("a capture failed") as snapshot:
+                self._graph = Graph(self._function, inputs, self._stream)
+                snapshot.restore()
+        return self._graph.replay(inputs) if self.is_trusted else self._check(self._graph, inputs)
+
+    @contextmanager
+    def undone_on_error(
+        self, reason: str = "a pass failed beside the graphs"
+    ) -> Iterator[Snapshot]:
+        """An error that graphs did not cause comes again when the pass is repeated without them."""
+        snapshot = None
+        try:
+            snapshot = Snapshot(self._training.device, self._written)
+            yield snapshot
+        except Exception as error:
+            if snapshot:
+                snapshot.restore()
+            if is_out_of_memory(error):
+                reason = "the card has too little memory for graphs"
+            # Ending a spoilt capture raises an error that hides the cause.
+            cause = error.__context__ or error
+            raise CannotReplay(f"{reason} ({first_line(cause)})") from None
+
+    def _watch(self, inputs: Sequence[Tensor]) -> Results:
+        """An eager pass, which must do nothing that a replay would leave out."""
+        training, earlier, self._written = self._training, self._trace, []
+        owners = [*training.model.modules(), *training.techniques.values()]
+        generators, attributes = state.host_generators(training.device), state.attributes(owners)
+        with self.undone_on_error() as snapshot:
+            copies = [tensor.clone() for tensor in inputs]  # Laid out as the graph's inputs are.
+            with Trace(training.device, copies, snapshot) as trace:
+                results = self._function(*copies)
+        drawn = _first_change(generators, state.host_generators(training.device))
+        changed = _first_change(attributes, state.attributes(owners))
+        self._trace, self._written = trace, snapshot.tensors
+        if self.passes == 1:
+            return results
+        if drawn:
+            raise CannotReplay(f"a pass draws random numbers on the host ({drawn})", results)
+        if changed:
+            where = ".".join(changed[1:])
+            raise CannotReplay(f"a pass changes a value in Python ({where})", results)
+        if trace.host_operator:
+            raise CannotReplay(f"a pass waits for the host ({trace.host_operator})", results)
+        if self.passes > 2 and earlier and trace.operations != earlier.operations:
+            raise CannotReplay("the operations differ from one pass to another", results)
+        return results
+
+    def _check(self, graph: Graph, inputs: Sequence[Tensor]) -> Results:
+        """Replays, undoes that, and then makes the same pass eagerly."""
+        device = self._training.device
+        with self.undone_on_error("a replay failed") as before:
+            replayed = graph.replay(inputs)
+            after_replay = Snapshot(device, self._written)
+            before.restore()
+        results = self._watch(inputs)
+        is_float32 = self._training.precision == "float32"
+        tolerance = FLOAT32_TOLERANCE if is_float32 else HALF_TOLERANCE
+        verdicts = [
+            _agree(results, replayed, tolerance),
+            _agree(self._written, after_replay.values, tolerance),
+            torch.equal(after_replay.device_generator, state.generator_state(device)),
+        ]
+        if False in verdicts:
+            raise CannotReplay("a replay differed from the eager pass", results)
+        self.is_trusted = all(verdicts)
+        return results
+
+
+def _first_change(before: dict, after: dict) -> Any:
+    return next((key for key in before | after if before.get(key) != after.get(key)), None)
+
+
+def _agree(eager: Results, replayed: Results, tolerance: float) -> bool | None:
+    """None if the eager pass overflowed, which tells nothing."""
+    if [tensor is None for tensor in eager] != [tensor is None for tensor in replayed]:
+        return False
+    wanted, got = ([t.float() for t in each if t is not None] for each in (eager, replayed))
+    if not wanted:
+        return True
+    norms = torch.stack(foreach("norm", wanted))
+    if not norms.isfinite().all():
+        return None
+    errors = torch.stack([(a - b).norm() for a, b in zip(wanted, got, strict=True)])
+    # Some gradients, as of a bias before a BatchNorm, are nothing but rounding error.
+    return bool((errors <= tolerance * (norms + norms.median())).all())
