@@ -1,5 +1,6 @@
 """The forward and backward passes, and scoring, each replayed as one CUDA graph."""
 
+import gc
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -111,7 +112,7 @@ class CudaGraph(Technique):
         except CannotReplay as refusal:
             self._fall_back(str(refusal))
             results = refusal.results
-        # Only here is the error gone, and with it the memory of the pass that failed.
+        gc.collect()  # The error's frames hold the graph, and the memory of a pass that failed.
         return function(*inputs) if results is None else results
 
     def _replay(

@@ -1,7 +1,9 @@
 """These need a GPU, and skip without one. test_pretend_gpu.py runs them on a pretend one."""
 
 import os
+import random
 import signal
+from functools import partial
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ from e2am.techniques import BUILT_IN
 from e2am.training import device
 from e2am.training.device import native_dtype
 from tests.support.engine import assert_match, pair
+from tests.support.graphed import Net, assert_replayed, same_as_eager
 from tests.support.runs import (
     NEEDS,
     build_trainer,
@@ -165,3 +168,60 @@ def test_float32_is_exact_unless_tf32_is_asked_for():
             errors[tf32] = float((x @ x - exact).abs().max())
     assert errors[False] < 1e-3
     assert (errors[True] > 1e-2) == (torch.cuda.get_device_capability() >= (8, 0))
+
+
+def graphed_against_eager(*overrides, **parts):
+    with device.prepared(torch.device("cuda", torch.cuda.current_device()), None):
+        return same_as_eager(*ON_CUDA, *overrides, **parts)
+
+
+@cuda
+@pytest.mark.parametrize(
+    ("overrides", "model"),
+    [
+        pytest.param([], Net, id="dropout and BatchNorm"),
+        pytest.param([*on("amp", "ema", "mixup")], Net, id="amp ema mixup"),
+        pytest.param(
+            [*on("amp", "grad_accum"), "techniques.amp.dtype=float16"], Net, id="float16 sums"
+        ),
+        pytest.param(["+model.args.drop_path_rate=0.2", "engine=fast"], None, id="fast engine"),
+        pytest.param(["model.name=convnextv2_tiny", *on("amp")], None, id="default", marks=real),
+        pytest.param(["model.name=test_resnet", *on("muon")], None, id="resnet", marks=real),
+    ],
+)
+def test_graphs_give_the_eager_weights_and_scores(overrides, model):
+    assert_replayed(graphed_against_eager(*overrides, model=model))
+
+
+@cuda
+def test_graphs_are_captured_anew_when_the_work_changes():
+    settings = [*on("qat"), "model.name=simplenet", "techniques.qat.start_epoch=2"]
+    assert_replayed(graphed_against_eager(*settings), stages=2)
+
+
+@cuda
+@pytest.mark.parametrize(
+    ("twist", "reason"),
+    [
+        (lambda _, x: x * 0 if random.random() < 0.1 else x, "(Python's random)"),
+        (lambda _, x: x * 0 if torch.rand(()) < 0.1 else x, "(torch's generator on the CPU)"),
+        (lambda _, x: x + torch.ones(64).to(x.device), "a pass waits for the host"),
+    ],
+    ids=["random", "torch.rand", "a copy"],
+)
+def test_a_model_that_needs_the_host_trains_without_graphs(twist, reason):
+    assert reason in graphed_against_eager(model=partial(Net, twist))["reason"]
+
+
+# Last, since a driver that does not recover would fail every later test.
+@cuda
+def test_after_a_failed_capture_the_card_trains_draws_and_captures_again():
+    def spoil(net, x):
+        if torch.cuda.is_current_stream_capturing():
+            x.sum().item()
+        return x
+
+    stream = torch.cuda.current_stream()
+    assert "a capture failed" in graphed_against_eager(model=partial(Net, spoil))["reason"]
+    assert torch.cuda.current_stream() == stream
+    assert_replayed(graphed_against_eager(model=Net))

@@ -201,6 +201,7 @@ def test_every_technique_and_stopping_rule_keeps_the_ranks_together():
         "qat": ["model.name=simplenet", "train.epochs=3"],
     }
     cases = {name: [*on(name), *needs.get(name, [])] for name in techniques.BUILT_IN}
+    del cases["cuda_graph"]  # It needs a card.
     rules = {"max_minutes": 0.02, "max_energy_j": 10, "target_accuracy": 0.3}
     cases |= {
         k: [f"train.{k}={v}", "train.epochs=9999", "data.workers=1"] for k, v in rules.items()

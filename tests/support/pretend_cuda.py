@@ -140,7 +140,6 @@ def install(name):
         "max_memory_allocated": 2**20,
         "mem_get_info": (2**34, 2**34),
         "is_bf16_supported": True,  # As a real T4 says, by emulation.
-        "is_current_stream_capturing": False,
     }
     torch._C._ensureCUDADeviceGuardSet()  # While there is no card, this installs an idle guard.
     ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "pretend_cards").value = 8  # As it counts.
@@ -150,6 +149,7 @@ def install(name):
     torch.cuda.get_rng_state = lambda *_: generator.get_state()
     torch.cuda.set_rng_state = lambda state, *_: generator.set_state(state)
     pretend_graph.install()
+    torch.cuda.is_current_stream_capturing = lambda: pretend_graph.generator.is_capturing
     pretend_graph.Graph.device_type, pretend_graph.Graph.drawing = "cuda", staticmethod(drawing)
     torch.Tensor.pin_memory = lambda self: self
     torch.accelerator.is_available = lambda: False

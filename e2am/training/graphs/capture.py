@@ -24,7 +24,7 @@ def on_side_stream(stream: torch.cuda.Stream) -> Iterator[None]:
 
 
 class Graph:
-    """It has a memory pool to itself, so graphs may be replayed and freed in any order."""
+    """It has a memory pool to itself, so no other graph's replay overwrites its results."""
 
     def __init__(self, function: Pass, inputs: Sequence[Tensor], stream: torch.cuda.Stream) -> None:
         """This runs the function's Python, and computes nothing."""

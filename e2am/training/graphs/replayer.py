@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,9 +17,20 @@ from e2am.training.state import Training
 
 # In the first, libraries and models set themselves up. The other two must then be alike.
 WARM_UP_PASSES = 3
-# For kernels that add in no fixed order, as a share of a tensor's norm. Operators and their
-# arguments are compared exactly, so no difference that Python makes can hide in this.
-FLOAT32_TOLERANCE, HALF_TOLERANCE = 2e-3, 3e-2
+# A check that overflows is repeated. Loss scaling needs far fewer than this many in a row.
+MAX_OVERFLOWS = 50
+
+
+class Tolerance(NamedTuple):
+    """For kernels that add in no fixed order. What Python decides is compared exactly."""
+
+    # Of the tensor's norm.
+    relative: float
+    # Of the median norm, since some gradients, as of a bias before a BatchNorm, are all rounding.
+    floor: float
+
+
+FLOAT32_TOLERANCE, HALF_TOLERANCE = Tolerance(2e-3, 1e-4), Tolerance(3e-2, 1e-2)
 
 
 class CannotReplay(Exception):
@@ -38,6 +49,7 @@ class Replayer:
         self._graph: Graph | None = None
         self._trace: Trace | None = None
         self._written: list[Tensor] = []
+        self._overflows_in_a_row = 0
         self.passes = 0
         self.is_trusted = False
 
@@ -118,6 +130,9 @@ class Replayer:
         if False in verdicts:
             raise CannotReplay("a replay differed from the eager pass", results)
         self.is_trusted = all(verdicts)
+        self._overflows_in_a_row = 0 if self.is_trusted else self._overflows_in_a_row + 1
+        if self._overflows_in_a_row >= MAX_OVERFLOWS:
+            raise CannotReplay("the values to be checked are not finite", results)
         return results
 
 
@@ -125,7 +140,7 @@ def _first_change(before: dict, after: dict) -> Any:
     return next((key for key in before | after if before.get(key) != after.get(key)), None)
 
 
-def _agree(eager: Results, replayed: Results, tolerance: float) -> bool | None:
+def _agree(eager: Results, replayed: Results, tolerance: Tolerance) -> bool | None:
     """None if the eager pass overflowed, which tells nothing."""
     if [tensor is None for tensor in eager] != [tensor is None for tensor in replayed]:
         return False
@@ -136,5 +151,4 @@ def _agree(eager: Results, replayed: Results, tolerance: float) -> bool | None:
     if not norms.isfinite().all():
         return None
     errors = torch.stack([(a - b).norm() for a, b in zip(wanted, got, strict=True)])
-    # Some gradients, as of a bias before a BatchNorm, are nothing but rounding error.
-    return bool((errors <= tolerance * (norms + norms.median())).all())
+    return bool((errors <= tolerance.relative * norms + tolerance.floor * norms.median()).all())
