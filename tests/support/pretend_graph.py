@@ -61,7 +61,7 @@ def _on_host(leaf):
     return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
 
 
-class Recorder(TorchDispatchMode):
+class MeteredTraining(TorchDispatchMode):
     def __init__(self, device_type):
         super().__init__()
         self.device_type, self.is_spoilt = device_type, False
@@ -121,7 +121,7 @@ class Graph:
 def capturing(graph, stream=None, capture_error_mode="global"):
     assert stream is not DEFAULT_STREAM, "CUDA graphs must be captured on a non-default stream"
     streams.append(stream)
-    generator.is_capturing, recorder = True, Recorder(graph.device_type)
+    generator.is_capturing, recorder = True, MeteredTraining(graph.device_type)
     with graph.drawing():
         draws = torch.get_rng_state()
     try:

@@ -19,7 +19,7 @@ from e2am import Technique
 from e2am.common.errors import Interrupted
 from e2am.results.sharing import share
 from e2am.results.store import Run, Store
-from e2am.runs.recorder import Recorder
+from e2am.runs.metered_training import MeteredTraining
 from e2am.techniques import BUILT_IN, built_in, cuda_graph
 from e2am.training.graphs import replayer
 from tests.support import pretend_graph
@@ -318,7 +318,7 @@ def test_a_graph_that_no_check_can_judge_is_given_up(monkeypatch):
 
 
 def cut_after(monkeypatch, images, *overrides):
-    after_update = Recorder.after_update
+    after_update = MeteredTraining.after_update
 
     def stop(self):
         if self.progress.epochs and self.progress.images_done >= images:
@@ -326,7 +326,7 @@ def cut_after(monkeypatch, images, *overrides):
         after_update(self)
 
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(Recorder, "after_update", stop)
+        patch.setattr(MeteredTraining, "after_update", stop)
         train(*overrides)
 
 
@@ -369,13 +369,12 @@ class Calls(TorchDispatchMode):
 
 
 def calls_in_a_step(*overrides):
-    """Of the whole update, with its optimiser, but without making the batch."""
-    trainer = build(*overrides)
-    batches = iter(list(trainer.training.batches.training(0, 4)))
+    """From cropping the cached batch to the optimiser's update."""
+    steps = build(*overrides).train_epoch()
     for _ in range(4):
-        trainer.train_step(batches, 4)
+        next(steps)
     with Calls() as calls:
-        trainer.train_step(batches, 4)
+        next(steps)
     return calls.count
 
 
