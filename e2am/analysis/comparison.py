@@ -9,6 +9,7 @@ from statistics import fmean
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.confounders import Confounder
+from e2am.analysis.gpu_effects import gpu_effect
 from e2am.analysis.judged_energy import judged_energy
 from e2am.analysis.noise import COSTS, Noise
 from e2am.analysis.pairing import Match, Timing, total
@@ -81,6 +82,8 @@ class Comparison:
     other_cause: Confounder | None = None
     # The techniques that only one of the two has on.
     switched: frozenset[str] = frozenset()
+    # How far a difference in the GPU's state could have moved its energy, as a log-ratio.
+    gpu_state_effect: float | None = None
 
 
 def acted(techniques: Iterable[str], records: list[Record]) -> bool:
@@ -141,6 +144,7 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality) -> Compari
         quality=_change_in(quality, arm, reference),
         drift_allowance=noise.allowance(matches) or None,
         switched=arm.techniques ^ reference.techniques,
+        gpu_state_effect=max(gpu_effect(matches)) or None,
     )
     if scores := pairing.by_seed(reference, total(quality.total)):
         result.reference_quality = fmean(scores.values())
@@ -177,9 +181,12 @@ def judge(
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
         worse = quality.is_worse(pair.quality)
+        is_within_margin = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
         if pair.other_cause in (Confounder.SHARED_COUNTER, Confounder.WAIT_POLICY):
             pair.reason = pair.other_cause
-        elif -margin <= (energy.low or 0) and (energy.high or 0) <= margin:
+        elif is_within_margin and (pair.gpu_state_effect or 0) > margin:  # It may hide a change.
+            pair.reason = Confounder.GPU_STATE
+        elif is_within_margin:
             pair.verdict = Verdict.NO_DIFFERENCE
             pair.reason = Reason.WITHIN_MARGIN_BUT_WORSE if worse else Reason.WITHIN_MARGIN
         elif pair.other_cause is Confounder.OTHER_LOAD:

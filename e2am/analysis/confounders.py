@@ -6,14 +6,15 @@ from statistics import fmean
 
 from e2am.analysis import pairing
 from e2am.analysis.arms import Arm
+from e2am.analysis.gpu_effects import gpu_effect
 from e2am.analysis.judged_energy import judged_energy, judged_parts, lacks_a_gpu
 from e2am.analysis.pairing import Match, Seed, Timing
 from e2am.energy.readers import ESTIMATED
 from e2am.results.record import Record
 from e2am.results.store import Run
 
-# A trend from a few runs is rough, so it is taken to explain a change of up to this many times it.
-_TREND_FACTOR = 2.0
+# A cause's size is rough, so it is taken to explain a change of up to this many times it.
+_ROUGHNESS = 2.0
 
 
 class Confounder(Enum):
@@ -22,6 +23,7 @@ class Confounder(Enum):
     SHARED_COUNTER = auto()
     WAIT_POLICY = auto()
     OTHER_LOAD = auto()
+    GPU_STATE = auto()
     STEADY_DRIFT = auto()
 
 
@@ -46,10 +48,11 @@ def in_circumstances(matches: dict[Seed, Match], log_change: float) -> Confounde
     is_threaded = any(run.record.hardware.get("threads") != 1 for run in runs)
     if is_threaded and any(match.difference(_waits_passively) for match in matches.values()):
         return Confounder.WAIT_POLICY
+    by_gpu = gpu_effect(matches).toward(log_change) * _ROUGHNESS > abs(log_change)
     # Runs that took turns met the same load.
     without_turns = [m for m in matches.values() if m.timing in (Timing.ALTERNATED, Timing.APART)]
     if 2 * len(without_turns) <= len(matches):
-        return None
+        return Confounder.GPU_STATE if by_gpu else None
     direction = 1 if log_change > 0 else -1
     busy_cores = runs[0].record.busy_cores
     # Load makes a run dearer, but it also shrinks the run's share of a processor's counter.
@@ -59,7 +62,9 @@ def in_circumstances(matches: dict[Seed, Match], log_change: float) -> Confounde
         extra = statistics.median(match.difference(load) or 0 for match in without_turns)
         if (abs(extra) if is_billed_by_share else direction * extra) > least:
             return Confounder.OTHER_LOAD
-    explained = direction * _trend_between_runs(without_turns) * _TREND_FACTOR
+    if by_gpu:
+        return Confounder.GPU_STATE
+    explained = direction * _trend_between_runs(without_turns) * _ROUGHNESS
     return Confounder.STEADY_DRIFT if explained >= abs(log_change) > 0 else None
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from e2am.commands.flags import Parser
 from e2am.common import units
+from e2am.report.gpu_wording import describe_gpu_state
 
 if TYPE_CHECKING:
     from e2am.diagnose.doctor import Diagnosis, Source
@@ -49,10 +50,12 @@ def _sections(diagnosis: Diagnosis) -> dict[str, list[str]]:
     ticks = ""
     if noise.from_ticks > 0.005:
         ticks = f"; the counter's ticks alone give {noise.from_ticks:.1%}, and less in longer runs"
+    state = diagnosis.gpu_state
     return {
         "device": [
             f"{hardware['device']} ({hardware_name(hardware)})",
             f"fast 16-bit type: {diagnosis.amp_dtype or 'none'}",
+            *([f"at work: {describe_gpu_state(vars(state))}"] if state else []),
         ],
         "host": [
             f"{hardware['cpu']} ({hardware['cpu_features']})",

@@ -10,6 +10,7 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.settings import flatten
 from e2am.common.text_table import Table, one_line, print_table
+from e2am.report.gpu_wording import describe_gpu_state
 from e2am.results.commands import repeating
 from e2am.results.record import UNSTATED, Record
 from e2am.results.store import Store
@@ -34,6 +35,7 @@ def _outline(record: Record, store: Store) -> dict[str, Any]:
         "best_accuracy": record.totals.best_accuracy,
         "total_energy_j": record.totals.total_energy_j,
         "total_time_sec": record.totals.total_time_sec,
+        "gpu_state": record.gpu_state.model_dump() if record.gpu_state else None,
     }
 
 
@@ -45,6 +47,14 @@ def _progress(run: dict[str, Any]) -> str:
 
 def _percent(share: float | None) -> str:
     return units.MISSING if share is None else f"{share:.1%}"
+
+
+def _gpu_cells(state: dict[str, Any]) -> list[str]:
+    forms = {"utilization": "{:.0%}", "temperature_c": "{:.0f} °C", "throttled_share": "{:.0%}"}
+    return [
+        units.MISSING if state.get(key) is None else form.format(state[key])
+        for key, form in forms.items()
+    ]
 
 
 def _show_list(runs: list[dict[str, Any]], title: str) -> None:
@@ -60,6 +70,10 @@ def _show_list(runs: list[dict[str, Any]], title: str) -> None:
         for run in runs
     ]
     columns = ["Run", "Status", "Epochs", "Validation", "Energy", "Time"]
+    if any(run["gpu_state"] for run in runs):
+        columns += ["GPU use", "Heat", "Throttled"]
+        for row, run in zip(rows, runs, strict=True):
+            row += _gpu_cells(run["gpu_state"] or {})
     print_table(Table(title, columns, rows, ("Status",)))
 
 
@@ -100,6 +114,7 @@ def _show_one(run: dict[str, Any]) -> None:
         f"{title}: {' on '.join(stated)}" if stated else title,
         f"{run['status']}{progress}: {scores}, {cost}",
         *filter(None, [run["error"]]),
+        *([f"GPU: {describe_gpu_state(run['gpu_state'])}"] if run["gpu_state"] else []),
         *(f"warning: {text}" for text in run["warnings"]),
         *("", "settings", *(f"  {key}: {value}" for key, value in run["settings"].items())),
         *(["", "evidence"] if run["evidence"] else []),

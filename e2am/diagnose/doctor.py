@@ -16,6 +16,7 @@ from e2am.analysis.stats import root_mean_square
 from e2am.common import VERSION, limits
 from e2am.common.errors import UserError
 from e2am.energy import Meter, Usage, probe
+from e2am.energy.gpu_state import GpuState
 from e2am.energy.process import ProcessTree
 from e2am.energy.readers import Reader, cpu, gpu, nvml
 from e2am.training import device as devices
@@ -64,6 +65,8 @@ class Diagnosis:
     sources: list[Source]
     noise: Noise
     warnings: list[str] = field(default_factory=list)
+    # While it multiplied matrices.
+    gpu_state: GpuState | None = None
 
 
 def examine(setting: str) -> Diagnosis:
@@ -75,14 +78,14 @@ def examine(setting: str) -> Diagnosis:
     lost_ms = None
     with devices.prepared(device, None):
         work = _multiplication(device, sync)
+        with Meter(None, gpus, sync) as resting:
+            time.sleep(IDLE_SEC)
         with Meter(None, gpus, sync) as meter:
-            with meter.window("idle"):
-                time.sleep(IDLE_SEC)
             runs = _repeat_work(work, meter, agreement.sample if agreement else lambda: None)
         if agreement:
             agreement.end()
             lost_ms = _loss_per_reading(work, readers["gpu"], agreement)
-    idle, busy = meter.windows["idle"], sum(runs, Usage())
+    idle, busy = resting.read(), sum(runs, Usage())
     run_sec = busy.time_sec / len(runs)
     sources = [
         Source(name, method, *probe.explain(name, method), _watts(idle, name), _watts(busy, name))
@@ -113,6 +116,7 @@ def examine(setting: str) -> Diagnosis:
             max(filter(None, ticks.values()), default=0) / 1000 / run_sec * math.sqrt(6 / 12),
         ),
         warnings + [f"{text}." for text in meter.warnings],
+        meter.gpu_state,
     )
 
 

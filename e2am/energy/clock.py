@@ -5,6 +5,7 @@ counter moved during the others' turns. It is blank outside the run's current tu
 outside shows as a gap between readings in which the process gave no sign of life.
 """
 
+import math
 import os
 import threading
 import time
@@ -47,6 +48,9 @@ class RunClock:
         self._last: Counters = {}
         self._last_signs: Signs = {}
         self.group_size = 1
+        # On this clock, when the current turn began or the last pause ended.
+        self.resumed_at = -math.inf
+        self._away_sec: float | None = None
 
     @property
     def paused_sec(self) -> float:
@@ -71,6 +75,7 @@ class RunClock:
             for name in current.keys() & self._last.keys():
                 moved = (current[name] - self._last[name]) * stopped / gap
                 self._paused[name] = self._paused.get(name, 0.0) + moved
+            self.resumed_at = current[SECONDS] - self.paused_sec
 
     def now(self) -> float:
         """The seconds alone, which cost far less to read."""
@@ -97,6 +102,9 @@ class RunClock:
             # The account changes at every switch, so if it has not, these belong together.
             elif account == self._account.read():
                 away, self.group_size = account["away"], account["group_size"]
+                if away[SECONDS] != self._away_sec:
+                    self._away_sec = away[SECONDS]
+                    self.resumed_at = counters[SECONDS] - away[SECONDS] - self.paused_sec
                 return {
                     name: value - away[name] for name, value in counters.items() if name in away
                 }

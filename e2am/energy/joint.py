@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from e2am.energy.gpu_state import GpuState, across_cards
 from e2am.energy.meter import Meter
 from e2am.energy.process import machine_id
 from e2am.energy.settings import EnergySettings
@@ -41,13 +42,14 @@ class JointMeter(Meter):
         for part in self._parts:
             if part.reader and part.counter in taken:
                 part.leave_to_another()
+                self._state_logs.pop(part, None)
         self._counters = sorted(set().union(*gather(super().counters)))
         self._by_share = sorted(set().union(*gather(super().counters_billed_by_share)))
         self._exchange(Usage())
 
-    def start(self) -> "JointMeter":
+    def _before_window(self) -> None:
+        super()._before_window()
         self._gather(None)  # So that no window opens while another process is still setting up.
-        return super().start()
 
     def read(self) -> Usage:
         if not self._stopped.is_set():
@@ -68,6 +70,7 @@ class JointMeter(Meter):
             "peak_ram_mb": super().peak_ram_mb,
             "peak_vram_nvml_mb": super().peak_vram_nvml_mb,
             "other_gpu_processes": super().other_gpu_processes,
+            "gpu_state": super().gpu_state,
         }
         shares = self._gather(mine)
         self._all = {key: [s[key] for s in shares if s[key] is not None] for key in mine}
@@ -115,3 +118,7 @@ class JointMeter(Meter):
     @property
     def other_gpu_processes(self) -> int | None:
         return max(self._all["other_gpu_processes"], default=None)
+
+    @property
+    def gpu_state(self) -> GpuState | None:
+        return across_cards(self._all["gpu_state"])

@@ -12,8 +12,9 @@ from typing import TypeVar
 
 import psutil
 
-from e2am.energy import cpu_share, parts
+from e2am.energy import cpu_share, gpu_state, parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, RunClock, machine_counters
+from e2am.energy.gpu_state import GpuState, StateLog
 from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
@@ -72,6 +73,7 @@ class Meter:
         ]
         self._parts = [*self._gpus.values(), *self._host]
         self._readers = {part: part.reader for part in self._parts if part.reader}
+        self._state_logs = {part: StateLog() for part in self._gpus.values()}
         # By the wall clock: when the block began, and when it was last read.
         self.span: tuple[float, float] | None = None
         self._lock, self._windows_lock = threading.Lock(), threading.Lock()
@@ -108,6 +110,7 @@ class Meter:
         self._thread = threading.get_ident()
         if self.settings.scope == "gpu" and not self._gpus:
             self._warn(NO_GPU)
+        self._before_window()
         keep_peaks()
         self._tree.start()
         self._sync()
@@ -116,6 +119,14 @@ class Meter:
         _RUNNING.append(self)
         self._sampler.start()
         return self
+
+    def _before_window(self) -> None:
+        cards = {part: part.reader for part in self._state_logs if part.reader}
+        for part, reader in cards.items():
+            self._state_logs[part].start_temperature_c = reader.sample_state().temperature_c
+        if not _RUNNING:  # Or another meter would be billed for the wait.
+            for part, watts in zip(cards, gpu_state.idle_watts([*cards.values()]), strict=True):
+                self._state_logs[part].idle_watts = watts
 
     def stop(self) -> Usage:
         """Gives the total."""
@@ -235,6 +246,13 @@ class Meter:
         others = highest(reader.other_processes for reader in self._gpu_readers())
         return others and max(others - (self.clock.group_size - 1), 0)
 
+    @property
+    def gpu_state(self) -> GpuState | None:
+        """Of the GPUs in use, during this run's turns."""
+        logs = [self._state_logs[part] for part in self._gpus_in_use() if part in self._state_logs]
+        with self._lock:
+            return gpu_state.across_cards([card.state() for card in logs])
+
     def co2_kg(self, usage: Usage) -> float | None:
         if usage.energy_j is None:
             return None
@@ -284,8 +302,20 @@ class Meter:
                 last_host = self.clock.now()
             try:
                 self._sample(host=due)
+                if due:
+                    self._sample_gpu_state()
             except Exception as error:  # Were this thread to end, every wait would seem a pause.
                 self._warn(f"a reading failed ({type(error).__name__})")
+
+    def _sample_gpu_state(self) -> None:
+        """Never at a window's edge, where a card has just been waited for."""
+        samples = {part: part.reader.sample_state() for part in self._state_logs if part.reader}
+        # After the samples, so that any from before this turn are dropped.
+        now, began = self.clock.now(), self._check_started().time_sec
+        if now - max(began, self.clock.resumed_at) >= gpu_state.SETTLING_SEC:
+            with self._lock:
+                for part, sample in samples.items():
+                    self._state_logs[part].add(sample)
 
     def _read_counters(self, occasion: Occasion) -> Counters:
         return parts.read_counters(self._parts, time.perf_counter(), occasion)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from e2am.energy import JOULES_PER_KWH, Meter, Usage
+from e2am.energy import JOULES_PER_KWH, Meter, Usage, gpu_state
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.recording import reported
-from e2am.results.record import Energy, Interruption, Record, Span, Status, now
+from e2am.results.record import Energy, GpuState, Interruption, Record, Span, Status, now
 from e2am.results.store import Store
 
 # At most this much of a killed run's work goes unrecorded.
@@ -39,12 +39,14 @@ class Recording:
         self.epochs: Sequence[Mapping[str, Any]] | None = None
         # Of the run's work before it resumed.
         self._earlier_energy = Energy()
+        self._earlier_gpu_state: GpuState | None = None
 
     def carry_on(self, interrupted: Record) -> None:
         """Become the rest of an unfinished run."""
         for field in ("run_id", "started_at", "interruptions", "totals", "phases"):
             setattr(self.record, field, getattr(interrupted, field))
         self._earlier_energy = interrupted.energy
+        self._earlier_gpu_state = self.record.gpu_state = interrupted.gpu_state
 
     def branch_from(self, finished: Record, kept: dict[str, Usage]) -> None:
         """Become another run that begins with `kept`, some of a finished one's work."""
@@ -52,6 +54,7 @@ class Recording:
         self.record.phases = {name: asdict(usage) for name, usage in kept.items()}
         # With the same spans, each run would seem to have been billed for the other's work.
         self._earlier_energy = finished.energy.model_copy(update={"spans": []})
+        self._earlier_gpu_state = finished.gpu_state
 
     def add_interruption(
         self, epochs_kept: int, kept: Usage, restart: Usage, resumed_with: str | None = None
@@ -123,6 +126,13 @@ class Recording:
             energy.spans.append(span)
         if (first := before.first_source or before.source or meter.source) != meter.source:
             energy.first_source = first
+        self._set_gpu_state(meter.gpu_state)
+
+    def _set_gpu_state(self, latest: gpu_state.GpuState | None) -> None:
+        earlier = self._earlier_gpu_state
+        parts = [earlier and gpu_state.GpuState(**vars(earlier)), latest]
+        state = gpu_state.across_resumes(list(filter(None, parts)))
+        self.record.gpu_state = GpuState(**vars(state)) if state else None
 
     def set_costs(self, meter: Meter, whole: Usage, phases: Mapping[str, Usage]) -> None:
         record, joules, train = self.record, whole.energy_j, phases.get("train")

@@ -31,6 +31,7 @@ REASONS: dict[Reason | Confounder, str] = {
     Confounder.SHARED_COUNTER: "another run shared the meter",
     Confounder.WAIT_POLICY: "OMP_WAIT_POLICY differed",
     Confounder.OTHER_LOAD: "other load differed",
+    Confounder.GPU_STATE: "the GPU's temperature, clock or idle power differed",
     Confounder.STEADY_DRIFT: "the machine drifted that way",
 }
 

@@ -120,6 +120,27 @@ class Energy(_Part):
         return dict(pairs) | {name: method for name, method in pairs if method == ESTIMATED}
 
 
+class GpuState(_Part):
+    """The cards in use, as sampled twice a second during the run's turns."""
+
+    samples: int = 0
+    # The share of the time in which a kernel was running.
+    utilization: float | None = None
+    temperature_c: float | None = None
+    # Of the processors, while the card was not idle.
+    clock_mhz: float | None = None
+    power_limit_watts: float | None = None
+    # Shares of the time in which the clock was held down: for any of these three causes, and each.
+    throttled_share: float | None = None
+    power_cap_share: float | None = None
+    thermal_share: float | None = None
+    hardware_slowdown_share: float | None = None
+    start_temperature_c: float | None = None
+    peak_temperature_c: float | None = None
+    # Just before the window, if the cards were at rest.
+    idle_watts: float | None = None
+
+
 class Evidence(_Part):
     """Whether a technique did anything. Its own figures are further fields."""
 
@@ -224,6 +245,7 @@ class Record(_Part):
     hardware: dict[str, Any] = {}
     versions: dict[str, str] = {}
     energy: Energy = Energy()
+    gpu_state: GpuState | None = None
     totals: Totals = Totals()
     phases: dict[str, dict[str, float | None]] = {}
     # The cost of testing the best weights, if they were not the last. It is no part of the totals.

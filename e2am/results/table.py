@@ -3,7 +3,7 @@
 from typing import Any
 
 from e2am.common.units import counted
-from e2am.results.record import Record
+from e2am.results.record import GpuState, Record
 
 # Name: (type, meaning). The first 16 are the published table's, in its order.
 COLUMNS: dict[str, tuple[type, str]] = {
@@ -61,6 +61,11 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "paused_sec": (float, "Time suspended from outside, which no other figure includes"),
     "loss": (float, "The loss that someone's own code gave as its result; lower is better"),
     "perplexity": (float, "The perplexity that it gave; lower is better"),
+    "gpu_utilization": (float, "Share of the time (0 to 1) in which the GPU ran a kernel"),
+    "gpu_temperature_c": (float, "The GPU's mean temperature"),
+    "gpu_clock_mhz": (float, "Its mean clock while it was not idle"),
+    "gpu_throttled_share": (float, "Share of the time in which power or heat held its clock down"),
+    "gpu_idle_watts": (float, "Its power at rest, just before the run"),
 }
 PUBLISHED = {name: kind for name, (kind, _) in list(COLUMNS.items())[:16]}
 
@@ -83,6 +88,7 @@ def row(record: Record) -> dict[str, Any]:
         **vars(record),
         **vars(record.totals),
         **vars(record.energy),
+        **{f"gpu_{name}": value for name, value in vars(record.gpu_state or GpuState()).items()},
         **{key: train.get(key) for key in ("epochs", "batch_size", "lr")},
         **({"lr": record.optimizers[0].lr} if record.optimizers else {}),
         "device": record.hardware.get("device"),

@@ -23,6 +23,7 @@ class Cache(Technique):
     max_memory_mb: NonNegative | None
 
     out_of_memory_advice = "techniques.cache.place=disk keeps the images out of memory."
+    waiting_gpu_advice = "techniques.cache.enabled=true takes data loading out of the step."
 
     def start(self, training: Training) -> None:
         batches, device = training.batches, training.device

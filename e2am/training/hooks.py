@@ -43,6 +43,8 @@ class Technique(Settings):
     quantizes_model: ClassVar[bool] = False
     # Whether a CUDA graph may hold its part of the forward and backward passes.
     can_be_captured: ClassVar[bool] = True
+    # For the report: how it helps a GPU that mostly waits for the host.
+    waiting_gpu_advice: ClassVar[str | None] = None
 
     @cached_property
     def state(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 import e2am
 from e2am.energy import EnergySettings, JointMeter, Meter
+from e2am.energy.gpu_state import GpuState
 from e2am.energy.ledger import Ledger
 from e2am.energy.readers import amd, apple
 from e2am.recording.gpu_tracker import GpuTracker
@@ -73,6 +74,12 @@ def fake_amd(monkeypatch):
         amdsmi_get_gpu_device_bdf=lambda card: ["0000:0c:00.0", "0000:c1:00.0"][card],
         amdsmi_get_gpu_device_uuid=str,
         amdsmi_get_energy_count=count,
+        AmdSmiTemperatureType=SimpleNamespace(JUNCTION="junction"),
+        AmdSmiTemperatureMetric=SimpleNamespace(CURRENT="current"),
+        AmdSmiClkType=SimpleNamespace(GFX="gfx"),
+        amdsmi_get_temp_metric=lambda card, sensor, metric: [71, "N/A"][card],
+        amdsmi_get_clock_info=lambda card, domain: {"clk": [1700, "N/A"][card]},
+        amdsmi_get_gpu_activity=lambda card: {"gfx_activity": [80, "N/A"][card]},
         amdsmi_get_power_info=lambda _: {
             "current_socket_power": "N/A",
             "average_socket_power": 200,
@@ -90,6 +97,11 @@ def test_an_amd_counter_is_held_against_its_power(monkeypatch):
     assert [watts_of(meter, "gpu") for meter in (sound, slow)] == pytest.approx([200] * 2, rel=0.05)
     assert (sound.source, slow.source) == ("gpu:amdsmi_counter", "gpu:amdsmi_sampled")
     assert "cannot tell which" in unknown.warnings[0]
+    state = sound.gpu_state
+    assert (state.utilization, state.temperature_c, state.clock_mhz) == pytest.approx(
+        (0.8, 71, 1700)
+    )
+    assert state.throttled_share is None and slow.gpu_state == GpuState(slow.gpu_state.samples)
 
 
 def fake_mi250(monkeypatch, shown=(0, 1, 2, 3), second_gives=0):

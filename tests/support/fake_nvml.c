@@ -8,7 +8,8 @@
      leaks  loses 10 ms of energy at each reading of its counter
    FAKE_CARDS is how many can be listed. Under the working folder, faults begin once there is a
    file named faults; gpu-N.pid names a process on the Nth card; and gpu-N.busy makes that card
-   busy and takes 1 GiB of its memory. */
+   busy and takes 1 GiB of its memory. gpu-N.state has its utilisation, temperature, clock,
+   reasons for throttling and reported watts, with -1 for each that it does not support. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +44,20 @@ static int is_busy(long card) {
     char name[32];
     snprintf(name, sizeof name, "gpu-%ld.busy", card - HOT);
     return !access(name, F_OK);
+}
+
+enum { UTILIZATION, TEMPERATURE, CLOCK, REASONS, WATTS };
+
+static int from_state(long card, int figure, unsigned usual, unsigned *value) {
+    char name[32];
+    int given[5];
+    snprintf(name, sizeof name, "gpu-%ld.state", card - HOT);
+    FILE *file = fopen(name, "r");
+    int count = 0;
+    while (file && count < 5 && fscanf(file, "%d", given + count) == 1) ++count;
+    if (file) fclose(file);
+    *value = figure < count ? given[figure] : usual;
+    return figure < count && given[figure] < 0 ? NOT_SUPPORTED : OK;
 }
 
 static unsigned long long microjoules_in_files(void) {
@@ -94,7 +109,8 @@ int nvmlDeviceGetTotalEnergyConsumption(long card, unsigned long long *millijoul
 }
 
 int nvmlDeviceGetPowerUsage(long card, unsigned *milliwatts) {
-    *milliwatts = card == WILD ? 9000000 : 1000 * watts(card);
+    if (from_state(card, WATTS, card == WILD ? 9000 : watts(card), milliwatts)) return NOT_SUPPORTED;
+    *milliwatts *= 1000;
     if (card == LOST && at_fault(card)) return LOST_GPU;
     return card == MUTE || card == FILES ? NOT_SUPPORTED : OK;
 }
@@ -105,8 +121,22 @@ int nvmlDeviceGetMemoryInfo(long card, unsigned long long total_free_used[3]) {
 }
 
 int nvmlDeviceGetUtilizationRates(long card, unsigned gpu_and_memory[2]) {
-    gpu_and_memory[0] = is_busy(card) ? 95 : 2;
-    return OK;
+    return from_state(card, UTILIZATION, is_busy(card) ? 95 : 2, gpu_and_memory);
+}
+
+int nvmlDeviceGetTemperature(long card, int sensor, unsigned *degrees) {
+    return from_state(card, TEMPERATURE, 50, degrees);
+}
+
+int nvmlDeviceGetClockInfo(long card, int domain, unsigned *megahertz) {
+    return domain == 1 ? from_state(card, CLOCK, 1500, megahertz) : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(long card, unsigned long long *reasons) {
+    unsigned bits;
+    int status = from_state(card, REASONS, 0, &bits);
+    *reasons = bits;
+    return status;
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(long card, unsigned *count, unsigned *first_pid) {

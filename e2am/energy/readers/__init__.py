@@ -15,6 +15,19 @@ class Card(NamedTuple):
     name: str
 
 
+class GpuSample(NamedTuple):
+    """A card at one moment, with None for what it does not tell. A share is then 0 or 1."""
+
+    utilization: float | None = None
+    temperature_c: float | None = None
+    clock_mhz: float | None = None
+    power_limit_watts: float | None = None
+    throttled_share: float | None = None
+    power_cap_share: float | None = None
+    thermal_share: float | None = None
+    hardware_slowdown_share: float | None = None
+
+
 def if_readable(read: Callable[[], T]) -> T | None:
     """The vendors' bindings have no one class of error: a missing function raises several."""
     try:
@@ -54,6 +67,10 @@ class Reader(Protocol):
 
     def watts(self) -> float | None:
         return None
+
+    def sample_state(self) -> GpuSample:
+        """It never raises, and never reads the energy counter."""
+        return GpuSample()
 
     def watch(self, family: Set[int]) -> None:
         """`family` are the run's own processes."""

@@ -5,7 +5,7 @@ from collections.abc import Set
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from e2am.energy.readers import Card, Reader, if_readable
+from e2am.energy.readers import Card, GpuSample, Reader, if_readable
 
 PREFIX = "amd:"
 # Every ROCm program opens it.
@@ -95,6 +95,23 @@ class AmdGpu(Reader):
         # A card gives one of the two, and text for the other.
         given = (power["current_socket_power"], power["average_socket_power"])
         return next((float(watts) for watts in given if isinstance(watts, int | float)), None)
+
+    def sample_state(self) -> GpuSample:
+        """Without throttling, whose flags differ from chip to chip. What a card lacks is text."""
+        library, die = self._library, self._die
+
+        def temperature_c() -> float:
+            sensor, metric = library.AmdSmiTemperatureType, library.AmdSmiTemperatureMetric
+            return float(library.amdsmi_get_temp_metric(die, sensor.JUNCTION, metric.CURRENT))
+
+        def clock_mhz() -> float:
+            return float(library.amdsmi_get_clock_info(die, library.AmdSmiClkType.GFX)["clk"])
+
+        return GpuSample(
+            if_readable(lambda: library.amdsmi_get_gpu_activity(die)["gfx_activity"] / 100),
+            if_readable(temperature_c) or None,
+            if_readable(clock_mhz) or None,
+        )
 
     def watch(self, family: Set[int]) -> None:
         library, die = self._library, self._die

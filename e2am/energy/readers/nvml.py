@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from e2am.energy.readers import Card, Reader, if_readable
+from e2am.energy.readers import Card, GpuSample, Reader, if_readable
 
 # Every CUDA program opens one: on Linux, under WSL2, or on a Jetson.
 DEVICES = ("/dev/nvidia-uvm", "/dev/dxg", "/dev/nvmap")
+# The driver's other reasons for a low clock, such as having no work, are no throttling.
+_POWER_CAP = pynvml.nvmlClocksThrottleReasonSwPowerCap
+_THERMAL = (
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+)
+_HARDWARE_SLOWDOWN = (
+    pynvml.nvmlClocksThrottleReasonHwSlowdown | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
+)
 
 
 def cards() -> list[Card]:
@@ -53,9 +62,8 @@ class NvidiaGpu(Reader):
         else:  # Cards older than Volta have no counter.
             self.method = None
             self.watts()
-        limit_mw = if_readable(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle))
-        if limit_mw:  # A card passes its limit briefly, but not twofold.
-            self.max_watts = 2 * limit_mw / 1000
+        if limit := self._power_limit_watts():  # A card passes its limit briefly, but not twofold.
+            self.max_watts = 2 * limit
 
     def _find(self, uuid: str) -> Any:
         try:
@@ -73,13 +81,40 @@ class NvidiaGpu(Reader):
     def watts(self) -> float:
         return pynvml.nvmlDeviceGetPowerUsage(self._handle) / 1000
 
+    def _power_limit_watts(self) -> float | None:
+        return if_readable(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(self._handle) / 1000)
+
+    def _utilization(self) -> float | None:
+        return if_readable(lambda: pynvml.nvmlDeviceGetUtilizationRates(self._handle).gpu / 100)
+
+    def sample_state(self) -> GpuSample:
+        card, sensor = self._handle, pynvml.NVML_TEMPERATURE_GPU
+        reasons = if_readable(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card))
+        clock_mhz = if_readable(lambda: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM))
+
+        def is_held_by(causes: int) -> bool | None:
+            return None if reasons is None else bool(reasons & causes)
+
+        is_idle = is_held_by(pynvml.nvmlClocksThrottleReasonGpuIdle)
+        return GpuSample(
+            utilization=self._utilization(),
+            temperature_c=if_readable(lambda: pynvml.nvmlDeviceGetTemperature(card, sensor))
+            or None,
+            clock_mhz=None if is_idle else clock_mhz or None,
+            power_limit_watts=self._power_limit_watts() or None,
+            throttled_share=is_held_by(_POWER_CAP | _THERMAL | _HARDWARE_SLOWDOWN),
+            power_cap_share=is_held_by(_POWER_CAP),
+            thermal_share=is_held_by(_THERMAL),
+            hardware_slowdown_share=is_held_by(_HARDWARE_SLOWDOWN),
+        )
+
     def watch(self, family: Set[int]) -> None:
         """Note the card's memory, load and users. Not every card, driver or container tells."""
         card = self._handle
         self.memory_mb = if_readable(lambda: pynvml.nvmlDeviceGetMemoryInfo(card).used / 2**20)
         if self.memory_mb is not None:
             self.peak_memory_mb = max(self.memory_mb, self.peak_memory_mb or 0)
-        self.busy_share = if_readable(lambda: pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100)
+        self.busy_share = self._utilization()
         users = if_readable(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(card))
         if users is None:  # Drivers before 510.
             users = if_readable(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses_v2(card))
