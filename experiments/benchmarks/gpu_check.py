@@ -1,9 +1,9 @@
-"""Everything that needs a real GPU, in under nine minutes, packed into one archive.
+"""Everything that needs a real GPU, in under nine minutes, with a summary and an archive.
 
     python experiments/benchmarks/gpu_check.py [--out DIR] [KEY=VALUE ...]
 
 It needs no network, and changes no setting of the card. A step that fails or runs out of time does
-not stop the others. KEY=VALUE goes to each study, as in data=cifar10 data.root=DIR.
+not stop the others. KEY=VALUE goes to each study and to the steps' costs, as in data=cifar10.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -25,24 +26,37 @@ NAME = "gpu-check"
 GRACE_SEC = 5
 
 
-def steps(folder: Path, model: str, overrides: list[str]) -> dict[str, tuple[float, list[str]]]:
-    """Each one's seconds, and its arguments to Python. Time that it leaves goes to the next."""
+class Step(NamedTuple):
+    seconds: float
+    # To Python.
+    arguments: list[str]
+
+
+def steps(folder: Path, model: str, overrides: list[str], time_scale: float) -> dict[str, Step]:
+    """Time that one leaves goes to the next. With the reports, they add up to 535 seconds."""
 
     def study(name: str, *settings: str) -> list[str]:
-        common = ["device=cuda", "data=digits", "train.keep_weights=false"]
+        common = ["device=cuda", "data=digits", "train.keep_weights=false", "train.epochs=10"]
         by_key = {text.partition("=")[0]: text for text in (*common, *settings, *overrides)}
         return ["-m", "e2am", "train", *by_key.values(), f"results_dir={folder / name}"]
 
-    twins = ["+variant=M0_baseline_fp32", "variant.name=a,b,c,d", "train.epochs=25"]
-    ablation = ["+experiment=ablation", "seed=0", "train.epochs=12"]
-    engine = ["--device", "cuda", "--steps", "10", "--model", model]
+    twins = ["+variant=M0_baseline_fp32", "variant.name=a,b,c,d"]
+    ablation = [
+        "+variant=M0_baseline_fp32,M7_full_e2am",
+        "techniques.cuda_graph.enabled=false,true",
+    ]
+    tests = ["-m", "pytest", "-v", "-p", "no:cacheprovider", "tests/integration/test_gpu.py"]
+    costs = ["experiments/benchmarks/step_cost.py", *overrides]
+    costs += [f"model.name={model}"] if model else []
     return {
-        "doctor": (55, ["-m", "e2am", "doctor", "--json"]),
-        "tests": (100, ["-m", "pytest", "-v", "tests/integration/test_gpu.py"]),
-        "engine": (35, ["experiments/benchmarks/engine.py", *engine]),
-        "twins_in_turns": (80, study("twins_in_turns", *twins, "turns=true")),
-        "twins_one_by_one": (80, study("twins_one_by_one", *twins, "turns=false")),
-        "ablation": (150, study("ablation", *ablation)),
+        "doctor": Step(45, ["-m", "e2am", "doctor", "--json"]),
+        "graph": Step(65, [*tests, "-k", "graph"]),
+        "engine": Step(75, costs),
+        "compile": Step(95, [*costs, "--compile", f"--limit={80 * time_scale}"]),
+        "tests": Step(85, [*tests, "-k", "not graph"]),
+        "twins_in_turns": Step(45, study("twins_in_turns", *twins, "turns=true")),
+        "twins_one_by_one": Step(45, study("twins_one_by_one", *twins, "turns=false")),
+        "ablation": Step(50, study("ablation", *ablation)),
     }
 
 
@@ -77,12 +91,21 @@ def end(process: subprocess.Popen) -> None:
             member.kill()
 
 
+def write_summary(folder: Path, outcomes: dict, path: Path) -> None:
+    sys.path.insert(0, str(ROOT))  # e2am need not be installed.
+    from gpu_summary import summary
+
+    text = summary(folder, outcomes)
+    path.write_text(f"{text}\n", encoding="utf-8")
+    print(f"To paste into a bug report ({path}):\n\n{text}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path(), metavar="DIR")
-    parser.add_argument("--only", nargs="+", choices=list(steps(Path(), "", [])), metavar="STEP")
-    parser.add_argument("--model", default="convnextv2_tiny", help="for the engine's benchmark")
+    parser.add_argument("--only", nargs="+", choices=list(steps(Path(), "", [], 1)), metavar="STEP")
+    parser.add_argument("--model", help="for the steps' costs alone")
     parser.add_argument("--time-scale", type=float, default=1, help="more time, for a slow card")
     args = parser.parse_intermixed_args()
     args.out.mkdir(parents=True, exist_ok=True)
@@ -90,7 +113,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         try:
-            for name, (seconds, arguments) in steps(folder, args.model, args.overrides).items():
+            planned = steps(folder, args.model, args.overrides, args.time_scale)
+            for name, (seconds, arguments) in planned.items():
                 if args.only and name not in args.only:
                     continue
                 deadline += seconds * args.time_scale
@@ -103,7 +127,8 @@ def main() -> int:
             (folder / "steps.json").write_text(json.dumps(outcomes, indent=1))
             with tarfile.open(archive, "w:gz") as packed:
                 packed.add(folder, NAME, filter=lambda f: None if f.name.endswith(".pt") else f)
-            print(f"Wrote {archive}")
+            print(f"Wrote {archive}. Its logs hold paths; the summary does not.")
+            write_summary(folder, outcomes, args.out / f"{NAME}.txt")
     return int(any(outcome["status"] != 0 for outcome in outcomes.values()))
 
 
