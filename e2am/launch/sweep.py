@@ -12,7 +12,7 @@ from typing import Any
 from e2am.common import console
 from e2am.common.errors import CannotResume, Interrupted, JobsFailed, OutOfMemory, UserError
 from e2am.common.signals import StopRequest
-from e2am.launch import baselines, groups, messages, outcomes, tasks
+from e2am.launch import baselines, groups, messages, outcomes, tasks, warm_up
 from e2am.launch.groups import Group, PlannedJob
 from e2am.overrides.compose import Request
 from e2am.processes import scheduler, turns
@@ -60,6 +60,7 @@ class Sweep:
         self.queue: deque[Group] = deque()
         # The variables under which this process loaded OpenMP, and which its forks are bound to.
         self._loaded_with: dict[str, str] = {}
+        self._warm_cards: set[str] = set()
 
     def run(self) -> bool:
         """False if a single job needs no baseline beside it, and so no sweep."""
@@ -125,6 +126,11 @@ class Sweep:
         if group.serves and all(job in self.failed for job in group.serves):
             dashboard.total -= 1
             return
+        if (card := warm_up.card_setting(jobs[0])) and card not in self._warm_cards:
+            self._warm_cards.add(card)
+            warm_up.warm_up(jobs[0], self.stop, FORKS)
+            if self.stop.number:
+                return
         first, last = dashboard.done + 1, dashboard.done + len(jobs)
         if len(jobs) > 1:
             names = "; ".join(job.name for job in jobs)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 import e2am
+from e2am.common.shared_dict import SharedDict
 from e2am.energy import EnergySettings, JointMeter, Meter, clock, gpu_state, meter as metering
 from e2am.energy.readers import nvml
 
@@ -57,7 +58,7 @@ found["still falling"], time.sleep = gpu_state.idle_watts([reader]), sleep
 # Another run's turn leaves the card's utilisation high for a moment.
 def turn(away_sec):
     away = {clock.SECONDS: away_sec, clock.MACHINE_CPU_SEC: 0}
-    clock.Note(Path("account")).write({"away": away, "group_size": 2} if away_sec >= 0 else {})
+    SharedDict(Path("account")).write({"away": away, "group_size": 2} if away_sec >= 0 else {})
 os.environ[clock.ACCOUNT_VARIABLE] = "account"
 card(OLD, 20, 60, 1500, 0), turn(0)
 gpu_state.SETTLING_SEC = 0.6
