@@ -26,6 +26,8 @@ MAX_SHORT_STAGES = 25
 
 @dataclass
 class CudaGraph(Technique):
+    waiting_gpu_advice = "techniques.cuda_graph.enabled=true launches a step's kernels in one call."
+
     def unavailable(self, device: torch.device) -> str | None:
         return None if device.type == "cuda" else "it needs a CUDA GPU"
 

@@ -50,10 +50,10 @@ def steps(folder: Path, model: str, overrides: list[str], time_scale: float) -> 
     costs += [f"model.name={model}"] if model else []
     return {
         "doctor": Step(45, ["-m", "e2am", "doctor", "--json"]),
-        "graph": Step(65, [*tests, "-k", "graph"]),
+        "graph": Step(65, [*tests, "-k", "graphs"]),
         "engine": Step(75, costs),
         "compile": Step(95, [*costs, "--compile", f"--limit={80 * time_scale}"]),
-        "tests": Step(85, [*tests, "-k", "not graph"]),
+        "tests": Step(85, [*tests, "-k", "not graphs"]),
         "twins_in_turns": Step(45, study("twins_in_turns", *twins, "turns=true")),
         "twins_one_by_one": Step(45, study("twins_one_by_one", *twins, "turns=false")),
         "ablation": Step(50, study("ablation", *ablation)),

@@ -72,7 +72,7 @@ def doctor_lines(text):
 
 
 def pytest_lines(title, text):
-    results = re.findall(r"(?m)^\S+::(test_\S+) (PASSED|FAILED|ERROR|SKIPPED)", text)
+    results = re.findall(r"(?m)^\S+::(test_.+?) (PASSED|FAILED|ERROR|SKIPPED)", text)
     counts = Counter(result.lower() for _, result in results)
     failed = [f"  {name}" for name, result in results if result in ("FAILED", "ERROR")]
     tally = ", ".join(f"{count} {result}" for result, count in counts.items())

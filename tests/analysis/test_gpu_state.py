@@ -130,7 +130,7 @@ def test_the_report_the_list_and_an_export_have_the_state(capsys):
     report.main(["results"])
     page = Path("results/report/report.md").read_text("utf-8").replace("\\", "")
     assert "drawing power meanwhile. Utilisation: M1_cache_only (20%). Try a larger" in page
-    assert "techniques.cache" not in page
+    assert "techniques.cache" not in page and "techniques.cuda_graph.enabled=true" in page
     assert "throttled (heat). Share of the time: M0_baseline_fp32 (80%)." in page
     capsys.readouterr()
     runs.main(["results"])

@@ -44,12 +44,12 @@ def test_failed_tests_are_named_without_their_messages(tmp_path):
     log = (
         "rootdir: /home/ada\n"
         "tests/integration/test_gpu.py::test_graphs[amp] PASSED [ 30%]\n"
-        "tests/integration/test_gpu.py::test_graphs[qat] FAILED [ 60%]\n"
-        "FAILED tests/integration/test_gpu.py::test_graphs[qat] - OSError: /home/ada\n"
+        "tests/integration/test_gpu.py::test_graphs[fast engine] FAILED [ 60%]\n"
+        "FAILED tests/integration/test_gpu.py::test_graphs[fast engine] - OSError: /home/ada\n"
     )
     assert summed_up(tmp_path, graph=log).splitlines() == [
         "Graphed against eager weights: 1 passed, 1 failed",
-        "  test_graphs[qat]",
+        "  test_graphs[fast engine]",
         "1 of 1 steps passed.",
     ]
 
