@@ -18,7 +18,7 @@ REST_UTILIZATION, REST_POWER_CHANGE, REST_SEC = 0.02, 0.05, 0.25
 
 
 @dataclass(frozen=True)
-class GpuState:
+class StateSummary:
     """`results.record.GpuState` describes the figures. None means that it could not be read."""
 
     samples: int = 0
@@ -35,7 +35,7 @@ class GpuState:
     idle_watts: float | None = None
 
 
-FIGURES = [field.name for field in fields(GpuState)]
+FIGURES = [field.name for field in fields(StateSummary)]
 
 
 class StateLog:
@@ -56,8 +56,8 @@ class StateLog:
                 total, count = self._sums[name]
                 self._sums[name] = total + value, count + 1
 
-    def state(self) -> GpuState:
-        return GpuState(
+    def state(self) -> StateSummary:
+        return StateSummary(
             samples=self._samples,
             start_temperature_c=self.start_temperature_c,
             peak_temperature_c=self._peak_temperature_c,
@@ -86,7 +86,7 @@ def _watts_if_unused(reader: Reader) -> float | None:
     return watts if watts and watts <= reader.max_watts else None
 
 
-def across_cards(states: Sequence[GpuState]) -> GpuState | None:
+def across_cards(states: Sequence[StateSummary]) -> StateSummary | None:
     """Throttling is the worst card's, since the others wait for it."""
     if not states:
         return None
@@ -95,7 +95,7 @@ def across_cards(states: Sequence[GpuState]) -> GpuState | None:
     return _combined(states, rules, _mean)
 
 
-def across_resumes(states: Sequence[GpuState]) -> GpuState | None:
+def across_resumes(states: Sequence[StateSummary]) -> StateSummary | None:
     """The parts of one run, oldest first."""
     if not states:
         return None
@@ -104,11 +104,13 @@ def across_resumes(states: Sequence[GpuState]) -> GpuState | None:
     return _combined(states, rules, lambda values: _mean(values, [s.samples for s in states]))
 
 
-def _combined(states: Sequence[GpuState], rules: dict[str, Callable], usual: Callable) -> GpuState:
+def _combined(
+    states: Sequence[StateSummary], rules: dict[str, Callable], usual: Callable
+) -> StateSummary:
     figures: dict[str, Any] = {
         name: rules.get(name, usual)([getattr(state, name) for state in states]) for name in FIGURES
     }
-    return GpuState(**figures)
+    return StateSummary(**figures)
 
 
 def _first(values: Iterable[float | None]) -> float | None:

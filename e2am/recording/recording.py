@@ -128,9 +128,9 @@ class Recording:
             energy.first_source = first
         self._set_gpu_state(meter.gpu_state)
 
-    def _set_gpu_state(self, latest: gpu_state.GpuState | None) -> None:
+    def _set_gpu_state(self, latest: gpu_state.StateSummary | None) -> None:
         earlier = self._earlier_gpu_state
-        parts = [earlier and gpu_state.GpuState(**vars(earlier)), latest]
+        parts = [gpu_state.StateSummary(**vars(earlier)) if earlier else None, latest]
         state = gpu_state.across_resumes(list(filter(None, parts)))
         self.record.gpu_state = GpuState(**vars(state)) if state else None
 
