@@ -83,6 +83,30 @@ def test_each_way_of_making_a_step_is_measured(fake_nvml):
     assert statistics.median(watts) == pytest.approx(300, rel=0.2)
 
 
+COMPILED_ON_THE_CPU = """
+import sys, torch
+sys.path.insert(0, sys.argv.pop(1))
+import step_cost
+step_cost.devices.choose = lambda *_: torch.device("cpu")
+step_cost.devices.metered = lambda _: (["GPU-cool"], lambda: None)
+step_cost.precisions = lambda _: {"float32": [], "tf32": []}
+sys.exit(step_cost.main())
+"""
+
+
+@pytest.mark.slow
+def test_a_compiled_step_is_measured_while_there_is_time(fake_nvml):
+    """The pretend card has no compiler."""
+    flags = ["--compile", "--limit=0", "--seconds=0.5", "techniques.compile.backend=eager"]
+    result = python(
+        "-c", COMPILED_ON_THE_CPU, BENCHMARKS, *flags, *TINY, env=fake_nvml, timeout=900
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    measured, left = map(json.loads, result.stdout.splitlines())
+    assert measured["way"] == "torch.compile" and measured["joules"] > 0
+    assert left["skipped"] == "no time was left"
+
+
 @pytest.mark.slow
 def test_a_sweep_warms_the_card_only_if_a_run_is_left(fake_nvml):
     environment = fakes.with_pretend_card(fake_nvml, "T4")
