@@ -1,7 +1,7 @@
 """How far a difference in the GPU's state could have moved a comparison's energy.
 
 What a variant does to the card belongs to the variant: its utilisation, the heat of its power,
-a clock that drops for want of work, and the clock at which it fills a power cap that both meet.
+a clock that drops for want of work, and the clock at which it fills a power cap that both have.
 Only the rest counts. The sizes are assumptions, which no real card has checked.
 """
 
@@ -20,7 +20,7 @@ AMBIENT_C = 25.0
 # What throttling is taken to cost while it lasts, where the clock does not show it.
 UNSEEN_SLOWDOWN = 0.3
 # Equal runs differ by this much.
-USUAL_DEGREES, USUAL_CLOCK_GAP, USUAL_IDLE_WATTS = 2.0, 0.02, 3.0
+USUAL_DEGREES, USUAL_CLOCK_GAP, USUAL_WATTS = 2.0, 0.02, 3.0
 # A smaller share of the time, or difference in utilisation, is taken as none.
 MIN_SHARE = 0.1
 
@@ -101,18 +101,25 @@ def _unexplained_slowdown(a: _Card, b: _Card) -> float:
     ours, theirs = a.state, b.state
     if not (ours.clock_mhz and theirs.clock_mhz):
         return UNSEEN_SLOWDOWN * _gap(ours.throttled_share, theirs.throttled_share)
-    slower, faster = sorted((ours, theirs), key=lambda state: state.clock_mhz or 0)
-    is_its_doing = _fill_one_cap(slower, faster) or _lacked_work(slower, faster)
+    slower, faster = sorted((a, b), key=lambda card: card.state.clock_mhz or 0)
+    is_its_doing = _filled_the_cap(slower, faster) or _lacked_work(slower.state, faster.state)
     by_clock = 0.0 if is_its_doing else math.log(theirs.clock_mhz / ours.clock_mhz)
     unseen = UNSEEN_SLOWDOWN * _gap(ours.hardware_slowdown_share, theirs.hardware_slowdown_share)
     return max(by_clock, unseen, key=abs)
 
 
-def _fill_one_cap(slower: GpuState, faster: GpuState) -> bool:
-    both_capped = min(slower.power_cap_share or 0, faster.power_cap_share or 0) >= MIN_SHARE
-    limits = slower.power_limit_watts or 0, faster.power_limit_watts or 0
-    other_causes = (slower.thermal_share or 0) + (slower.hardware_slowdown_share or 0)
-    return both_capped and math.isclose(*limits, rel_tol=0.01) and other_causes < MIN_SHARE
+def _filled_the_cap(slower: _Card, faster: _Card) -> bool:
+    """Whether its work took it to a cap that the other had too, and either met or did less."""
+    ours, theirs = slower.state, faster.state
+    is_same_cap = math.isclose(
+        ours.power_limit_watts or 0, theirs.power_limit_watts or 0, rel_tol=0.01
+    )
+    other_causes = (ours.thermal_share or 0) + (ours.hardware_slowdown_share or 0)
+    if not is_same_cap or (ours.power_cap_share or 0) < MIN_SHARE or other_causes >= MIN_SHARE:
+        return False
+    is_more_used = _gap(ours.utilization, theirs.utilization) >= MIN_SHARE
+    draws_more = _gap(slower.watts, faster.watts) > USUAL_WATTS
+    return (theirs.power_cap_share or 0) >= MIN_SHARE or is_more_used or draws_more
 
 
 def _lacked_work(slower: GpuState, faster: GpuState) -> bool:
@@ -121,7 +128,7 @@ def _lacked_work(slower: GpuState, faster: GpuState) -> bool:
 
 
 def _extra_idle_share(a: _Card, b: _Card) -> float:
-    extra = _beyond(_gap(a.state.idle_watts, b.state.idle_watts), USUAL_IDLE_WATTS)
+    extra = _beyond(_gap(a.state.idle_watts, b.state.idle_watts), USUAL_WATTS)
     return extra / b.watts if b.watts else 0.0
 
 

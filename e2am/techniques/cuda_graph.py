@@ -32,7 +32,7 @@ class CudaGraph(Technique):
         return None if device.type == "cuda" else "it needs a CUDA GPU"
 
     def start(self, training: Training) -> None:
-        self.state.update(captures=0, replays=0, reason=None)
+        self.state.update(captures=0, replays=0, doubtful_replays=0, reason=None)
         self._training, self._stream = training, torch.cuda.Stream()
         self._eager_forward_backward = training.forward_backward
         self._eager_predict = training.predict
@@ -54,6 +54,8 @@ class CudaGraph(Technique):
             self._follow_stage([images, targets] if is_whole else [])
         if self.state["reason"]:
             return self._eager_forward_backward(images, targets, step_images)
+        if _is_near_the_end(training, step_images) and "training" in self._replayers:
+            self._replayers["training"].is_trusted = False  # No later epoch's check would follow.
         function = partial(self._results_and_gradients, step_images=step_images)
         results: Any = self._run("training", function, (images, targets), is_whole)
         loss, logits, *gradients = results
@@ -93,6 +95,7 @@ class CudaGraph(Technique):
             self._fall_back(obstacle)
             return
         signatures = [each.work_signature() for each in training.techniques.values()]
+        signatures.append(training.batches_per_update)  # The loss is divided by it.
         layouts = [(each.shape, each.stride(), each.dtype) for each in whole_batch] or self._layouts
         if (signatures, layouts) == (self._signatures, self._layouts):
             return
@@ -112,8 +115,11 @@ class CudaGraph(Technique):
         try:
             return self._replay(name, function, inputs, is_whole)
         except CannotReplay as refusal:
-            self._fall_back(str(refusal))
             results = refusal.results
+            if results is not None and (doubtful := self._replayers[name].unchecked):
+                self.state["doubtful_replays"] = doubtful
+                log.warning("the last %d replays may have differed from eager passes.", doubtful)
+            self._fall_back(str(refusal))
         gc.collect()  # The error's frames hold the graph, and the memory of a pass that failed.
         return function(*inputs) if results is None else results
 
@@ -157,8 +163,16 @@ def _obstacle(training: Training) -> str | None:
         if not technique.can_be_captured:
             return f"another technique cannot be captured ({name})"
         if technique.work_signature() != technique.work_signature():
-            return f"a technique does not say when its work changes ({name} needs work_follows)"
+            cure = f"{name} needs work_signature, or an empty work_follows"
+            return f"a technique does not say when its work changes ({cure})"
     return None
+
+
+def _is_near_the_end(training: Training, step_images: int) -> bool:
+    """Whether no whole update follows this one."""
+    progress = training.progress
+    images_left = len(training.batches.dataset.train) - progress.images_done
+    return len(progress.epochs) + 1 == progress.last_epoch and images_left < 2 * step_images
 
 
 def _set_gradients(weights: list[Tensor], gradients: Results) -> None:

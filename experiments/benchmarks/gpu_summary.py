@@ -134,4 +134,9 @@ def study_lines(name, records):
     spread = f", {min(joules):.0f} to {max(joules):.0f} GPU J" if all(joules) else ""
     state = runs[0].gpu_state
     first = f"; the first: {describe_gpu_state(vars(state))}" if state else ""
-    return [f"{name}: {len(runs)} runs{spread}{first}"]
+    lines = [f"{name}: {len(runs)} runs{spread}{first}"]
+    graphed = [run for run in runs if "cuda_graph" in run.techniques]
+    for run in runs if graphed and all(joules) else ():
+        way = "graphed" if run in graphed and run.techniques["cuda_graph"].acted else "eager"
+        lines.append(f"  {run.variant_name}, {way}: {run.totals.gpu_energy_j:.0f} GPU J")
+    return lines

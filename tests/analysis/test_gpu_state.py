@@ -69,6 +69,8 @@ HONEST = {
     "a saving in spite of heat": (0.95, {"temperature_c": 80}),
     "a cold start of a long run": (0.96, {"start_temperature_c": 30}, {}, 3600),
     "a cap that both meet": (0.95, CAPPED | {"clock_mhz": 1200}, CAPPED),
+    "a cap that fuller use meets": (0.7, CAPPED | {"clock_mhz": 1100}, {"utilization": 0.35}),
+    "a cap that lighter work leaves": (0.9, {}, CAPPED | {"clock_mhz": 1200}, RUN_SEC, 1.1),
     "a saving far beyond the throttling": (0.6, {"temperature_c": 55}, TOO_HOT),
     "turns": (1.1, TOO_HOT, {}, RUN_SEC, None, True),
     "a card that tells nothing": (0.95, dict.fromkeys(USUAL)),

@@ -16,7 +16,7 @@ from e2am.techniques import BUILT_IN
 from e2am.training import device
 from e2am.training.device import native_dtype
 from tests.support.engine import assert_match, pair
-from tests.support.graphed import Net, assert_replayed, same_as_eager
+from tests.support.graphed import Net, assert_replayed, build, outcome, same_as_eager
 from tests.support.runs import (
     NEEDS,
     build_trainer,
@@ -170,9 +170,18 @@ def test_float32_is_exact_unless_tf32_is_asked_for():
     assert (errors[True] > 1e-2) == (torch.cuda.get_device_capability() >= (8, 0))
 
 
+SEEN = torch.zeros(1)
+
+
 def graphed_against_eager(*overrides, **parts):
     with device.prepared(torch.device("cuda", torch.cuda.current_device()), None):
-        return same_as_eager(*ON_CUDA, *overrides, **parts)
+        try:
+            return same_as_eager(*ON_CUDA, *overrides, **parts)
+        except AssertionError as error:
+            first, second = (outcome(build(*ON_CUDA, *overrides, **parts))[0] for _ in range(2))
+            if same_weights(first, second):
+                raise
+            raise AssertionError("two eager runs differ too, so graphs are not to blame") from error
 
 
 @cuda
@@ -206,8 +215,9 @@ def test_graphs_are_captured_anew_when_the_work_changes():
         (lambda _, x: x * 0 if random.random() < 0.1 else x, "(Python's random)"),
         (lambda _, x: x * 0 if torch.rand(()) < 0.1 else x, "(torch's generator on the CPU)"),
         (lambda _, x: x + torch.ones(64).to(x.device), "a pass waits for the host"),
+        (lambda _, x: (SEEN.add_(1), x)[1], "a pass waits for the host"),
     ],
-    ids=["random", "torch.rand", "a copy"],
+    ids=["random", "torch.rand", "a copy", "a write"],
 )
 def test_a_model_that_needs_the_host_trains_without_graphs(twist, reason):
     assert reason in graphed_against_eager(model=partial(Net, twist))["reason"]

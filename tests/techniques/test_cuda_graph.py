@@ -155,7 +155,7 @@ def rebinding(net, x):
         # As stochastic depth: the draw seldom changes the output.
         (partial(Net, lambda _, x: x * 0 if random.random() < 0.15 else x), "(Python's random)"),
         (partial(Net, lambda _, x: x * 0 if np.random.rand() < 0.1 else x), "(numpy.random)"),
-        (with_a_generator, "changes a value in Python (Net.draws)"),
+        (with_a_generator, "draws random numbers on the host (Random"),
         (partial(Net, counting), "changes a value in Python (Net.calls)"),
         (partial(Net, rebinding), "changes a value in Python (Net.mean)"),
         (counting_out_of_sight, "the operations differ"),
@@ -281,7 +281,7 @@ def test_a_technique_that_does_not_describe_its_work_keeps_the_run_eager():
         evidence = Steady.evidence
 
     evidence = outcome(build(*GRAPHED, model=Net, technique=Silent))[-1]
-    assert "(mine needs work_follows)" in evidence["reason"] and evidence["captures"] == 0
+    assert "(mine needs work_signature" in evidence["reason"] and evidence["captures"] == 0
 
 
 @pytest.mark.parametrize("batches", [1, 5])
@@ -401,3 +401,32 @@ def test_an_export_has_the_reason_without_its_details(monkeypatch):
     assert record.techniques["cuda_graph"].reason == "a capture failed (no file /home/someone)"
     (shared,) = share([Run(record, [])])
     assert shared.record.techniques["cuda_graph"].reason == "a capture failed"
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_that_the_model_does_not_hold_is_watched(make):
+    def model():
+        generator = make(1)
+        return Net(lambda _, x: x * 0.5 if generator.random() < 0.1 else x)
+
+    evidence = same_as_eager(model=model)
+    assert "random numbers on the host" in evidence["reason"] and evidence["captures"] == 0
+
+
+def test_a_change_in_the_last_epoch_is_caught_and_its_replays_are_doubted(caplog):
+    class Late(Steady):
+        def before_step(self, training):
+            if training.epochs_done > training.settings.epochs - 0.5:
+                training.model.dropout.p = 0.5
+
+    *_, evidence = outcome(build(*GRAPHED, model=Net, technique=Late))
+    assert evidence["reason"] and evidence["doubtful_replays"] > 0
+    assert "may have differed" in caplog.text
+
+
+def test_another_number_of_batches_in_an_update_brings_a_new_graph():
+    class Doubling(Steady):
+        def end_epoch(self, training):
+            training.batches_per_update *= 2
+
+    assert same_as_eager(model=Net, technique=Doubling)["reason"] is None

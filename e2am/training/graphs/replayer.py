@@ -49,8 +49,11 @@ class Replayer:
         self._graph: Graph | None = None
         self._trace: Trace | None = None
         self._written: list[Tensor] = []
+        self._generators: list[Any] = []
         self._overflows_in_a_row = 0
         self.passes = 0
+        # Replays since the last check that passed.
+        self.unchecked = 0
         self.is_trusted = False
 
     @property
@@ -67,7 +70,10 @@ class Replayer:
             with self.undone_on_error("a capture failed") as snapshot:
                 self._graph = Graph(self._function, inputs, self._stream)
                 snapshot.restore()
-        return self._graph.replay(inputs) if self.is_trusted else self._check(self._graph, inputs)
+        if not self.is_trusted:
+            return self._check(self._graph, inputs)
+        self.unchecked += 1
+        return self._graph.replay(inputs)
 
     @contextmanager
     def undone_on_error(
@@ -91,12 +97,15 @@ class Replayer:
         """An eager pass, which must do nothing that a replay would leave out."""
         training, earlier, self._written = self._training, self._trace, []
         owners = [*training.model.modules(), *training.techniques.values()]
-        generators, attributes = state.host_generators(training.device), state.attributes(owners)
+        if self.passes == 2:  # The first may have made some.
+            self._generators = state.find_generators()
+        generators = state.host_generators(training.device, self._generators)
+        attributes = state.attributes(owners)
         with self.undone_on_error() as snapshot:
             copies = [tensor.clone() for tensor in inputs]  # Laid out as the graph's inputs are.
             with Trace(training.device, copies, snapshot) as trace:
                 results = self._function(*copies)
-        drawn = _first_change(generators, state.host_generators(training.device))
+        drawn = _first_change(generators, state.host_generators(training.device, self._generators))
         changed = _first_change(attributes, state.attributes(owners))
         self._trace, self._written = trace, snapshot.tensors
         if self.passes == 1:
@@ -130,7 +139,10 @@ class Replayer:
         if False in verdicts:
             raise CannotReplay("a replay differed from the eager pass", results)
         self.is_trusted = all(verdicts)
-        self._overflows_in_a_row = 0 if self.is_trusted else self._overflows_in_a_row + 1
+        if self.is_trusted:
+            self.unchecked = self._overflows_in_a_row = 0
+        else:
+            self._overflows_in_a_row += 1
         if self._overflows_in_a_row >= MAX_OVERFLOWS:
             raise CannotReplay("the values to be checked are not finite", results)
         return results

@@ -1,5 +1,6 @@
 """What a pass may change beside its results: tensors, random generators and Python's values."""
 
+import gc
 import pickle
 import random
 from collections.abc import Iterable
@@ -44,7 +45,13 @@ class Snapshot:
             torch.cuda.set_rng_state(self.device_generator, self._device)
 
 
-def host_generators(device: torch.device) -> dict[str, object]:
+def find_generators() -> list[Any]:
+    """Every one in this process, since a model may reach one through any global or closure."""
+    found = (item for item in gc.get_objects() if issubclass(type(item), GENERATORS))
+    return [item for item in found if not isinstance(item, random.SystemRandom)]
+
+
+def host_generators(device: torch.device, others: Iterable[Any]) -> dict[str, object]:
     """The states of those that a replay would not draw from."""
     states: dict[str, object] = {
         "Python's random": random.getstate(),
@@ -52,6 +59,8 @@ def host_generators(device: torch.device) -> dict[str, object]:
     }
     if device.type != "cpu":
         states["torch's generator on the CPU"] = torch.get_rng_state().numpy().tobytes()
+    for number, generator in enumerate(others, 1):
+        states[f"{type(generator).__name__} no. {number}"] = pickle.dumps(generator)
     return states
 
 
@@ -68,8 +77,8 @@ def attributes(owners: Iterable[object]) -> dict[tuple[int, str, str], object]:
 def _summary(value: Any, depth: int) -> object:
     if isinstance(value, int | float | str | np.generic | None):
         return repr(value)
-    if isinstance(value, GENERATORS):
-        return pickle.dumps(value) if not isinstance(value, random.SystemRandom) else object()
+    if isinstance(value, random.SystemRandom):
+        return object()  # It has no state to watch.
     if isinstance(value, torch.Generator):
         return value.get_state().numpy().tobytes()
     if isinstance(value, np.ndarray) and value.size <= ITEMS:

@@ -47,6 +47,8 @@ class Trace(TorchDispatchMode):
             for tensor in _tensors(args[place] if place < len(args) else kwargs.get(name)):
                 if _address(tensor) not in self._made:
                     self._snapshot.add(tensor)
+                    if tensor.device.type != self._device_type:  # A replay would not write it.
+                        self.host_operator = self.host_operator or str(operator)
         result = operator(*args, **kwargs)
         for place, tensor in enumerate(_tensors(result)):
             if (address := _address(tensor)) not in self._lasting:
