@@ -60,7 +60,9 @@ def _edited_commands(runs: list[Run]) -> set[str]:
 def _command(record: Record) -> tuple | None:
     """What ties a failure to its arm. It may not have got as far as the same hardware."""
     command = record.command
-    return (record.variant_name, command.baseline, command.version) if command else None
+    if command is None:
+        return None
+    return record.variant_name, command.baseline, command.version, command.start
 
 
 def gather(

@@ -81,8 +81,9 @@ def shared_by(record: Record) -> Conditions:
         ),
         CARBON: _stated({"g_per_kwh": energy.carbon_intensity_g_per_kwh}),
     }
-    if record.command:
-        shared["first command"] = {"line": record.command.baseline, "turns": record.command.turns}
+    if command := record.command:
+        first = {"line": command.baseline, "turns": command.turns, "start": command.start}
+        shared["first command"] = _stated(first)
     return shared
 
 

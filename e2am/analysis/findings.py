@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from e2am.analysis.arms import Arm
+from e2am.analysis.breakdown import Breakdown
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.effects import GridEffect
+from e2am.analysis.lifetime import Lifetime
 from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
+from e2am.analysis.prices import Money, Prices
 from e2am.analysis.quality import Quality
 from e2am.analysis.stats import Spread
 from e2am.results.record import Kind
@@ -41,6 +44,13 @@ class VariantResult:
     failed: int = 0
     # What its change in energy is of: the total, less any parts that are not judged.
     judged_energy_j: Spread | None = None
+    breakdown: Breakdown | None = None
+    # Of the total.
+    energy_per_sample_j: Spread | None = None
+    energy_per_token_j: Spread | None = None
+    # Of one run, if a price was given.
+    money: Money | None = None
+    lifetime: Lifetime | None = None
 
 
 @dataclass
@@ -59,8 +69,16 @@ class Study:
     judged_parts: list[str]
     comparisons: list[Comparison] = field(default_factory=list)
     effects: list[GridEffect] = field(default_factory=list)
-    target_accuracy: float | None = None
+    # In its quality, on validation.
+    target: float | None = None
     cheapest: str | None = None
+    prices: Prices = field(default_factory=Prices)
+    # How many each variant's `lifetime` is for.
+    inferences: int | None = None
+
+    @property
+    def target_accuracy(self) -> float | None:
+        return None if self.quality.lower_is_better else self.target
 
     @property
     def arms(self) -> list[Arm]:

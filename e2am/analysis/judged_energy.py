@@ -3,6 +3,8 @@
 The guess at RAM is little more than time, and would pull every change toward the change in time.
 """
 
+from collections.abc import Mapping
+
 from e2am.energy.readers import ESTIMATED, UNAVAILABLE
 from e2am.results.record import Kind, Record
 from e2am.results.store import Epoch, Run
@@ -36,12 +38,22 @@ def lacks_a_gpu(record: Record) -> bool:
 
 
 def judged_energy(run: Run) -> float | None:
-    record = run.record
+    totals = run.record.totals
+    return _judged(run.record, vars(totals), totals.total_energy_j)
+
+
+def judged_phase(record: Record, name: str) -> float | None:
+    """The same parts, of one phase or window."""
+    usage = record.phases.get(name, {})
+    return _judged(record, usage, usage.get("energy_j"))
+
+
+def _judged(record: Record, usage: Mapping[str, float | None], whole: float | None) -> float | None:
     if lacks_a_gpu(record):
         return None
-    joules = [getattr(record.totals, f"{part}_energy_j", None) for part in judged_parts(record)]
+    joules = [usage.get(f"{part}_energy_j") for part in judged_parts(record)]
     if not joules:
-        return record.totals.total_energy_j
+        return whole
     return None if None in joules else record.energy.pue * sum(filter(None, joules))
 
 

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from e2am.analysis import comparison, effects, references, targets
+from e2am.analysis import breakdown, comparison, effects, lifetime, references, targets, unit_costs
 from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
@@ -11,7 +11,8 @@ from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.judged_energy import judged_energy, judged_parts, measured_parts
 from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
-from e2am.analysis.quality import ACCURACY, Quality, most_reported
+from e2am.analysis.prices import Prices
+from e2am.analysis.quality import Quality, most_reported
 from e2am.analysis.references import Nearest
 from e2am.common.grouping import grouped
 from e2am.results.record import Kind
@@ -51,6 +52,8 @@ def _summarise(arm: Arm, quality: Quality, means: Means) -> VariantResult:
         as_published=_as_published(arm, means),
         failed=arm.failed,
         judged_energy_j=means.cost(arm, judged_energy),
+        energy_per_sample_j=unit_costs.mean(arm, means, unit_costs.per_sample),
+        energy_per_token_j=unit_costs.mean(arm, means, unit_costs.per_token),
     )
 
 
@@ -109,7 +112,7 @@ def _compare_all(study: Study, baseline_of: dict[str, Arm]) -> list[Comparison]:
     return made
 
 
-def _rank(study: Study, target: float) -> None:
+def _rank(study: Study, target: targets.Target) -> None:
     arms, noise, means = study.arms, study.noise, study.means
     measure, ranked = targets.energy_to(target), {}
     for arm, variant in zip(arms, study.variants, strict=True):
@@ -155,13 +158,40 @@ def analyse(cohort: Cohort, target: float | None, baseline: str | None, margin: 
             pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
     else:
         comparison.judge(study.comparisons, noise, margin, quality, record.kind)
-    if quality is ACCURACY:
-        study.target_accuracy = target or targets.default(arms, arms if cohort.by else baselines)
-    if study.target_accuracy:
-        _rank(study, study.target_accuracy)
+    if target and (quality.lower_is_better or target <= 1):
+        study.target = target
+    else:
+        study.target = targets.default(arms, arms if cohort.by else baselines, quality)
+    if study.target:
+        _rank(study, targets.Target(quality, study.target))
+    nested = breakdown.nested_windows(arms)
+    for arm, variant in zip(arms, variants, strict=True):
+        has_change = variant.vs_baseline and variant.vs_baseline.energy
+        reference = baseline_of[arm.name] if has_change else None
+        variant.breakdown = breakdown.break_down(arm, reference, nested, means, noise)
     if baselines:
         study.effects = effects.grid_effects(arms, baselines[0], noise, means, quality)
     return study
+
+
+def add_costs(study: Study, prices: Prices, inferences: int | None) -> None:
+    """What a run costs in money, and with so many inferences after it."""
+    study.prices, study.inferences = prices, inferences
+    arms = {arm.name: arm for arm in study.arms}
+    for variant in study.variants:
+        joules, seconds = (variant.figures[key] for key in ("total_energy_j", "total_time_sec"))
+        variant.money = prices.charge(
+            joules.mean if joules else None, seconds.mean if seconds else None
+        )
+        if inferences:
+            variant.lifetime = lifetime.project(arms[variant.name], inferences, prices, study.means)
+    lifetimes = {variant.name: variant.lifetime for variant in study.variants}
+    for variant in study.variants:
+        ours, compared = variant.lifetime, variant.vs_baseline
+        if ours and compared and compared.energy and (theirs := lifetimes[compared.reference]):
+            arm, reference = arms[variant.name], arms[compared.reference]
+            is_clear = lifetime.differs_clearly(arm, reference, study.noise)
+            ours.break_even = lifetime.break_even(ours, theirs, is_clear)
 
 
 def analyse_all(

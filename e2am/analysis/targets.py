@@ -1,63 +1,91 @@
-"""The energy that runs took to reach an accuracy, and whether one variant clearly took least."""
+"""The energy that runs took to reach a quality, and whether one variant clearly took least."""
 
 import math
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context
 from functools import cmp_to_key
 
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
 from e2am.analysis.judged_energy import CUMULATIVE, judged_curve, judged_energy
 from e2am.analysis.noise import Noise
+from e2am.analysis.quality import Quality
 from e2am.common.grouping import grouped
 from e2am.results.record import Kind
 from e2am.results.store import Epoch, Run
 
-# How far a last epoch may stand above all that could confirm it.
+# These three are in accuracy, or else shares of a loss.
+# How far a last epoch may be better than all that could confirm it.
 _MAX_JUMP = 0.03
 # Missing the target by less than the first is never telling. By the second, one seed is enough.
 _NEAR_MISS, _WIDE_MISS = 0.01, 0.05
+# Of a default target for a loss.
+_DIGITS = 3
 
 
-def _held(run: Run) -> list[tuple[Epoch, float]]:
-    """Each epoch with the accuracy that it and the next one both had. A spike is not held.
+@dataclass(frozen=True)
+class Target:
+    quality: Quality
+    value: float
 
-    The last has no next one, so the epoch before it or the test accuracy must bear it out.
+
+def _merit(quality: Quality, score: float) -> float:
+    """Higher is better. It is its own inverse."""
+    return -score if quality.lower_is_better else score
+
+
+def _scale(quality: Quality, score: float) -> float:
+    return abs(score) if quality.lower_is_better else 1
+
+
+def _held(run: Run, quality: Quality) -> list[tuple[Epoch, float]]:
+    """Each validation with the merit that it and the next one both had. A spike is not held.
+
+    The last has no next one, so the one before it or the test must bear it out.
     """
-    epochs = [epoch for epoch in judged_curve(run) if not epoch.get("provisional")]
-    scores = [epoch.get("val_accuracy") or 0 for epoch in epochs]
-    held = [min(scores[n : n + 2]) for n in range(len(scores))]
-    if scores and (tested := run.record.totals.best_accuracy) is not None:
-        confirmed = max([tested, *scores[-2:-1]])
-        if scores[-1] > confirmed + _MAX_JUMP:
+    curve = [epoch for epoch in judged_curve(run) if not epoch.get("provisional")]
+    epochs = [epoch for epoch in curve if epoch.get(quality.column) is not None]
+    merits = [_merit(quality, epoch[quality.column]) for epoch in epochs]
+    held = [min(merits[n : n + 2]) for n in range(len(merits))]
+    if merits and (tested := getattr(run.record.totals, quality.total)) is not None:
+        confirmed = max([_merit(quality, tested), *merits[-2:-1]])
+        if merits[-1] > confirmed + _MAX_JUMP * _scale(quality, confirmed):
             held[-1] = confirmed
     return list(zip(epochs, held, strict=True))
 
 
-def _peak(run: Run) -> float:
-    return max((held for _, held in _held(run)), default=0)
+def _peak(run: Run, quality: Quality) -> float:
+    return max((held for _, held in _held(run, quality)), default=-math.inf)
 
 
-def energy_to(target: float) -> pairing.Measure:
+def energy_to(target: Target) -> pairing.Measure:
+    quality, wanted = target.quality, _merit(target.quality, target.value)
     return lambda run: next(
-        (epoch.get(CUMULATIVE) for epoch, held in _held(run) if held >= target), None
+        (epoch.get(CUMULATIVE) for epoch, held in _held(run, quality) if held >= wanted), None
     )
 
 
-def default(arms: list[Arm], baselines: list[Arm]) -> float | None:
-    """What the runs were given, or the highest whole percent that each baseline run holds."""
+def default(arms: list[Arm], baselines: list[Arm], quality: Quality) -> float | None:
+    """What the runs were given, or the best round figure that each baseline run holds."""
     given = {arm.settings.get("train.target_accuracy") for arm in arms}
-    if len(given) == 1 and None not in given:
+    if len(given) == 1 and None not in given and not quality.lower_is_better:
         return given.pop()
 
     def reached(arm: Arm) -> float:
-        return min(map(_peak, arm.runs), default=0)
+        return min((_peak(run, quality) for run in arm.runs), default=-math.inf)
 
     by_model = grouped(baselines, lambda arm: arm.settings.get("model.name"))
-    each_best = [max(map(reached, same)) for same in by_model.values()]
-    best = min(each_best, default=0) or max(map(reached, arms))
+    best = min((max(map(reached, same)) for same in by_model.values()), default=-math.inf)
+    if best in (0, -math.inf):
+        best = max(map(reached, arms))
+    if best == -math.inf:
+        return None
+    if quality.lower_is_better:
+        return float(Context(_DIGITS, ROUND_CEILING).create_decimal(str(-best))) or None
     return math.floor(100 * best + 1e-9) / 100 or None
 
 
-def lead(arm: Arm, rival: Arm, target: float, noise: Noise) -> stats.Effect | None:
+def lead(arm: Arm, rival: Arm, target: Target, noise: Noise) -> stats.Effect | None:
     """Its change in energy to the target. A run that never got there counts with its total."""
 
     def at_least(run: Run) -> float | None:
@@ -78,8 +106,10 @@ def is_clear(saving: stats.Effect | None, rivals: int, least_lead: float) -> boo
     return saving.p * rivals < stats.ALPHA and -saving.change > least_lead
 
 
-def _falls_short(arm: Arm, target: float) -> bool:
-    misses = [target - peak for peak in pairing.by_seed(arm, _peak).values()]
+def _falls_short(arm: Arm, target: Target) -> bool:
+    quality, value = target.quality, target.value
+    peaks = pairing.by_seed(arm, lambda run: _peak(run, quality)).values()
+    misses = [(_merit(quality, value) - peak) / _scale(quality, value) for peak in peaks]
     if arm.diverged or max(misses) > _WIDE_MISS:
         return True
     gap = stats.difference(misses)
@@ -87,7 +117,7 @@ def _falls_short(arm: Arm, target: float) -> bool:
 
 
 def clearly_cheapest(
-    joules: dict[Arm, float], arms: list[Arm], target: float, noise: Noise, least_lead: float
+    joules: dict[Arm, float], arms: list[Arm], target: Target, noise: Noise, least_lead: float
 ) -> Arm | None:
     """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)

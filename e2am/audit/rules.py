@@ -26,6 +26,7 @@ _REMARKS = (
     r"(in)?active_techniques|resumed_from_epoch|stopped_by|packed_bytes|turn_group|paused_sec"
 )
 _REMARKS += r"|loss|perplexity|warnings?|notes?|errors?"
+_REMARKS += r"|trained_(samples|tokens)|energy_per_(sample|token)_j"
 
 
 def _differing_settings(a: RowGroup, b: RowGroup) -> list[str]:

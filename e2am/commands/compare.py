@@ -30,6 +30,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--seeds", type=int, default=3, metavar="N", help="run seeds 0 to N−1 (default: 3)")
     add_repeatable("--name", help="give it once for each command, in their order")
     add("--quality", metavar="REGEX", help="where the output has the accuracy, as 'acc=([0-9.]+)'")
+    add("--start", metavar="REGEX", help="the line at which start-up ends and the work begins")
     add("--results-dir", default="results", metavar="DIR")
     taking_turns = "run a seed's commands in short turns (default: unless there is a GPU)"
     add("--turns", action=argparse.BooleanOptionalAction, help=taking_turns)
@@ -72,7 +73,7 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     words += {True: ["--turns"], False: ["--no-turns"], None: []}[args.turns]
     for flag in ("param", "name", "energy", "gpu"):
         words += [f"--{flag}={value}" for value in vars(args)[flag]]
-    single = ("model", "dataset", "quality")
+    single = ("model", "dataset", "quality", "start")
     return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
 
@@ -89,7 +90,7 @@ def _for_output(runs: list[Run]) -> list[Run]:
 def main(argv: list[str]) -> None:
     args = _parse(argv)
 
-    from e2am.compare import command_lines
+    from e2am.compare import command_lines, start_pattern
     from e2am.compare.command_plan import CompareSettings
     from e2am.compare.command_sweep import CommandSweep
     from e2am.compare.quality_pattern import QualityPattern
@@ -100,6 +101,8 @@ def main(argv: list[str]) -> None:
 
     if args.quality is not None:
         QualityPattern(args.quality)
+    if args.start is not None:
+        start_pattern.compiled(args.start)
     settings = CompareSettings(
         command_lines.variants(args.commands, args.name, args.param),
         args.seeds,
@@ -111,19 +114,20 @@ def main(argv: list[str]) -> None:
         energy=_energy(args.energy),
         gpus=_cards(args.gpu),
         quality=args.quality,
+        start=args.start,
         arguments=_to_repeat(args),
     )
     store = Store(args.results_dir)
     store.check_writable("--results-dir")
     runs = CommandSweep(settings, store).run()
 
-    from e2am.analysis import cohorts, study
+    from e2am.analysis import cohorts, footprint, study
     from e2am.report import caveats, formats
 
-    studies = study.analyse_all(
-        cohorts.gather(_for_output(runs)), baseline=settings.variants[0].name
-    )
-    report = formats.Report(studies, notes=caveats.unfinished_runs(runs))
+    shared = _for_output(runs)
+    studies = study.analyse_all(cohorts.gather(shared), baseline=settings.variants[0].name)
+    notes = caveats.unfinished_runs(runs)
+    report = formats.Report(studies, notes, footprint=footprint.add_up(shared))
     if args.json:
         print(formats.as_json(report))
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,31 +13,79 @@ from e2am.common.errors import UserError, unknown
 from e2am.common.paths import expand
 
 if TYPE_CHECKING:
+    from e2am.analysis.cohorts import Cohort
     from e2am.report.formats import Report
     from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
 
-def _share(text: str) -> float:
+# Of a price or a count. No sum of such figures overflows.
+_MAX_AMOUNT = 1e18
+
+
+def _number(text: str) -> float:
     try:
-        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return float(text)
     except ValueError:
-        value = 0
+        return math.nan
+
+
+def _share(text: str) -> float:
+    value = _number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 < value <= 1:
         raise argparse.ArgumentTypeError(f"write a share as 0.75 or 75%, not {text}")
     return value
 
 
+def _target(text: str) -> float:
+    if text.endswith("%"):
+        return _share(text)
+    if not 0 < _number(text) < _MAX_AMOUNT:
+        raise argparse.ArgumentTypeError(
+            f"write an accuracy as 0.75 or 75%, or a loss or perplexity above 0, not {text}"
+        )
+    return _number(text)
+
+
+def _price(text: str) -> float:
+    if not 0 < _number(text) < _MAX_AMOUNT:
+        raise argparse.ArgumentTypeError(
+            f"write a number above 0, as 0.30, without a currency, not {text}"
+        )
+    return _number(text)
+
+
+def _count(text: str) -> int:
+    value = _number(text)
+    if not (1 <= value <= _MAX_AMOUNT and value.is_integer()):
+        raise argparse.ArgumentTypeError(f"write a whole number from 1 to 1e18, as 1e6, not {text}")
+    return int(value)
+
+
+def _check_target(target: float | None, sets: list[Cohort]) -> None:
+    from e2am.analysis.quality import most_reported
+
+    if target and target > 1 and not any(most_reported(s.arms).lower_is_better for s in sets):
+        raise UserError(
+            "these runs are not judged by a loss or a perplexity, so --target is an accuracy. "
+            f"Write it as 0.75 or 75%, not {target:g}."
+        )
+
+
 def _write(report: Report, folder: Path, pdf: bool) -> None:
     from e2am.common import files
-    from e2am.report import formats, latex, plots, summary
+    from e2am.report import footprint, formats, latex, phases, plots, summary
 
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     plots.draw(report.sections, folder, ["svg", "pdf"] if pdf else ["svg"])
     files.write_csv(folder / "summary.csv", *summary.by_variant(report.sections))
     files.write_csv(folder / "ablation.csv", *summary.as_published(report.studies))
-    texts = latex.files(report.sections, report.opening + report.notes)
+    files.write_csv(folder / "phases.csv", *phases.as_rows(report.studies))
+    assert report.footprint
+    totals = [footprint.by_purpose(report.footprint), footprint.by_hardware(report.footprint)]
+    texts = latex.files(report.sections, report.opening + report.notes, totals)
+    texts["footprint.md"] = formats.markdown_footprint(report.footprint)
     texts["report.md"] = formats.markdown(report)
     texts["methods.md"] = formats.markdown_methods(report.sections) + "\n"
     texts["report.html"] = formats.html(report)
@@ -77,7 +126,17 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--by", action="append", default=[], metavar="KEY", help="compare across model, epochs, …"
     )
-    parser.add_argument("--target", type=_share, help="validation accuracy to reach, as 0.75")
+    parser.add_argument(
+        "--target", type=_target, help="validation accuracy (as 0.75), loss or perplexity to reach"
+    )
+    parser.add_argument("--price", type=_price, metavar="PER_KWH", help="of electricity")
+    parser.add_argument("--hourly", type=_price, metavar="PRICE", help="of the machine")
+    parser.add_argument(
+        "--inferences",
+        type=_count,
+        metavar="N",
+        help="add so many to training; find the break-even",
+    )
     parser.add_argument("--baseline", metavar="VARIANT", help="the variant to compare with")
     parser.add_argument(
         "--margin",
@@ -90,8 +149,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--with-commands", action="store_true", help="show what you typed too")
     args = parser.parse_args(argv)
 
-    from e2am.analysis import cohorts, searches, study
+    from e2am.analysis import cohorts, footprint, searches, study
     from e2am.analysis.comparison import DEFAULT_MARGIN
+    from e2am.analysis.prices import Prices
     from e2am.publish import sources
     from e2am.report import formats, plots
     from e2am.results import stand_ins
@@ -105,10 +165,15 @@ def main(argv: list[str]) -> None:
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if baseline and baseline not in names:
         raise unknown("variant", baseline, names)
+    _check_target(args.target, sets)
     studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
+    prices = Prices(args.price, args.hourly)
+    for found in studies:
+        study.add_costs(found, prices, args.inferences)
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
-    report = formats.Report(studies, notes, searches.summarise(runs))
+    whole = footprint.add_up(runs, prices, has_dataset=any(map(sources.is_dataset, paths)))
+    report = formats.Report(studies, notes, searches.summarise(runs), whole)
 
     folder = expand(args.out or _default_folder(paths[0], sources.is_dataset(paths[0])))
     try:

@@ -101,6 +101,7 @@ def _details(record: Record, store: Store) -> dict[str, Any]:
         },
         "evidence": {name: evidence.model_dump() for name, evidence in record.techniques.items()},
         "command": _command(record, store),
+        "phases": record.phases,
     }
 
 
@@ -121,6 +122,10 @@ def _show_one(run: dict[str, Any]) -> None:
     ]
     for name, evidence in run["evidence"].items():
         lines += [f"  {name}.{key}: {str(value)[:80]}" for key, value in evidence.items()]
+    lines += ["", "phases or windows, in total energy"] if run["phases"] else []
+    for name, usage in run["phases"].items():
+        spent = units.joules(usage.get("energy_j")), units.duration(usage.get("time_sec"))
+        lines.append(f"  {name}: {' in '.join(spent)}")
     if run["command"]:
         flag = " --repeat" if run["command"].startswith("e2am compare") else " repeat=true"
         again = flag if run["status"] in ("completed", "diverged") else ""

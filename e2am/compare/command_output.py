@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,9 @@ _CLOSING_SEC = 2.0
 
 
 class Output:
-    def __init__(self) -> None:
+    def __init__(self, watch: Callable[[bytes], None] = lambda line: None) -> None:
+        """`watch` gets each line of either stream as it comes."""
+        self._watch = watch
         self.last_error_line = ""
         self.results = ResultLines()
         # Why the log is incomplete, if it is.
@@ -47,6 +49,7 @@ class Output:
         with io.TextIOWrapper(stream, "latin-1", newline="") as lines:
             for line in iter(partial(lines.readline, _MAX_LINE), ""):
                 data = line.encode("latin-1")
+                self._watch(data)
                 # A last line without an end would run into the other stream's.
                 is_ended = len(data) == _MAX_LINE or data.endswith((b"\n", b"\r"))
                 self._write(log, data if is_ended else data + b"\n")

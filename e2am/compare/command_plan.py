@@ -11,6 +11,7 @@ from e2am.compare import named_files
 from e2am.compare.code_manifest import digest
 from e2am.compare.code_versions import CodeVersions
 from e2am.compare.command_lines import CommandVariant
+from e2am.compare.start_pattern import UNBUFFERED
 from e2am.energy import EnergySettings, describe_machine
 from e2am.energy.readers import nvml
 from e2am.processes import order, turns
@@ -33,6 +34,7 @@ class CompareSettings:
     energy: EnergySettings = field(default_factory=EnergySettings)
     gpus: list[str] = field(default_factory=list)
     quality: str | None = None
+    start: str | None = None
     # Of `e2am compare`, for the records.
     arguments: list[str] = field(default_factory=list)
 
@@ -48,6 +50,8 @@ def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
         *(settings.variants[0].template, settings.model, settings.dataset),
         *(asdict(settings.energy), len(settings.gpus), settings.turns),
         *(describe_machine(), sorted({card.name for card in nvml.cards()})),
+        # A log has no readings, so a run cannot be split afterwards.
+        *([settings.start] if settings.start else []),
     ]
     return {
         variant.name: [
@@ -68,6 +72,7 @@ class Plan:
         self.versions.choose(self.by_variant(stored))
         # For the commands alone: in this process they would pass for a change of the environment.
         self.variables = turns.passive_waits() if len(settings.variants) > 1 else {}
+        self.variables |= UNBUFFERED if settings.start else {}
 
     def by_variant(self, stored: list[Record]) -> dict[str, list[Record]]:
         """The runs of these commands, of any version."""
@@ -126,6 +131,7 @@ class Plan:
             version=self.versions.chosen[variant.name],
             has_manifest=True,
             quality=settings.quality,
+            start=settings.start,
             arguments=settings.arguments,
             turns=settings.turns,
         )

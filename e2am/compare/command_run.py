@@ -16,13 +16,14 @@ import psutil
 from e2am.common.shared_dict import SharedDict
 from e2am.common.signals import StopRequest
 from e2am.compare.command_output import Output, finish
+from e2am.compare.start_pattern import MIN_WORK_SEC, StartWatcher
 from e2am.energy import EnergySettings, Usage
 from e2am.energy.process import Descendants
 from e2am.energy.usage import sum_known
 from e2am.recording.gpu_tracker import GpuTracker
 from e2am.recording.recording import Recording
 from e2am.recording.tracking_meter import TrackingMeter
-from e2am.results.record import GpuReading, Record
+from e2am.results.record import START_UP, WORK, GpuReading, Record
 
 # Commands are mostly written for bash. None is Windows' own.
 SHELL = None if sys.platform == "win32" else shutil.which("bash") or "/bin/sh"
@@ -32,6 +33,7 @@ IDLE_SHARE, IDLE_SEC = 0.1, 1.0
 GRACE_SEC = 3.0
 # A shorter command's cost is mostly that of starting a process.
 MIN_SEC = 1.0
+LATE_START = "the line of --start came only as the command ended, so flush the output there"
 _POLL_SEC = 0.1
 # So that `train | tee log` fails when `train` does. Unlike pipefail, it changes nothing that runs.
 # 141 is a writer whose reader has had enough, as in `yes | train`.
@@ -85,7 +87,7 @@ class _CommandMeter(TrackingMeter):
             usage, gpu_energy_j=sum_known(gpus), energy_j=total and total * self.settings.pue
         )
 
-    def each_gpu(self, reading: _Reading) -> list[GpuReading]:
+    def each_gpu(self, reading: _Reading, start_up: _Reading | None) -> list[GpuReading]:
         names, in_use = self.gpu_tracker.card_names, self.gpu_tracker.in_use
         return [
             GpuReading(
@@ -94,6 +96,7 @@ class _CommandMeter(TrackingMeter):
                 method=part.method,
                 energy_j=reading[1][name],
                 counted=name in in_use,
+                start_up_energy_j=start_up[1].get(name) if start_up else None,
             )
             for name, part in self._gpus.items()
             if name in names
@@ -143,10 +146,12 @@ class _Running:
 
 
 def _run(job: CommandJob) -> Record:
-    gpu_tracker, output, progress = GpuTracker("auto"), Output(), SharedDict(job.progress_file)
+    gpu_tracker, progress = GpuTracker("auto"), SharedDict(job.progress_file)
+    command = job.recording.record.command
     gpu_tracker.count(job.gpus)
     with StopRequest() as stop, _CommandMeter(job.energy, gpu_tracker) as meter:
-        began = meter.clock.now()
+        start = StartWatcher(command.start if command else None, meter.read_each_gpu)
+        output, began = Output(start.watch), meter.clock.now()
         running = _Running(job.line)
         assert running.shell.stdout and running.shell.stderr
         with output.copying(running.shell.stdout, running.shell.stderr, job.log):
@@ -164,9 +169,11 @@ def _run(job: CommandJob) -> Record:
     usage = meter.on_gpus_in_use(reading)
     record.hardware = gpu_tracker.describe()
     recording.set_meter(meter)
-    recording.set_costs(meter, usage, {})
+    recording.set_costs(meter, usage, _phases(meter, usage, start.reading))
+    if start.reading and not record.phases:
+        record.energy.warnings.append(LATE_START)
     if job.energy.scope != "host":
-        record.energy.gpus = meter.each_gpu(reading)
+        record.energy.gpus = meter.each_gpu(reading, start.reading)
     if usage.time_sec < MIN_SEC:
         record.energy.warnings.append(f"under {MIN_SEC:g} s is too short to compare well")
     if stop.number:
@@ -178,6 +185,14 @@ def _run(job: CommandJob) -> Record:
     else:
         finish(recording, output.results, job.log)
     return record
+
+
+def _phases(meter: _CommandMeter, whole: Usage, at_start: _Reading | None) -> dict[str, Usage]:
+    if at_start is None:
+        return {}
+    start_up = meter.on_gpus_in_use(at_start)
+    work = whole - start_up
+    return {START_UP: start_up, WORK: work} if work.time_sec >= MIN_WORK_SEC else {}
 
 
 def _after_background_work(meter: _CommandMeter, running: _Running, stop: StopRequest) -> _Reading:

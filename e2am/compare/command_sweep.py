@@ -77,6 +77,7 @@ class CommandSweep:
             self._plan = self._choose_plan()
             self._settings = self._plan.settings
             self._take_stock()
+            self._tell_of_other_splits()
             self._run_seeds()
             amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
         except OSError as error:
@@ -119,6 +120,17 @@ class CommandSweep:
                     self._read_again(record)
                 updated += [record] if record != before else []
         amend(self._store, updated)
+
+    def _tell_of_other_splits(self) -> None:
+        settings = self._settings
+        templates = {variant.template for variant in settings.variants}
+        commands = (r.command for r in self._store.records() if r.command and r.has_row)
+        if others := sum(c.template in templates and c.start != settings.start for c in commands):
+            log.info(
+                "With another --start, or none: %s of these commands. "
+                "They do not count here, and `e2am report` shows them as a separate set.",
+                units.counted(others, "finished run"),
+            )
 
     def _read_again(self, record: Record) -> None:
         """Another --quality needs no other run, since the log has all that was printed."""
@@ -212,5 +224,7 @@ class CommandSweep:
             log.info("%s: done, %s in %s", member.name, *costs)
             if self._settings.quality and not command_output.has_quality(record):
                 log.warning("--quality found no figure in %s.", member.log)
+            if self._settings.start and not record.phases:
+                log.warning("--start matched no line before the end of %s.", member.log)
         elif record.error:
             log.info("%s: error: %s See %s", member.name, record.error, member.log)

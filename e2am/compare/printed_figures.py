@@ -9,11 +9,11 @@ from typing import Any
 
 from e2am.common.settings import flatten
 from e2am.recording import metric_names
-from e2am.recording.reported import FIGURES, QUALITIES, is_lost
+from e2am.recording.reported import FIGURES, QUALITIES, WORK_COUNTS, is_lost
 
 COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
-_MAY_HOLD_QUALITY = re.compile(r"acc|top|loss|perplexity|ppl", re.IGNORECASE)
+_MAY_HOLD_FIGURES = re.compile(r"acc|top|loss|perplexity|ppl|trained_", re.IGNORECASE)
 # What stands before a result is nothing, a progress bar that did not end its line, or a label.
 _LABEL = r"(?i:^(?!.*(?:train|config|arg)).*?(?:final|result|test|eval|valid|metrics)[\w ]*)"
 _START = re.compile(rf"(?:^|[]|%]|it/s|s/it|\d/\d|{_LABEL})[^A-Za-z{{]*(\{{)")
@@ -97,19 +97,24 @@ class ResultLines:
         self.diverged = False
         self._with_accuracy: dict[str, Any] = {}
         self._with_loss: dict[str, Any] = {}
+        self._work_counts: dict[str, Any] = {}
         self._named_as_held_out: set[str] = set()
         self._lines_in_per_cent: set[frozenset[str]] = set()
 
     @property
     def figures(self) -> dict[str, Any]:
-        """Those of the last line with an accuracy, or else with a loss or a perplexity."""
-        return self._with_accuracy or self._with_loss
+        """Those of the last line with an accuracy, or else with a loss or a perplexity.
+
+        The counts of samples and tokens are the last ones on any line.
+        """
+        return (self._with_accuracy or self._with_loss) | self._work_counts
 
     def read(self, line: str) -> None:
         line = COLOUR.sub("", line).rstrip()
-        if not line.endswith("}") or not _MAY_HOLD_QUALITY.search(line):
+        if not line.endswith("}") or not _MAY_HOLD_FIGURES.search(line):
             return
         values = _dict_ending(line)
+        self._work_counts |= {name: values[name] for name in WORK_COUNTS if name in values}
         self._named_as_held_out |= _named_as_held_out(values)
         if figures := _held_out(values, self._named_as_held_out):
             self.diverged = any(is_lost(figures.get(name)) for name in QUALITIES)

@@ -1,7 +1,7 @@
 """What a fit really uses, read from its optimisers, its loader and its weights."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,21 @@ import torch
 
 from e2am.integrations.splits import Split
 from e2am.results.record import Optimizer
+
+
+@dataclass
+class EpochSize:
+    """Over all ranks."""
+
+    batches: int
+    batch_size: int
+    # What the sampler gives. With fewer, the last batch is short; with more, some are left out.
+    samples: int
+
+    def samples_in(self, epochs: float) -> int:
+        whole, batches = divmod(round(epochs * self.batches), self.batches)
+        per_epoch = min(self.batches * self.batch_size, self.samples)
+        return whole * per_epoch + min(batches * self.batch_size, per_epoch)
 
 
 @dataclass
@@ -27,6 +42,7 @@ class Facts:
     resumed_run_id: str | None
     # Whether no rank holds the whole model.
     is_sharded: bool
+    epoch_size: EpochSize | None = None
     rate_is_stated: bool = False
 
 
@@ -75,6 +91,15 @@ def batch_size(loader: Any) -> int | None:
     while loader is not None and not getattr(loader, "batch_size", None):
         loader = getattr(loader, "batch_sampler", None)
     return None if loader is None else int(loader.batch_size)
+
+
+def sampler_length(loader: Any) -> int | None:
+    """The samples that its batches are drawn from. None for a stream, or for uneven batches."""
+    while loader is not None and not isinstance(loader, torch.utils.data.BatchSampler):
+        loader = getattr(loader, "batch_sampler", None)
+    # A subclass may fill its batches by another rule.
+    is_plain = type(loader) is torch.utils.data.BatchSampler and isinstance(loader.sampler, Sized)
+    return len(loader.sampler) if is_plain else None
 
 
 def weights_dtype(model: torch.nn.Module) -> str:

@@ -57,6 +57,8 @@ class MeteredFit:
         self._ledger, self._phase = Ledger(self._meter), "train"
         self._curve = Curve([])
         self.step, self.epochs_done = 0, 0.0
+        # Since the run's first step, where the trainer counts them.
+        self.tokens: int | None = None
         self._checkpoints = {0: ResumePoint(epochs_done=0, ledger=self._ledger.state_dict())}
         # Estimates of the ledger after the last steps, for checkpoints that a stop brings about.
         self._last_steps: deque[tuple[int, float, Ledger]] = deque(maxlen=2)
@@ -84,6 +86,7 @@ class MeteredFit:
 
     def begin(self, record: Record, facts: Facts, state: FitState) -> None:
         self.record, self.step, self._is_sharded = record, facts.step, facts.is_sharded
+        self._epoch_size = facts.epoch_size
         self._rates = PeakRates([] if facts.rate_is_stated else facts.optimizers)
         record.energy = describe_meter(self._meter)
         self.stored = StoredFit(record, self._store, state, self._ranks.leads, facts.training_data)
@@ -266,6 +269,8 @@ class MeteredFit:
         self.record.set_totals(
             epochs_run=math.ceil(round(self.epochs_done, 6)),
             best_val_accuracy=highest(point["val_accuracy"] for point in self._curve.points),
+            trained_samples=self._epoch_size and self._epoch_size.samples_in(self.epochs_done),
+            trained_tokens=self.tokens,
         )
         if not self._earlier:
             self._rates.drop_scales(self.record.optimizers)

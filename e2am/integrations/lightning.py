@@ -52,6 +52,17 @@ def _batch_size(trainer: Trainer) -> int | None:
     return sum(filter(None, sizes)) * trainer.world_size if all(sizes) else None
 
 
+def _epoch_size(trainer: Trainer) -> facts.EpochSize | None:
+    """Only of one loader that stays the same."""
+    loaders, batches = _loaders(trainer.train_dataloader), trainer.num_training_batches
+    if len(loaders) != 1 or trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
+        return None
+    samples, batch_size = facts.sampler_length(loaders[0]), _batch_size(trainer)
+    if not (samples and batch_size and 0 < batches < float("inf")):
+        return None
+    return facts.EpochSize(int(batches), batch_size, samples * trainer.world_size)
+
+
 def _batches_per_update(trainer: Trainer) -> int:
     """In the first epoch, if a scheduler sets it."""
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
@@ -120,6 +131,7 @@ class EnergyCallback(BaseCallback, lightning.Callback):
             step=trainer.global_step,
             resumed_run_id=self._checkpoint_run_id,
             is_sharded=isinstance(trainer.strategy, _SHARDED),
+            epoch_size=_epoch_size(trainer),
         )
         self._begin(fit, stated, model)
 

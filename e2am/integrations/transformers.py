@@ -38,6 +38,13 @@ def _settings(args: TrainingArguments, loader: Any) -> dict[str, Any]:
     }
 
 
+def _epoch_size(args: TrainingArguments, loader: Any) -> facts.EpochSize | None:
+    samples, batch_size = facts.sampler_length(loader), _settings(args, loader)["batch_size"]
+    if not (samples and batch_size and len(loader)):
+        return None
+    return facts.EpochSize(len(loader), batch_size, samples)
+
+
 def _precision(args: TrainingArguments, model: Any) -> str:
     """`mixed_precision` is what accelerate is given, from the arguments or the environment."""
     mixed = args.mixed_precision
@@ -71,6 +78,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
             step=state.global_step,
             resumed_run_id=saved.pop(CHECKPOINT_KEY, {}).get("run_id"),
             is_sharded=bool(args.fsdp or args.deepspeed),
+            epoch_size=_epoch_size(args, loader),
         )
         self._last_log: dict[str, Any] = {}
         fit = self._start_meter(args.device)
@@ -158,5 +166,7 @@ class EnergyCallback(BaseCallback, transformers.TrainerCallback):
     ) -> None:
         self._is_past_budget = False
         if self._running:
+            if args.include_num_input_tokens_seen not in ("no", False):
+                self._running.tokens = state.num_input_tokens_seen or None
             kept_step = state.best_global_step if args.load_best_model_at_end else None
             self._finish(self._running, kwargs["model"], kept_step)

@@ -1,6 +1,8 @@
 """The public Meter: a user's loop, metered and stored as a run. It needs no torch."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ from e2am.recording.recording import LOSS_NOT_FINITE, Recording
 from e2am.recording.tracking_meter import TrackingMeter, energy_settings
 from e2am.results import store, table
 from e2am.results.builder import new_record, new_run_id
-from e2am.results.record import Status, now
+from e2am.results.record import INFERENCE, Status, now
 
 
 class Meter(TrackingMeter):
@@ -43,6 +45,7 @@ class Meter(TrackingMeter):
         super().__init__(settings, GpuTracker(device))
         self._epochs: list[store.Epoch] = []
         self._ledger = WindowLedger(self)
+        self._nested_windows: dict[str, bool] = {}
         self._error: BaseException | None = None
         self._saved_as: tuple[str, tuple] | None = None
 
@@ -55,6 +58,17 @@ class Meter(TrackingMeter):
         if isinstance(error[1], BaseException) and not self._stopped.is_set():
             self._error = error[1]
         super().__exit__(*error)
+
+    @contextmanager
+    def window(self, name: str) -> Iterator[None]:
+        with super().window(name):
+            with self._windows_lock:
+                is_nested = any(other != name for other, _ in self._open_windows)
+                # Reopened inside another, a window that is still open stays the outer one.
+                if sum(other == name for other, _ in self._open_windows) == 1:
+                    was_nested = self._nested_windows.get(str(name), False)
+                    self._nested_windows[str(name)] = is_nested or was_nested
+            yield
 
     @checked_call("end_epoch(val_accuracy=0.9, train_loss=0.3)")
     def end_epoch(self, val_accuracy: float | None = None, **numbers: float | None) -> None:
@@ -90,12 +104,16 @@ class Meter(TrackingMeter):
         nonzero_parameters: int | None = None,
         flops_or_macs: int | None = None,
         model_size_mb: float | None = None,
+        trained_samples: int | None = None,
+        trained_tokens: int | None = None,
+        inferences: int | None = None,
         settings: dict[str, Any] | None = None,
         results_dir: str | Path = "results",
     ) -> dict[str, Any]:
         """Store the ended block as a run, and give its row.
 
         `accuracy`, `loss` and `perplexity` are on test data. The other figures fill their columns.
+        `inferences` is how many were made in the window named `inference`.
         """
         if self._final is None:
             raise UserError("save() comes after the `with` block has ended, or after stop().")
@@ -113,7 +131,15 @@ class Meter(TrackingMeter):
             "nonzero_parameters": nonzero_parameters,
             "flops_or_macs": flops_or_macs,
             "model_size_mb": model_size_mb,
+            "trained_samples": trained_samples,
+            "trained_tokens": trained_tokens,
         }
+        inferences = reported.count("inferences", inferences)
+        if inferences and INFERENCE not in self.windows and not self._error:
+            raise UserError(
+                f"inferences counts those made in meter.window('{INFERENCE}'), "
+                "and this block had no such window."
+            )
         figures = {name: reported.FIGURES[name](name, value) for name, value in figures.items()}
         identity = variant, seed, model, dataset
         if self._saved_as and self._saved_as[1] != identity:
@@ -130,9 +156,12 @@ class Meter(TrackingMeter):
             method_group="custom",
             config={"train": settings},
             hardware=self.gpu_tracker.describe(),
+            nested_windows=self._nested_windows,
         )
         record.set_totals(
-            epochs_run=len(self._epochs) or None, peak_vram_mb=self.gpu_tracker.peak_vram_mb
+            epochs_run=len(self._epochs) or None,
+            peak_vram_mb=self.gpu_tracker.peak_vram_mb,
+            inferences=inferences,
         )
         recording = Recording(record, store.Store(results_dir), self._ledger)
         recording.epochs = self._epochs or None

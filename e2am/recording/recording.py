@@ -43,7 +43,7 @@ class Recording:
 
     def carry_on(self, interrupted: Record) -> None:
         """Become the rest of an unfinished run."""
-        for field in ("run_id", "started_at", "interruptions", "totals", "phases"):
+        for field in ("run_id", "started_at", "interruptions", "totals", "phases", "inherited"):
             setattr(self.record, field, getattr(interrupted, field))
         self._earlier_energy = interrupted.energy
         self._earlier_gpu_state = self.record.gpu_state = interrupted.gpu_state
@@ -52,6 +52,7 @@ class Recording:
         """Become another run that begins with `kept`, some of a finished one's work."""
         self.record.totals = finished.totals
         self.record.phases = {name: asdict(usage) for name, usage in kept.items()}
+        self.record.inherited = asdict(sum(kept.values(), Usage()))
         # With the same spans, each run would seem to have been billed for the other's work.
         self._earlier_energy = finished.energy.model_copy(update={"spans": []})
         self._earlier_gpu_state = finished.gpu_state

@@ -11,6 +11,7 @@ from e2am.common.errors import UserError
 from e2am.common.settings import Count, Positive, Whole, check
 
 QUALITIES = ("accuracy", "loss", "perplexity")
+WORK_COUNTS = ("trained_samples", "trained_tokens")
 _MAX_SHOWN = 200
 
 
@@ -35,7 +36,7 @@ def _amount(name: str, value: Any) -> float | None:
     return figure
 
 
-def _count(name: str, value: Any) -> int | None:
+def count(name: str, value: Any) -> int | None:
     figure = _amount(name, value)
     return None if figure is None else round(figure)
 
@@ -47,10 +48,11 @@ FIGURES: dict[str, Callable[[str, Any], float | None]] = {
     "perplexity": number,
     "final_accuracy": share,
     "final_f1_score": share,
-    "num_parameters": _count,
-    "nonzero_parameters": _count,
-    "flops_or_macs": _count,
+    "num_parameters": count,
+    "nonzero_parameters": count,
+    "flops_or_macs": count,
     "model_size_mb": _amount,
+    **dict.fromkeys(WORK_COUNTS, count),
 }
 
 

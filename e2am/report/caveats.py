@@ -11,6 +11,7 @@ from e2am.analysis.judged_energy import lacks_a_gpu
 from e2am.analysis.means import Means
 from e2am.common import units
 from e2am.common.grouping import grouped
+from e2am.report import costs, phases
 from e2am.report.gpu_notes import gpu_notes
 from e2am.report.wording import contrast, judged_energy, listed
 from e2am.results.commands import failed_commands
@@ -35,6 +36,7 @@ def notes(study: Study, first: Study) -> list[str]:
     """`first` is the report's first study, which may be this one."""
     texts = _on_other_set(study.cohort.conditions, first.cohort.conditions)
     texts += [] if study.paired else [_UNPAIRED]
+    texts += phases.notes(study) + costs.notes(study)
     texts += _on_noise(study) + _on_evidence(study) + _on_design(study) + _on_runs(study)
     return texts + gpu_notes(study) + _on_drift(study) + _on_means(study.means)
 

@@ -7,6 +7,7 @@ from e2am.analysis.findings import Study
 from e2am.analysis.quality import Quality
 from e2am.analysis.stats import Effect
 from e2am.common import units
+from e2am.report import phases
 from e2am.report.wording import effect_name, judged_energy, listed
 from e2am.results.record import Kind
 
@@ -92,9 +93,11 @@ def _verdicts(study: Study) -> list[str]:
 
 
 def _target(study: Study) -> list[str]:
-    if not study.target_accuracy:
+    if not study.target:
         return []
-    goal = f"{100 * study.target_accuracy:g}% validation accuracy"
+    goal = f"{100 * study.target:g}% validation accuracy"
+    if study.quality.lower_is_better:
+        goal = f"a validation {study.quality.name} of {study.target:g}"
     there = {v.name: v.energy_to_target_j.mean for v in study.variants if v.energy_to_target_j}
     if not there:
         return [f"No variant has an energy reading at {goal} in all of its runs."]
@@ -152,8 +155,8 @@ def _interactions(study: Study) -> list[str]:
 
 def sentences(study: Study) -> list[str]:
     if len(study.variants) == 1:
-        return [_alone(study), *_missing_quality(study)]
+        return [_alone(study), *phases.work_sentences(study), *_missing_quality(study)]
     diverged = [variant.name for variant in study.variants if variant.diverged]
     opening = [f"Runs of {listed(diverged)} diverged."] if diverged else []
-    answer = _verdicts(study) + _target(study) + _interactions(study)
+    answer = _verdicts(study) + phases.work_sentences(study) + _target(study) + _interactions(study)
     return opening + answer + _missing_quality(study)

@@ -8,11 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from e2am.analysis.comparison import Comparison
 from e2am.analysis.effects import GridEffect
 from e2am.analysis.findings import Study, VariantResult
+from e2am.analysis.footprint import Footprint
 from e2am.analysis.searches import Outcome
 from e2am.common.text_table import Table, one_line, print_table, wrapped
+from e2am.report import footprint as footprints
 from e2am.report import tables
 from e2am.report.searches import search_sentences
 from e2am.report.sections import Plot, Section, describe
@@ -21,12 +25,17 @@ from e2am.report.wording import REASONS, effect_name, reason
 
 class Report:
     def __init__(
-        self, studies: list[Study], notes: Sequence[str] = (), searches: Sequence[Outcome] = ()
+        self,
+        studies: list[Study],
+        notes: Sequence[str] = (),
+        searches: Sequence[Outcome] = (),
+        footprint: Footprint | None = None,
     ) -> None:
         self.studies, self.sections, self.searches = studies, describe(studies), searches
         # What goes before all the sections, and what goes after them.
         self.opening = [text for outcome in searches for text in search_sentences(outcome)]
         self.notes = list(notes)
+        self.footprint = footprint
 
 
 def _json_set(section: Section) -> dict[str, Any]:
@@ -63,6 +72,18 @@ def _json_set(section: Section) -> dict[str, Any]:
         "quality": study.quality.name,
         "paired": study.paired,
         "judged_parts": study.judged_parts,
+        "target": study.target,
+        "inferences": study.inferences,
+    }
+
+
+def _json_footprint(footprint: Footprint) -> dict[str, Any]:
+    return {
+        "total": asdict(footprint.total),
+        "by_purpose": {kind.value: asdict(part) for kind, part in footprint.by_purpose.items()},
+        "prices": asdict(footprint.prices),
+        "not_counted": footprints.not_counted(footprint),
+        "co2_eq_emissions": footprints.co2_eq_emissions(footprint),
     }
 
 
@@ -72,6 +93,7 @@ def as_json(report: Report) -> str:
         "sets": list(map(_json_set, report.sections)),
         "notes": [*statistics, *report.notes],
         "searches": list(map(asdict, report.searches)),
+        "footprint": report.footprint and _json_footprint(report.footprint),
     }
     return json.dumps(values, indent=1)
 
@@ -85,12 +107,14 @@ def print_report(report: Report) -> None:
             print()
         print(wrapped(f"== {section.title} =="), end="\n\n")
         print(*map(wrapped, section.conclusion), sep="\n", end="\n\n")
-        for table in tables.for_study(section.study):
+        for table in tables.for_study(section.study, brief=True):
             print_table(table)
         for note in section.notes:
             print(wrapped(note, "- "))
     for note in report.notes:
         print(wrapped(note))
+    if report.footprint and report.footprint.total.money:
+        print(wrapped(footprints.sentence(report.footprint)))
 
 
 def markdown_text(text: str) -> str:
@@ -139,10 +163,36 @@ def markdown_methods(sections: list[Section], level: int = 1) -> str:
     return "\n\n".join(blocks)
 
 
+def markdown_footprint(footprint: Footprint) -> str:
+    """With front matter as a model card has it, so that the Hub's tools read the file as it is."""
+    blocks = [
+        "# Footprint",
+        markdown_text(footprints.sentence(footprint)),
+        markdown_table(footprints.by_purpose(footprint)),
+        markdown_table(footprints.by_hardware(footprint)),
+        "## Boundary and method",
+        *map(markdown_text, footprints.method(footprint)),
+        "## Not counted",
+        _listed(footprints.not_counted(footprint)),
+        "## For a model card",
+    ]
+    if not (emissions := footprints.co2_eq_emissions(footprint)):
+        return "\n\n".join([*blocks, "No run has a figure for CO2, so there is no block."]) + "\n"
+    metadata = yaml.safe_dump({"co2_eq_emissions": emissions}, sort_keys=False, allow_unicode=True)
+    advice = (
+        "Copy `co2_eq_emissions` from the top of this file into the card's front matter. "
+        "Its `emissions` are in grams, and are those of the whole study."
+    )
+    return "\n\n".join([f"---\n{metadata}---", *blocks, advice]) + "\n"
+
+
 def markdown(report: Report) -> str:
     blocks = ["# Energy report", *map(markdown_text, report.opening)]
     blocks += map(markdown_section, report.sections)
     blocks += ["## All variants", markdown_table(tables.as_published(report.studies))]
+    if report.footprint:
+        blocks += ["## Footprint", markdown_text(footprints.sentence(report.footprint))]
+        blocks.append(markdown_table(footprints.by_purpose(report.footprint)))
     blocks += [markdown_methods(report.sections, level=2), *map(markdown_text, report.notes)]
     return "\n\n".join(blocks) + "\n"
 
@@ -153,4 +203,4 @@ def html(report: Report) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(report=report, tables=tables)
+    return template.render(report=report, tables=tables, footprints=footprints)

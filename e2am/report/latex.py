@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from e2am.common.text_table import Table, one_line
 from e2am.report import tables
@@ -91,7 +92,7 @@ def _floats(section: Section, prefix: str) -> dict[str, str]:
     floats: dict[str, str] = {}
     for table in tables.for_study(study):
         label = prefix + (re.sub(r"[^a-z0-9]+", "-", table.name.lower()).strip("-")[:60] or "group")
-        if label in floats or label == "ablation":
+        if label in floats or label in ("ablation", "footprint", "footprint-hardware"):
             label += f"-{len(floats) + 1}"
         caption = f"{table.title}. {section.title}."
         if any("[" in cell for row in table.rows for cell in row[1:]):
@@ -102,7 +103,9 @@ def _floats(section: Section, prefix: str) -> dict[str, str]:
     return floats
 
 
-def files(sections: list[Section], notes: list[str]) -> dict[str, str]:
+def files(
+    sections: list[Section], notes: list[str], footprint: Sequence[Table] = ()
+) -> dict[str, str]:
     """By path: each table in a separate file, and report.tex with all but the widest."""
     needs = MARK + " Needs \\usepackage{booktabs,adjustbox}.\n"
     made: dict[str, str] = {}
@@ -112,6 +115,9 @@ def files(sections: list[Section], notes: list[str]) -> dict[str, str]:
         made |= {f"tables/{label}.tex": needs + text for label, text in floats.items()}
         paragraphs = [*section.conclusion, *section.notes, *section.methods]
         whole += [*floats.values(), *(escape(text) + "\\par\n" for text in paragraphs)]
+    for table in footprint:
+        whole.append(_float(table, f"{table.title}.", table.name))
+        made[f"tables/{table.name}.tex"] = needs + whole[-1]
     made["report.tex"] = "".join([*whole, *(escape(note) + "\\par\n" for note in notes)])
     if (published := tables.as_published([section.study for section in sections])).rows:
         caption = ". ".join([published.title, *(section.title for section in sections[:3])]) + "."

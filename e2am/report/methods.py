@@ -49,7 +49,7 @@ def paragraphs(study: Study) -> list[str]:
     if trained := [record for record in records if record.kind is Kind.TRAINER]:
         training += [_training(trained), _data(trained)]
     training += _searches(records)
-    return [*training, _metering(records), _statistics(study)]
+    return [*training, metering(records), _statistics(study)]
 
 
 def _each(items: list[T], describe: Callable[[T], Any], joiner: str = " or ") -> str:
@@ -95,9 +95,9 @@ def _user_code(records: list[Record], quality: str) -> str:
     text += f" ({stated})." if stated else "."
 
     def window(record: Record) -> str:
-        if {"transformers", "lightning"} & record.versions.keys():
-            return "the trainer's fit, with its validation and checkpoints"
-        return "the block that they metered"
+        if record.has_windows:
+            return "the block that they metered"
+        return "the trainer's fit, with its validation and checkpoints"
 
     text += f" Energy and time cover {_each(records, window)}. Any {quality} is as they gave it"
     doubts = dict.fromkeys(doubt for record in records for doubt in record.data_warnings)
@@ -216,7 +216,7 @@ def _data(records: list[Record]) -> str:
     )
 
 
-def _metering(records: list[Record]) -> str:
+def metering(records: list[Record]) -> str:
     def meters(record: Record) -> str:
         return "; ".join(
             f"{part.upper()} energy was {_METERS.get(method) or _ESTIMATES.get(part, method)}"

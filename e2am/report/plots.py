@@ -125,8 +125,8 @@ def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> bool
             heights = [study.quality.factor * score for score in scores]
             look: dict = {"color": f"C{index}", "marker": "os^Dv<>"[index % 7]}
             handles += axes.plot(joules, heights, markersize=3, linewidth=1, **look)
-        if study.target_accuracy:
-            axes.axhline(100 * study.target_accuracy, color=GREY, linestyle=":")
+        if study.target:
+            axes.axhline(study.quality.factor * study.target, color=GREY, linestyle=":")
         axes.set_ylabel(f"Validation {_score_label(study)}")
         # Labels are given outright, since matplotlib would drop one that starts with an underscore.
         axes.legend(handles, list(map(_label, panel)), **_BESIDE)

@@ -65,7 +65,31 @@ def _row(number: int, section: Section, variant: VariantResult) -> Cells:
     row |= _spreads({"judged_energy_j": variant.judged_energy_j})
     for side, compared in sides.items():
         row[f"{side}_drift_allowance"] = float, compared and compared.drift_allowance
-    return row
+    return row | _costs(study, variant)
+
+
+def _costs(study: Study, variant: VariantResult) -> Cells:
+    def figure(owner: object, name: str) -> tuple[type, Any]:
+        return float, getattr(owner, name, None)
+
+    breakdown, lifetime = variant.breakdown, variant.lifetime
+    break_even, money = (lifetime.break_even, lifetime.money) if lifetime else (None, None)
+    return {
+        "target": (float, study.target),
+        **_spreads({"energy_per_sample_j": variant.energy_per_sample_j}),
+        **_spreads({"energy_per_token_j": variant.energy_per_token_j}),
+        **_interval("vs_baseline_work", breakdown.work_change if breakdown else None),
+        "electricity_cost": figure(variant.money, "electricity"),
+        "machine_cost": figure(variant.money, "machine"),
+        "inferences": (int, study.inferences),
+        "training_energy_j": figure(lifetime, "training_j"),
+        "energy_per_inference_j": figure(lifetime, "inference_j"),
+        "lifetime_energy_j": figure(lifetime, "energy_j"),
+        "lifetime_electricity_cost": figure(money, "electricity"),
+        "lifetime_machine_cost": figure(money, "machine"),
+        "break_even_inferences": figure(break_even, "inferences"),
+        "break_even_cheaper": (str, break_even and break_even.cheaper.value),
+    }
 
 
 def by_variant(sections: list[Section]) -> tuple[dict[str, type], list[dict[str, Any]]]:

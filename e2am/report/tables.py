@@ -11,7 +11,7 @@ from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
 from e2am.common import units
 from e2am.common.grouping import grouped
 from e2am.common.text_table import Table
-from e2am.report import summary, wording
+from e2am.report import costs, phases, summary, wording
 from e2am.results.record import COMMANDS, IMPORTED
 from e2am.results.table import PUBLISHED
 
@@ -131,9 +131,9 @@ def _answer(study: Study, name: str, title: str, variants: list[VariantResult]) 
 
 
 def _to_target(study: Study, variants: list[VariantResult]) -> Columns:
-    if not (study.target_accuracy and any(variant.curve for variant in variants)):
+    if not (study.target and any(variant.curve for variant in variants)):
         return {}
-    name = f"Energy to {100 * study.target_accuracy:g}%"
+    name = f"Energy to {wording.target(study)}"
     values = [variant.energy_to_target_j for variant in variants]
     column = _amounts(name, values, units.joules, sd=False) or {name: [""] * len(variants)}
     for cells in column.values():
@@ -160,6 +160,9 @@ def _details(study: Study, name: str, title: str, variants: list[VariantResult])
         columns |= _score_changes(study, compared)
     if study.judged_parts or not any(variant.judged_energy_j for variant in variants):
         columns |= _amounts("Total energy", figure("total_energy_j"), units.joules, sd=False)
+    work = [variant.breakdown.work_change if variant.breakdown else None for variant in variants]
+    if any(work):
+        columns["Work alone change (%)"] = [_effect(change) if change else "" for change in work]
     columns |= _amounts("Time", figure("total_time_sec"), units.duration, sd=False)
     if any(compared):
         columns["Time change (%)"] = [_time_change(pair) if pair else "" for pair in compared]
@@ -209,17 +212,23 @@ def by_table(study: Study) -> dict[str, list[VariantResult]]:
     return by_group
 
 
-def for_study(study: Study) -> list[Table]:
-    """Those with the verdicts come first."""
+def for_study(study: Study, brief: bool = False) -> list[Table]:
+    """Those with the verdicts come first. If `brief`, notes alone say where changes came from."""
     answers, others = [], []
     for group, variants in by_table(study).items():
         title = _GROUP_TITLES.get(group, group)
         answers.append(_answer(study, group, title, variants))
         if any(variant.vs_previous not in (None, variant.vs_baseline) for variant in variants):
             answers.append(_steps(study, group, title, variants))
-        others.append(_details(study, group, title, variants))
+        others.append(details := _details(study, group, title, variants))
         if study.measured_parts:
             others.append(_split(group, title, variants))
+        by_phase = phases.energy_tables(study, group, title, variants)
+        # The table of further figures is already as wide as a terminal.
+        costs.add_per_unit_columns(by_phase[0] if by_phase else details, study, variants)
+        others += by_phase
+        others += [] if brief else phases.change_tables(study, group, title, variants)
+        others += costs.cost_tables(study, group, title, variants)
     return [*answers, *([_effects(study)] if study.effects else []), *others]
 
 

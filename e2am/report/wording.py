@@ -53,6 +53,13 @@ def judged_energy(study: Study, heading: bool = False) -> str:
     return "Energy" if heading else "energy"
 
 
+def target(study: Study) -> str:
+    """Such as `75%`, or `loss 0.4`."""
+    if study.quality.lower_is_better:
+        return f"{study.quality.name} {study.target:g}"
+    return f"{100 * (study.target or 0):g}%"
+
+
 def effect_name(effect: GridEffect) -> str:
     def label(level: Level) -> str:
         if level.key.endswith(".enabled"):
@@ -91,7 +98,8 @@ def condition(topic: str, values: dict[str, Any] | None) -> str:
         case "carbon intensity" if values:
             return f"{values['g_per_kwh']:g} g/kWh"
         case "first command" if values:
-            return values["line"] if values["turns"] else f"{values['line']}, without turns"
+            text = values["line"] if values["turns"] else f"{values['line']}, without turns"
+            return f"{text}, with --start {values['start']}" if "start" in values else text
     return _assignments(values) or "not stated"
 
 

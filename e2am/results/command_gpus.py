@@ -7,7 +7,7 @@ from e2am.energy import JOULES_PER_KWH
 from e2am.energy.meter import NO_GPU
 from e2am.energy.readers import UNAVAILABLE
 from e2am.energy.usage import sum_known
-from e2am.results.record import Record
+from e2am.results.record import START_UP, WORK, GpuReading, Record
 
 UNKNOWN_GPU = "unknown GPU"
 
@@ -63,4 +63,16 @@ def _count(record: Record, used: set[str | None]) -> bool:
     totals.total_energy_j = joules and joules * energy.pue
     totals.total_energy_kwh = kwh = joules and joules * energy.pue / JOULES_PER_KWH
     totals.total_co2_kg = kwh and kwh * (energy.carbon_intensity_g_per_kwh or 0) / 1000
+    if record.phases:
+        _count_in_phases(record, gpus, with_host=bool(host))
     return True
+
+
+def _count_in_phases(record: Record, gpus: list[GpuReading], with_host: bool) -> None:
+    whole = record.totals.gpu_energy_j
+    start_up = sum_known(list({gpu.counter: gpu.start_up_energy_j for gpu in gpus}.values()))
+    work = None if whole is None or start_up is None else whole - start_up
+    for phase, on_gpus in ((record.phases[START_UP], start_up), (record.phases[WORK], work)):
+        on_host = [phase["cpu_energy_j"], phase["ram_energy_j"]] if with_host else []
+        joules = sum_known([on_gpus, *on_host])
+        phase["gpu_energy_j"], phase["energy_j"] = on_gpus, joules and joules * record.energy.pue

@@ -16,6 +16,8 @@ BUSY_CORES, BUSY_SHARE = 0.25, 0.1
 UNSTATED = "unstated"
 # The groups of the runs of `e2am compare`, and of those read from CodeCarbon's files.
 COMMANDS, IMPORTED = "commands", "codecarbon"
+# The phases of a command under --start, and the window in which a user's code does inference.
+START_UP, WORK, INFERENCE = "start-up", "work", "inference"
 
 Status = Literal["running", "interrupted", "failed", "diverged", "completed"]
 Objective = Literal["energy_to_target", "time_to_target", "val_error", "val_loss"]
@@ -72,6 +74,10 @@ class Totals(_Part):
     packed_bytes: int | None = None
     loss: float | None = None
     perplexity: float | None = None
+    trained_samples: int | None = None
+    trained_tokens: int | None = None
+    # Those that a user's code made in its window `inference`.
+    inferences: int | None = None
 
 
 class Span(_Part):
@@ -93,6 +99,8 @@ class GpuReading(_Part):
     method: str
     energy_j: float | None
     counted: bool
+    # The part of `energy_j` before the line of --start.
+    start_up_energy_j: float | None = None
 
 
 class Energy(_Part):
@@ -190,6 +198,8 @@ class Command(_Part):
     edited: bool = False
     # The pattern of --quality that its figures were read with.
     quality: str | None = None
+    # The pattern of --start. Runs that were split in other ways, or in none, are kept apart.
+    start: str | None = None
     # Those of `e2am compare` itself.
     arguments: list[str] = []
     # False under --no-turns. A command that waits costs less in turns, so the two are kept apart.
@@ -248,6 +258,10 @@ class Record(_Part):
     gpu_state: GpuState | None = None
     totals: Totals = Totals()
     phases: dict[str, dict[str, float | None]] = {}
+    # By each of a Meter's windows, whether it ever opened while another was open.
+    nested_windows: dict[str, bool] = {}
+    # The part of the totals that another run spent, from whose checkpoint this one went on.
+    inherited: dict[str, float | None] | None = None
     # The cost of testing the best weights, if they were not the last. It is no part of the totals.
     second_test: dict[str, float | None] | None = None
     techniques: dict[str, Evidence] = {}
@@ -268,6 +282,12 @@ class Record(_Part):
         if self.command:
             return Kind.COMMAND
         return Kind.TRAINER if self.engine else Kind.USER_CODE
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether its `phases` are a user's windows, which need not add up to its total."""
+        by_callback = bool({"transformers", "lightning"} & self.versions.keys())
+        return self.kind is Kind.USER_CODE and not by_callback
 
     @property
     def finished(self) -> bool:

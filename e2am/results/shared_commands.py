@@ -47,6 +47,7 @@ def withheld(record: Record, listed: set[tuple[str, str]]) -> tuple[Command, str
         # A plain hash of the command, against which guesses could be tried.
         version=command.version and stand_in(command.version, VERSION),
         quality=command.quality and stand_in(command.quality),
+        start=command.start and stand_in(command.start),
         turns=command.turns,
     )
     if (label, params) == (command.label, command.params):

@@ -93,6 +93,10 @@ def _key(key: str) -> str:
     return key if _is_plain_key(key) else stand_in(key)
 
 
+def _window_name(name: str) -> str:
+    return stand_in(name) if private_names.is_private(name) else name
+
+
 @cache
 def _is_plain_key(key: str) -> bool:
     is_word = re.fullmatch(r"[\w .@-]{0,60}|\w+/\w+", key)
@@ -114,6 +118,8 @@ class _RecordCleaner:
         record = self._record
         values = self._value(record.model_dump(exclude=_APART), "")  # type: ignore[arg-type]
         values["energy"]["warnings"] = list(map(without_details, record.energy.warnings))
+        for field in ("phases", "nested_windows") if record.has_windows else ():
+            values[field] = {_window_name(name): value for name, value in values[field].items()}
         values["data_warnings"] = list(map(without_details, record.data_warnings))
         # Any other error is some library's, or the user's own, and may quote anything.
         if record.error and (record.command or record.status == "diverged"):

@@ -66,6 +66,10 @@ COLUMNS: dict[str, tuple[type, str]] = {
     "gpu_clock_mhz": (float, "Its mean clock while it was not idle"),
     "gpu_throttled_share": (float, "Share of the time in which power or heat held its clock down"),
     "gpu_idle_watts": (float, "Its power at rest, just before the run"),
+    "trained_samples": (int, "Images or other samples trained on, counted again in each epoch"),
+    "trained_tokens": (int, "Tokens trained on, where the trainer or the code counted them"),
+    "energy_per_sample_j": (float, "Total energy over the samples trained on"),
+    "energy_per_token_j": (float, "Total energy over the tokens trained on"),
 }
 PUBLISHED = {name: kind for name, (kind, _) in list(COLUMNS.items())[:16]}
 
@@ -79,8 +83,12 @@ def hardware_name(hardware: dict[str, Any]) -> str | None:
     return f"{name} × {hardware['ranks']} ranks" if "ranks" in hardware else name
 
 
+def per_unit(joules: float | None, count: float | None) -> float | None:
+    return joules / count if joules is not None and count else None
+
+
 def row(record: Record) -> dict[str, Any]:
-    train = record.config.get("train", {})
+    train, totals = record.config.get("train", {}), record.totals
     resumes = [interruption.resumed_from_epoch for interruption in record.interruptions]
     flags = {"other load": record.disturbed, "shared counter": record.overlapped}
     flagged = [flag for flag in flags if flags[flag]]
@@ -94,6 +102,8 @@ def row(record: Record) -> dict[str, Any]:
         "device": record.hardware.get("device"),
         "hardware": hardware_name(record.hardware),
         "train_images": record.data.get("train_images"),
+        "energy_per_sample_j": per_unit(totals.total_energy_j, totals.trained_samples),
+        "energy_per_token_j": per_unit(totals.total_energy_j, totals.trained_tokens),
         "energy_source": record.energy.source,
         "active_techniques": "+".join(n for n, e in record.techniques.items() if e.acted),
         "inactive_techniques": "+".join(n for n, e in record.techniques.items() if not e.acted),

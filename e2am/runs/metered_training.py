@@ -206,6 +206,7 @@ class MeteredTraining(Observer):
             best_val_accuracy=progress.epochs[progress.best_epoch - 1]["val_accuracy"],
             best_epoch=progress.best_epoch,
             epochs_run=len(progress.epochs),
+            trained_samples=sum(row["images"] for row in progress.epochs),
             stopped_by=progress.stopped_by,
         )
 
