@@ -124,10 +124,10 @@ def main(argv: list[str]) -> None:
     from e2am.analysis import cohorts, footprint, study
     from e2am.report import caveats, formats
 
-    shared = _for_output(runs)
-    studies = study.analyse_all(cohorts.gather(shared), baseline=settings.variants[0].name)
+    shown = _for_output(runs)
+    studies = study.analyse_all(cohorts.gather(shown), baseline=settings.variants[0].name)
     notes = caveats.unfinished_runs(runs)
-    report = formats.Report(studies, notes, footprint=footprint.add_up(shared))
+    report = formats.Report(studies, notes, footprint=footprint.add_up(shown))
     if args.json:
         print(formats.as_json(report))
     else:

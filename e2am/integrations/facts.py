@@ -98,8 +98,9 @@ def sampler_length(loader: Any) -> int | None:
     while loader is not None and not isinstance(loader, torch.utils.data.BatchSampler):
         loader = getattr(loader, "batch_sampler", None)
     # A subclass may fill its batches by another rule.
-    is_plain = type(loader) is torch.utils.data.BatchSampler and isinstance(loader.sampler, Sized)
-    return len(loader.sampler) if is_plain else None
+    if type(loader) is torch.utils.data.BatchSampler and isinstance(loader.sampler, Sized):
+        return len(loader.sampler)
+    return None
 
 
 def weights_dtype(model: torch.nn.Module) -> str:

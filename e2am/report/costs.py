@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from e2am.analysis.findings import Study, VariantResult
-from e2am.analysis.lifetime import BreakEven
+from e2am.analysis.lifetime import BreakEven, Cheaper
 from e2am.analysis.prices import Money, Prices
 from e2am.common import units
 from e2am.common.text_table import Table
@@ -14,7 +14,14 @@ from e2am.results.record import INFERENCE, Kind
 
 Columns = dict[str, list[str]]
 
-small_joules = units.Quantity(nJ=1e-9, µJ=1e-6, mJ=1e-3, J=1, kJ=1e3, MJ=1e6, GJ=1e9)
+# As a keyword, the micro sign would become a Greek letter, which pdfLaTeX cannot set.
+_JOULES = units.Quantity(**{"nJ": 1e-9, "µJ": 1e-6, "mJ": 1e-3, "J": 1, "kJ": 1e3, "MJ": 1e6})
+_SIDES = {
+    Cheaper.ALWAYS: "for any N",
+    Cheaper.NEVER: "for no N",
+    Cheaper.BELOW: "below that N",
+    Cheaper.ABOVE: "above that N",
+}
 
 
 def significant(value: float | None) -> str:
@@ -31,17 +38,17 @@ def money_columns(prices: Prices, amounts: Sequence[Money | None]) -> Columns:
     columns = {}
     if prices.per_kwh is not None:
         heading = f"Electricity (at {prices.per_kwh:g} a kWh)"
-        columns[heading] = [significant(money and money.electricity) for money in amounts]
+        columns[heading] = [significant(m.electricity if m else None) for m in amounts]
     if prices.hourly is not None:
         heading = f"Machine (at {prices.hourly:g} an hour)"
-        columns[heading] = [significant(money and money.machine) for money in amounts]
+        columns[heading] = [significant(m.machine if m else None) for m in amounts]
     return columns
 
 
 def _joules(name: str, values: Sequence[float | None]) -> Columns:
     if not (known := [value for value in values if value is not None]):
         return {}
-    scale = small_joules.common_scale(known)
+    scale = _JOULES.common_scale(known)
     cells = [units.MISSING if value is None else scale.number(value) for value in values]
     return {f"{name} ({scale.unit})": cells}
 
@@ -79,7 +86,7 @@ def _lifetimes(study: Study, name: str, title: str, variants: list[VariantResult
     break_evens = [one.break_even if one else None for one in lifetimes]
     if any(break_evens):
         columns["Breaks even at N"] = list(map(_break_even, break_evens))
-        columns["Cheaper"] = [one.cheaper.value if one else "" for one in break_evens]
+        columns["Cheaper"] = [_SIDES[one.cheaper] if one else "" for one in break_evens]
     heading = f"{title}: {judged_energy(study)} of training and N = {study.inferences:,} inferences"
     table = as_table(heading, f"{name}-inferences", columns)
     unsettled = "not settled, since the change in training or in inference may be noise"

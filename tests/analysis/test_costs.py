@@ -112,6 +112,13 @@ def test_the_trainer_counts_the_images_that_it_really_trained_on(limit, images):
     assert float(row["energy_per_sample_j"]) == pytest.approx(record.totals.total_energy_j / images)
 
 
+def test_microjoules_are_written_as_pdflatex_can_set_them():
+    simulated.save([run(BASE, 0, 5, totals={"trained_tokens": 10**5})])
+    report.main([])
+    text = Path("results/report/report.tex").read_text("utf-8")
+    assert "(µJ)" in text and "50.0" in text and "U+" not in text
+
+
 def test_an_older_record_has_its_images_in_its_curve():
     record, curve = run(BASE, 0, 1000, epochs=2)
     runs = [Run(record, [curve[0] | {"images": 80}, curve[1] | {"images": 20}])]
