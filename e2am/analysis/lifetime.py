@@ -12,6 +12,7 @@ from e2am.analysis.noise import Noise
 from e2am.analysis.pairing import Measure, total
 from e2am.analysis.prices import Money, Prices
 from e2am.analysis.stats import Spread
+from e2am.analysis.targets import unconfounded_change
 from e2am.results.record import INFERENCE, Kind, Record
 from e2am.results.store import Run
 
@@ -100,9 +101,8 @@ def project(arm: Arm, inferences: int, prices: Prices, means: Means) -> Lifetime
 
 
 def differs_clearly(arm: Arm, reference: Arm, noise: Noise) -> bool:
-    matches = noise.match(arm, reference)
     measures = (partial(part, _JUDGED) for part in (_training, _inference))
-    changes = (noise.change(arm, reference, matches, measure) for measure in measures)
+    changes = (unconfounded_change(arm, reference, noise, measure) for measure in measures)
     return all(change and change.excludes_zero for change in changes)
 
 

@@ -1,6 +1,7 @@
 """The energy that runs took to reach a quality, and whether one variant clearly took least."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 from functools import cmp_to_key
@@ -91,10 +92,17 @@ def lead(arm: Arm, rival: Arm, target: Target, noise: Noise) -> stats.Effect | N
     def at_least(run: Run) -> float | None:
         return energy_to(target)(run) or judged_energy(run)
 
+    return unconfounded_change(arm, rival, noise, at_least)
+
+
+def unconfounded_change(
+    arm: Arm, rival: Arm, noise: Noise, measure: Callable[[Run], float | None]
+) -> stats.Effect | None:
+    """None if something beside the variant could have made it."""
     if confounders.in_readings(arm, rival):
         return None
     matches = noise.match(arm, rival)
-    change = noise.change(arm, rival, matches, at_least)
+    change = noise.change(arm, rival, matches, measure)
     if change and confounders.in_circumstances(matches, math.log1p(change.change)):
         return None
     return change

@@ -61,13 +61,14 @@ class Meter(TrackingMeter):
 
     @contextmanager
     def window(self, name: str) -> Iterator[None]:
+        name = str(name)
         with super().window(name):
             with self._windows_lock:
                 is_nested = any(other != name for other, _ in self._open_windows)
                 # Reopened inside another, a window that is still open stays the outer one.
                 if sum(other == name for other, _ in self._open_windows) == 1:
-                    was_nested = self._nested_windows.get(str(name), False)
-                    self._nested_windows[str(name)] = is_nested or was_nested
+                    was_nested = self._nested_windows.get(name, False)
+                    self._nested_windows[name] = is_nested or was_nested
             yield
 
     @checked_call("end_epoch(val_accuracy=0.9, train_loss=0.3)")

@@ -163,13 +163,16 @@ def co2_eq_emissions(footprint: Footprint) -> dict[str, Any] | None:
     if total.co2_kg is None:
         return None
     sources = ("CodeCarbon" if r.imported else r.energy.source for r in records)
+    places = list(map(_place, records))
     least = "; a lower bound" if total.unread_runs else ""
     values = {
         "emissions": float(f"{1000 * total.co2_kg:.6g}"),
         "source": f"e2am, for a study of {units.counted(total.runs, 'run')} "
         f"({_each(sources)}){least}",
         "training_type": _training_type(records),
-        "geographical_location": _each(map(_place, records)),
+        "geographical_location": _each(place or UNSTATED for place in places)
+        if any(places)
+        else "",
         "hardware_used": _each(hardware_name(record.hardware) for record in records),
     }
     return {key: value for key, value in values.items() if value not in (None, "")}

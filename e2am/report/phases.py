@@ -5,6 +5,7 @@ from typing import Any
 
 from e2am.analysis.breakdown import Breakdown
 from e2am.analysis.comparison import Verdict
+from e2am.analysis.confounders import Confounder
 from e2am.analysis.findings import Study, VariantResult
 from e2am.common import units
 from e2am.common.text_table import Table
@@ -129,16 +130,20 @@ def notes(study: Study) -> list[str]:
 def work_sentences(study: Study) -> list[str]:
     """Of commands under --start."""
     commands = [v for v, arm in zip(study.variants, study.arms, strict=True) if arm.record.command]
+    reasons = {v.name: v.vs_baseline.reason for v in commands if v.vs_baseline}
+    confounded = {name for name, reason in reasons.items() if isinstance(reason, Confounder)}
     sentences, shares = [], {}
     for variant, found in _broken_down(commands).items():
         joules = {part.name: part.energy_j for part in found.parts}
         shares[variant] = joules.get(START_UP, 0) / sum(joules.values())
-        if change := found.work_change:
-            text = f"In the work alone, {variant} changes {judged_energy(study)} by "
-            text += f"{change.change:+,.1%}"
-            if change.low is not None and change.high is not None:
-                text += f" (95% interval: {change.low:+,.1%} to {change.high:+,.1%})"
-            sentences.append(f"{text}.")
+        change = found.work_change
+        if change and change.low is not None and variant not in confounded:
+            interval = f"95% interval: {change.low:+,.1%} to {change.high:+,.1%}"
+            doubt = "" if change.excludes_zero else ", which may be no change"
+            sentences.append(
+                f"In the work alone, {variant} changes {judged_energy(study)} by "
+                f"{change.change:+,.1%} ({interval}){doubt}."
+            )
     dominated = [f"{share:.0%} for {name}" for name, share in shares.items() if share > 0.5]
     warning = (
         f"Start-up dominates: its share of the energy is {listed(dominated)}. "

@@ -3,6 +3,7 @@
 import csv
 import math
 import os
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
@@ -98,6 +99,7 @@ def _adds_up(row: _Row) -> bool:
 
 def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) -> Run:
     model, _, dataset = emissions.study_of(row.text("experiment_id")).partition(" on ")
+    country = row.text("country_iso_code")
     record = new_record(
         variant,
         number,
@@ -116,6 +118,7 @@ def _as_run(row: _Row, variant: str, number: int, position: int, by_part: bool) 
         energy=Energy(
             source=f"{row.text('tracking_mode') or 'machine'}:codecarbon",
             pue=row.number("pue") or 1.0,
+            country=country if re.fullmatch("(?!WLD)[A-Z]{3}", country) else None,
         ),
     )
     kwh = row.number("energy_consumed")

@@ -107,7 +107,7 @@ def without_details(message: str) -> str:
     """e2am's messages quote the user in brackets, in quotation marks, or after `, not`."""
     message = re.sub(r"(?s) ?\(.*\)| '.*'(?!\w)", "", message)
     message = re.sub(r"(?s)^of .*(?=, the first was taken)", "of several metrics", message)
-    return re.split(r" \(| '|, not ", message)[0]
+    return re.split(r" \(| '|, not\b", message)[0]
 
 
 class _RecordCleaner:
@@ -119,7 +119,8 @@ class _RecordCleaner:
         values = self._value(record.model_dump(exclude=_APART), "")  # type: ignore[arg-type]
         values["energy"]["warnings"] = list(map(without_details, record.energy.warnings))
         for field in ("phases", "nested_windows") if record.has_windows else ():
-            values[field] = {_window_name(name): value for name, value in values[field].items()}
+            named = getattr(record, field)
+            values[field] = {_window_name(name): value for name, value in named.items()}
         values["data_warnings"] = list(map(without_details, record.data_warnings))
         # Any other error is some library's, or the user's own, and may quote anything.
         if record.error and (record.command or record.status == "diverged"):

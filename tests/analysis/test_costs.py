@@ -15,7 +15,8 @@ from e2am.commands import export, report
 from e2am.common.errors import UserError
 from e2am.report import footprint as words
 from e2am.report import formats, plots
-from e2am.results.store import Run
+from e2am.results.sharing import share
+from e2am.results.store import Run, load
 from tests.support import simulated
 from tests.support.runs import rows, train
 from tests.support.simulated import run
@@ -218,3 +219,26 @@ def test_the_footprint_of_codecarbons_file(capsys):
     card = ModelCard.load("emissions-report/footprint.md")
     assert card.data.co2_eq_emissions["emissions"] == 750
     assert "do not say which runs failed" in card.text
+
+
+def test_a_break_even_beside_other_load_is_not_settled():
+    runs = with_test(BASE, 7000, 200) + with_test(AMP, 9000, 100)
+    for record, _ in runs:
+        record.totals.other_load_cores = 8.0 if record.variant_name == AMP else 0.0
+    (found,) = study.analyse_all(cohorts.gather(runs))
+    study.add_costs(found, Prices(), 10)
+    assert not found.variants[1].lifetime.break_even.is_clear
+
+
+def test_a_model_card_says_that_some_runs_had_no_place():
+    runs = [run(BASE, seed, 100, totals={"total_co2_kg": 1.0}) for seed in range(2)]
+    runs[0].record.energy.country = "FRA"
+    card = words.co2_eq_emissions(footprint.add_up(runs, Prices()))
+    assert card["geographical_location"] == "FRA; unstated"
+
+
+def test_a_windows_name_may_have_signs():
+    with e2am.Meter("cpu") as meter, meter.window("fwd+bwd (cached)"), meter.window(3):
+        sum(range(10**5))
+    meter.save("v", model="m", dataset="d", seed=0)
+    assert {"fwd+bwd (cached)", "3"} == set(share(load(["results"])[0])[0].record.phases)
