@@ -12,6 +12,7 @@ COMMANDS = {
     "compare": "say whether one command costs less than another, in any language",
     "doctor": "check this machine's device and energy meters",
     "plan": "forecast the time, energy and CO2 of a run or a study",
+    "profile": "show where a step's energy goes, and measure what would cut it",
     "runs": "list the runs, or show one with the command that repeats it",
     "report": "say which savings are real, with tables and plots",
     "audit": "find the faults in anyone's ablation table",

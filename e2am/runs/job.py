@@ -49,7 +49,7 @@ class Job:
         """The window. Loader workers start before it, since without a fork each imports torch."""
         threads, kernels = self._threads(), self.config.train.kernels
         with devices.prepared(self.device, threads, kernels):
-            self._feed = DecodingFeed(self.dataset, self.device, self._workers())
+            self._feed = DecodingFeed(self.dataset, self.device, self.workers())
             self._feed.start_workers()
             with self.meter:
                 yield
@@ -72,7 +72,7 @@ class Job:
         # The record has the first rank's, and the others' nodes may differ.
         return self.config.train.threads if self.ranks.size > 1 else self.record.hardware["threads"]
 
-    def _workers(self) -> int:
+    def workers(self) -> int:
         if self.config.data.workers is not None:
             return self.config.data.workers
         cores = self.record.hardware["threads"]

@@ -9,7 +9,7 @@ import torch
 from e2am.common.errors import UserError
 from e2am.models.torch_adapter import batch_norms, foreach
 from e2am.training.device import all_have_bfloat16, native_dtype
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Lever, Technique
 from e2am.training.state import Training
 
 
@@ -21,6 +21,8 @@ def _running_statistics(training: Training) -> list[torch.Tensor]:
 @dataclass
 class Amp(Technique):
     dtype: Literal["auto", "bfloat16", "float16"]
+
+    lever = Lever(changes_training=True)
 
     def unavailable(self, device: torch.device) -> str | None:
         if device.type == "mps" and self.dtype != "bfloat16" and torch.__version__ < "2.8":

@@ -10,7 +10,7 @@ from e2am.common.settings import NonNegative
 from e2am.data import Dataset
 from e2am.data.feeds import DiskFeed, TensorFeed
 from e2am.data.scratch import Scratch
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Lever, Technique
 from e2am.training.state import Training
 
 # The model needs the rest.
@@ -24,6 +24,7 @@ class Cache(Technique):
 
     out_of_memory_advice = "techniques.cache.place=disk keeps the images out of memory."
     waiting_gpu_advice = "techniques.cache.enabled=true takes data loading out of the step."
+    lever = Lever(changes_training=False, purpose="loading")
 
     def start(self, training: Training) -> None:
         batches, device = training.batches, training.device

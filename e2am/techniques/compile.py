@@ -13,7 +13,7 @@ from torch import Tensor
 
 from e2am.common.errors import unknown
 from e2am.models.torch_adapter import compiled_graphs, inductor_options
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Lever, Technique
 from e2am.training.state import Training
 
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -32,6 +32,7 @@ class Compile(Technique):
     backend: str
 
     can_be_captured = False  # It makes graphs itself.
+    lever = Lever(changes_training=False, purpose="launching", starts_slowly=True)
 
     def __post_init__(self) -> None:
         if self.backend == "inductor":  # Listing the others would slow every job's start.

@@ -13,7 +13,7 @@ from torch import Tensor
 from e2am.models.torch_adapter import foreach
 from e2am.training.graphs.capture import Pass, Results
 from e2am.training.graphs.replayer import CannotReplay, Replayer
-from e2am.training.hooks import Technique
+from e2am.training.hooks import Lever, Technique
 from e2am.training.state import Training
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ MAX_SHORT_STAGES = 25
 @dataclass
 class CudaGraph(Technique):
     waiting_gpu_advice = "techniques.cuda_graph.enabled=true launches a step's kernels in one call."
+    lever = Lever(changes_training=False, purpose="launching")
 
     def unavailable(self, device: torch.device) -> str | None:
         return None if device.type == "cuda" else "it needs a CUDA GPU"

@@ -31,6 +31,17 @@ class Description(NamedTuple):
     unused_settings: Collection[str] = ()
 
 
+class Lever(NamedTuple):
+    """How `e2am profile` treats a setting that may do the same training for less."""
+
+    # Whether the weights come out differently, by more than float32's rounding.
+    changes_training: bool
+    # Of the levers with one purpose, only the best is advised.
+    purpose: str | None = None
+    # Whether its first step may take minutes.
+    starts_slowly: bool = False
+
+
 @dataclass
 class Technique(Settings):
     """Hooks run in the order below: first the built-in techniques', and then the user's.
@@ -45,6 +56,8 @@ class Technique(Settings):
     can_be_captured: ClassVar[bool] = True
     # For the report: how it helps a GPU that mostly waits for the host.
     waiting_gpu_advice: ClassVar[str | None] = None
+    # If set, `e2am profile` measures what switching it on would save.
+    lever: ClassVar[Lever | None] = None
 
     @cached_property
     def state(self) -> dict[str, Any]:

@@ -78,13 +78,13 @@ class Trainer:
             # A short last batch may leave this rank a filler alone, which has no label.
             is_filler = images_left <= training.ranks.rank
             with training.accumulating() if images_left > batch_size else nullcontext():
-                self._train_batch(*next(batches), step_images, is_filler)
-        if self._update():
+                self.train_batch(*next(batches), step_images, is_filler)
+        if self.update():
             self.progress.overflows_in_a_row = 0
         else:
             self._forget_overflow(tally_before, step_images)
 
-    def _train_batch(
+    def train_batch(
         self, images: Tensor, labels: Tensor, step_images: int, is_filler: bool
     ) -> None:
         training, targets = self.training, labels
@@ -100,7 +100,7 @@ class Trainer:
         loss, logits = training.forward_backward(images, targets, step_images)
         self.progress.tally += torch.stack([loss, (logits.argmax(1) == labels).sum()])
 
-    def _update(self) -> bool:
+    def update(self) -> bool:
         """Whether the techniques accepted it."""
         training, progress = self.training, self.progress
         accepted = [technique.accept_gradients(training) for technique in self.techniques]
@@ -144,7 +144,7 @@ class Trainer:
         progress, epoch = self.progress, len(self.progress.epochs) + 1
         train_loss, train_accuracy = self.training_scores()
         rivals = [row["val_accuracy"] for row in progress.epochs if not row.get("provisional")]
-        with self._evaluating():
+        with self.evaluating():
             scores = evaluation.score(self.training, self.training.batches.dataset.val)
             self._check_finite(scores.loss)
             if scores.accuracy > max(rivals, default=-1):
@@ -174,13 +174,13 @@ class Trainer:
 
     def evaluate(self, span: range, best: bool = False) -> Scores:
         """Scores the last weights on a split, or loads the best epoch's and scores those."""
-        with self._evaluating():
+        with self.evaluating():
             if best:
                 self.model.load_state_dict(self.progress.best_weights)
             return evaluation.score(self.training, span)
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
+    def evaluating(self) -> Iterator[None]:
         self.model.eval()
         self.training.take_leaders_buffers()
         for technique in self.techniques:

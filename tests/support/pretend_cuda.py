@@ -6,6 +6,7 @@ torch and the libraries of `fakes`, and has no cuDNN, NCCL or compiler.
 """
 
 import ctypes
+import time
 import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
@@ -119,6 +120,21 @@ def run(op, args, kwargs):
         return tree_map(wrap, op(*args, **kwargs))
 
 
+class Event:
+    """The pretend card has done its work by the time that a call returns."""
+
+    def __init__(self, enable_timing=False):
+        self.is_timed = enable_timing
+
+    def record(self):
+        assert not pretend_graph.generator.is_capturing, "a captured event has no time"
+        self.at = time.perf_counter()
+
+    def elapsed_time(self, later):
+        assert self.is_timed and later.is_timed
+        return 1000 * (later.at - self.at)
+
+
 class Card(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         return run(op, args, dict(kwargs or {}))
@@ -149,6 +165,7 @@ def install(name):
     torch.cuda.get_rng_state = lambda *_: generator.get_state()
     torch.cuda.set_rng_state = lambda state, *_: generator.set_state(state)
     pretend_graph.install()
+    torch.cuda.Event = Event
     torch.cuda.is_current_stream_capturing = lambda: pretend_graph.generator.is_capturing
     pretend_graph.Graph.device_type, pretend_graph.Graph.drawing = "cuda", staticmethod(drawing)
     torch.Tensor.pin_memory = lambda self: self
