@@ -9,6 +9,9 @@ from e2am.runs.job import Job
 from e2am.training.hooks import Lever
 
 MAX_WORKERS = 8
+LOADING = "loading"
+# With less of a step in its data, the levers on loading have little to gain.
+NOTABLE_DATA_SHARE = 0.03
 
 
 class Candidate(NamedTuple):
@@ -20,7 +23,7 @@ class Candidate(NamedTuple):
     obstacle: str | None = None
 
 
-def candidates(job: Job, has_loader: bool) -> list[Candidate]:
+def candidates(job: Job, has_loader: bool, data_share: float) -> list[Candidate]:
     """The likeliest first, since the last are left out when time is short."""
     found = [*_techniques(job), *_threads(job)]
     batch_size = job.config.train.batch_size
@@ -31,10 +34,11 @@ def candidates(job: Job, has_loader: bool) -> list[Candidate]:
         found.append(Candidate(f"engine={other}", Lever(changes_training=False)))
     if has_loader:
         more = min(max(2 * job.workers(), 2), limits.usable_cores(), MAX_WORKERS)
-        lever = Lever(changes_training=False, purpose="loading")
+        lever = Lever(changes_training=False, purpose=LOADING)
         counts = sorted({0, more} - {job.workers()}, reverse=True)
         found += [Candidate(f"data.workers={count}", lever) for count in counts]
-    return sorted(found, key=lambda candidate: candidate.lever.starts_slowly)
+    unlikely = [LOADING] if data_share < NOTABLE_DATA_SHARE else []
+    return sorted(found, key=lambda c: (c.lever.starts_slowly, c.lever.purpose in unlikely))
 
 
 def _techniques(job: Job) -> list[Candidate]:
@@ -43,6 +47,8 @@ def _techniques(job: Job) -> list[Candidate]:
         technique, key = registry.build(name, entry), f"techniques.{name}.enabled"
         if not (lever := technique.lever):
             continue
+        if "_target_" in entry:  # The user's entry may lack the key, which Hydra must then add.
+            key = f"++{key}"
         if name not in job.techniques:
             found.append(Candidate(f"{key}=true", lever, name, technique.unavailable(job.device)))
         elif lever.starts_slowly:  # A short run may never repay that.

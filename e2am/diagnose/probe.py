@@ -25,8 +25,8 @@ from e2am.training.state import Training
 
 # The sample has about this many images, so that starting a pass over it is a small part of one.
 SAMPLE_IMAGES = {"cpu": 768, "cuda": 8192, "mps": 4096}
-# A card needs several steps to choose its kernels, and to capture and check a graph.
-WARM_UP_STEPS = {"cpu": 1, "cuda": 10, "mps": 3}
+# The heap still grows in a second step. A card also chooses kernels, and captures a graph.
+WARM_UP_STEPS = {"cpu": 2, "cuda": 10, "mps": 3}
 # Of a lap's time.
 SCORING_SHARE = 0.25
 # In an epoch of more updates than this, the short last one is taken to cost by its images.
@@ -220,49 +220,57 @@ class Probe:
 
     def _lap(self, seconds: float, when_warm: Callable[[], None]) -> Usage:
         """The whole run, were all of it like this moment."""
-        warm_up, warm_steps, step = Usage(), 0, None
+        warm_up = step = None
         if self._warmed_for is None or self.work_changes:
             self._ledger.lap()
             self.train(1)
-            warm_up, warm_steps = self._ledger.lap(), 1
+            first = self._ledger.lap()
             if self.meets_new_work():
-                warm_steps = WARM_UP_STEPS[self.job.device.type]
-                self.train(warm_steps - 1)
-                self._warm_up_the_rest()
-                warm_up, self.step_sec = warm_up + self._ledger.lap(), math.inf
-            elif warm_up.time_sec >= seconds > 0:
-                step = warm_up  # Too slow to be spent on a warm-up that nothing asks for.
+                warm_up = first + self._warm_up(seconds)
+            elif first.time_sec >= seconds > 0:
+                step = first  # Too slow to be spent on a warm-up that nothing asks for.
         when_warm()
-        step, epoch = self._time_training((1 - SCORING_SHARE) * seconds, step)
+        step, short_step = self._time_training((1 - SCORING_SHARE) * seconds, step)
         image, hooks = self._time_scoring(SCORING_SHARE * seconds)
-        # A run makes these steps anyway, so only their excess is paid once.
-        excess = warm_up - step * warm_steps
-        self._once += Usage(*(value and max(value, 0) for value in vars(excess).values()))
+        if warm_up:  # A run does this work anyway, so only its excess is paid once.
+            usual = step * WARM_UP_STEPS[self.job.device.type] + short_step
+            excess = warm_up - usual - image * len(self._warm_up_span()) - hooks
+            self._once += Usage(*(value and max(value, 0) for value in vars(excess).values()))
         epochs, whole = self.settings.epochs, self.whole
+        whole_steps = (len(whole.train) - self.short_step_images()) / self.step_images
         scoring = image * (epochs * len(whole.val) + len(whole.test)) + hooks * (epochs + 1)
-        return epoch * epochs + scoring
+        return (step * whole_steps + short_step) * epochs + scoring
 
-    def _warm_up_the_rest(self) -> None:
+    def _warm_up(self, lap_sec: float) -> Usage:
+        """The rest of it, after its first step."""
         if last_images := self.short_step_images():
             self.train(1, last_images)
-        batches = WARM_UP_STEPS[self.job.device.type]
-        self.trainer.evaluate(self.job.dataset.val[: batches * self.settings.batch_size])
+        self.trainer.evaluate(self._warm_up_span())
+        steps = WARM_UP_STEPS[self.job.device.type] - 1
+        self.step_sec = self.train(steps) / steps
+        usage = self._ledger.lap()
+        if self.step_sec < lap_sec:  # Quick steps take longer to settle.
+            self.train_for(lap_sec / 2)
+            self._time_scoring(SCORING_SHARE * lap_sec)
+        return usage
+
+    def _warm_up_span(self) -> range:
+        batches = 1 if self.job.device.type == "cpu" else WARM_UP_STEPS[self.job.device.type]
+        return self.job.dataset.val[: batches * self.settings.batch_size]
 
     def short_step_images(self) -> int:
         updates, rest = divmod(len(self.whole.train), self.step_images)
         return rest if updates < FEW_UPDATES else 0
 
     def _time_training(self, seconds: float, step: Usage | None) -> tuple[Usage, Usage]:
-        """The cost of a whole step, unless that is known, and the cost of an epoch."""
+        """The cost of a whole step, unless that is known, and that of an epoch's short last one."""
         self._ledger.lap()
         steps, whole_sec = (0, 0.0) if step else self.train_for(seconds)
         last_images = self.short_step_images()
         last_sec = self.train(1, last_images) if last_images else 0.0
         # One window, split by time, since a short one would fall between a counter's ticks.
         second = self._ledger.lap() * (1 / (whole_sec + last_sec or 1))
-        step = step or second * (whole_sec / steps)
-        whole_steps = (len(self.whole.train) - last_images) / self.step_images
-        return step, step * whole_steps + second * last_sec
+        return step or second * (whole_sec / steps), second * last_sec
 
     def _time_scoring(self, seconds: float) -> tuple[Usage, Usage]:
         """The cost of scoring an image, and that of the techniques' hooks around each split."""

@@ -35,10 +35,12 @@ from e2am.training import device as devices
 log = logging.getLogger(__name__)
 
 # Shares of the profile's time: for the stages, for a slow start, and at most for one trial's laps.
-STAGES_SHARE, SLOW_START_SHARE, TRIAL_SHARE = 0.15, 0.25, 0.04
+STAGES_SHARE, SLOW_START_SHARE, TRIAL_SHARE = 0.125, 0.25, 0.08
 # Of the time that is left for trials. The rest is for measuring the best levers together.
 LEVERS_SHARE = 0.7
 MIN_LAPS = 4
+# Steps that are quicker than this get time to settle, however little is left.
+QUICK_LAP_SEC = 0.3
 # A lap on a card spans ten ticks of its counter.
 MIN_LAP_SEC = {"cpu": 0.0, "cuda": 1.0, "mps": 1.0}
 # A lap also scores a batch, and most levers' steps are slower than the job's.
@@ -84,10 +86,11 @@ def _survey(overrides: list[str], seconds: float, _progress_file: Path) -> Surve
     ((shared, _),) = sharing.share([Run(job.record, [])])
     names = [shared.model_name, shared.dataset_name, shared.variant_name]
     profile = Profile(names, job.device.type, job.meter.source, judging.is_estimated(job), step)
+    has_loader = isinstance(probe.training.batches.feed, DecodingFeed)
     lap_steps = LAP_STEPS + probe.short_step_images() / probe.step_images
     return Survey(
         profile,
-        levers.candidates(job, isinstance(probe.training.batches.feed, DecodingFeed)),
+        levers.candidates(job, has_loader, data_share=step.stages[0].share),
         devices.metered(job.device)[0],
         start_sec,
         lap_sec=max(lap_steps * step.time_sec, MIN_LAP_SEC[job.device.type]),
@@ -151,9 +154,14 @@ class Profiler:
         return tried
 
     def _combine(self, tried: list[tuple[Candidate, Trial]]) -> None:
-        """Even one lever is measured again, since the best of several was partly lucky."""
-        saving = [(t.energy.change, n, c) for n, (c, t) in enumerate(tried) if t.energy and t.saves]
-        ranked = [candidate for *_, candidate in sorted(saving)]
+        """The advice rests on this alone, since the best of several trials was partly lucky."""
+        # So a lever need only be promising: at least half of the way to a clear saving.
+        promising = [
+            (energy.change, number, candidate)
+            for number, (candidate, trial) in enumerate(tried)
+            if (energy := trial.energy) and energy.change + (energy.high or 0) < 0
+        ]
+        ranked = [candidate for *_, candidate in sorted(promising)]
         same = _one_for_each_purpose([c for c in ranked if not c.lever.changes_training])
         sets = [same] if same else []
         if (everything := _one_for_each_purpose(ranked)) != same:
@@ -164,7 +172,7 @@ class Profiler:
         ]
         if not entries:
             return
-        log.info("Measuring those that save again, together.")
+        log.info("Measuring the promising ones again, together.")
         self._measure(entries, self._deadline - time.monotonic())
         self._profile.combinations += [trial for _, trial in entries]
         if len(same) > 1 and not entries[0][1].saves:  # They may get in each other's way.
@@ -182,7 +190,9 @@ class Profiler:
         each_sec = (seconds - slow_sec * sum(slow)) / (len(entries) + len(groups))
         laps_sec = min(each_sec - survey.start_sec, TRIAL_SHARE * self._seconds)
         laps = min(max(math.floor(laps_sec / survey.lap_sec), MIN_LAPS), MAX_LAPS)
-        laps_sec = max(laps_sec, laps * MIN_LAP_SEC[profile.device])
+        laps_sec = max(
+            laps_sec, laps * min(survey.lap_sec, QUICK_LAP_SEC), laps * MIN_LAP_SEC[profile.device]
+        )
         usual_sec = survey.start_sec + max(laps_sec, laps * survey.lap_sec)
         drift = DRIFT_ON_GPU if survey.gpus else DRIFT_IN_TURNS
         drift = drift if profile.took_turns else DRIFT_WITHOUT_TURNS

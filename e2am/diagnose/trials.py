@@ -116,6 +116,8 @@ def _run(order: Order, progress_file: Path) -> Costs | Failure:
 class Member(runner.Member):
     """A task in a fresh process, which keeps pace with the others of its group."""
 
+    saves_when_stopped = False
+
     def __init__(self, name: str, task: Callable[[Path], Any]) -> None:
         super().__init__(name, worker.FORKS, {})
         self._task = task

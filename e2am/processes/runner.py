@@ -27,6 +27,7 @@ class Member(ABC):
 
     # Whether it only starts and meters a command, which has a log and no checkpoint.
     runs_a_command = False
+    saves_when_stopped = True
 
     def __init__(self, name: str, fork: bool, variables: dict[str, str]) -> None:
         self.name, self._fork, self._variables = name, fork, variables
@@ -127,7 +128,7 @@ def run_group(
 
 
 def _cancel(running: Sequence[Member]) -> None:
-    if len(running) > 1 and not running[0].runs_a_command:
+    if len(running) > 1 and running[0].saves_when_stopped and not running[0].runs_a_command:
         log.info("Saving %d jobs. A second Ctrl-C stops at once, unsaved.", len(running))
     for member in running:
         member.cancelled = True

@@ -47,16 +47,17 @@ def test_plan_times_every_stage_of_a_run_whose_steps_change(monkeypatch):
 )
 def test_plan_times_quantized_steps_for_their_share_of_the_run(monkeypatch, settings, quantized):
     from e2am.diagnose import forecast
+    from e2am.diagnose.probe import Probe
 
-    seen, time_steps = [], forecast._time_steps
+    seen, lap = [], Probe._lap
 
-    def noting(trainer, *arguments):
-        costs = time_steps(trainer, *arguments)
-        seen.append(trainer.training.techniques["qat"].evidence(trainer.training)["acted"])
+    def noting(probe, *arguments):
+        costs = lap(probe, *arguments)
+        seen.append(probe.training.techniques["qat"].evidence(probe.training)["acted"])
         return costs
 
     monkeypatch.setattr(forecast, "PROBE_SEC", 0.0)
-    monkeypatch.setattr(forecast, "_time_steps", noting)
+    monkeypatch.setattr(Probe, "_lap", noting)
     size = ["data.train_limit=10", "data.val_limit=10", "train.epochs=50"]
     plan.main(small("model.name=simplenet", "techniques.qat.enabled=true", *size, *settings))
     assert seen == [False] * (10 - quantized) + [True] * quantized
