@@ -35,7 +35,7 @@ class Step:
     energy_j: float
     time_sec: float
     stages: list[Stage]
-    # The dearest first.
+    # The costliest first.
     layers: list[Layer]
     # Whether the two passes ran as one graph, and were split as the eager passes' time is.
     passes_are_fused: bool

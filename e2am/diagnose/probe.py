@@ -198,7 +198,7 @@ class Probe:
     ) -> Forecast:
         """`after_lap` gets the number of laps that are done: first 0, after the warm-up."""
         with self.started():
-            paces = []
+            paces: list[Usage] = []
             for moment in self.moments(laps):
                 self.move_to(moment)
                 paces.append(self._lap(seconds / laps, partial(after_lap, len(paces))))

@@ -38,7 +38,8 @@ log = logging.getLogger(__name__)
 STAGES_SHARE, SLOW_START_SHARE, TRIAL_SHARE = 0.125, 0.25, 0.08
 # Of the time that is left for trials. The rest is for measuring the best levers together.
 LEVERS_SHARE = 0.7
-MIN_LAPS = 4
+# Of a lever alone, and of those together, whose interval is the one that is promised.
+MIN_LAPS, MIN_ADVICE_LAPS = 4, 6
 # Steps that are quicker than this get time to settle, however little is left.
 QUICK_LAP_SEC = 0.3
 # A lap on a card spans ten ticks of its counter.
@@ -150,7 +151,7 @@ class Profiler:
             trial.reason, trial.lacked_time = "no time was left", True
         if tried:
             log.info("Trying %s.", counted(len(tried), "lever"))
-            self._measure([([candidate], trial) for candidate, trial in tried], seconds)
+            self._measure([([candidate], trial) for candidate, trial in tried], seconds, MIN_LAPS)
         return tried
 
     def _combine(self, tried: list[tuple[Candidate, Trial]]) -> None:
@@ -173,13 +174,17 @@ class Profiler:
         if not entries:
             return
         log.info("Measuring the promising ones again, together.")
-        self._measure(entries, self._deadline - time.monotonic())
+        self._measure(entries, self._deadline - time.monotonic(), MIN_ADVICE_LAPS)
         self._profile.combinations += [trial for _, trial in entries]
         if len(same) > 1 and not entries[0][1].saves:  # They may get in each other's way.
-            self._measure([(same[:1], alone := Trial([same[0].override], False))], 0)
+            self._measure(
+                [(same[:1], alone := Trial([same[0].override], False))], 0, MIN_ADVICE_LAPS
+            )
             self._profile.combinations.append(alone)
 
-    def _measure(self, entries: list[tuple[list[Candidate], Trial]], seconds: float) -> None:
+    def _measure(
+        self, entries: list[tuple[list[Candidate], Trial]], seconds: float, min_laps: int
+    ) -> None:
         """In groups that fit in memory, each with the job as it is."""
         survey, profile = self._survey, self._profile
         size = survey.room - 1 if profile.took_turns else len(entries)
@@ -189,7 +194,7 @@ class Profiler:
         slow = [any(c.lever.starts_slowly for c in candidates) for candidates, _ in entries]
         each_sec = (seconds - slow_sec * sum(slow)) / (len(entries) + len(groups))
         laps_sec = min(each_sec - survey.start_sec, TRIAL_SHARE * self._seconds)
-        laps = min(max(math.floor(laps_sec / survey.lap_sec), MIN_LAPS), MAX_LAPS)
+        laps = min(max(math.floor(laps_sec / survey.lap_sec), min_laps), MAX_LAPS)
         laps_sec = max(
             laps_sec, laps * min(survey.lap_sec, QUICK_LAP_SEC), laps * MIN_LAP_SEC[profile.device]
         )

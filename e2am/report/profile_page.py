@@ -64,7 +64,7 @@ def _levers(axes: Axes, profile: Profile) -> int:
 
 _PLOTS: dict[Callable[[Axes, Profile], int], str] = {
     _stages: "A step's energy by stage.",
-    _layers: "The dearest layers. Their shares are estimates, from their time.",
+    _layers: "The costliest layers. Their shares are estimates, from their time.",
     _levers: "What each lever does to the whole run, with 95% intervals: savings lie to the left. "
     "Hollow points change what is trained.",
 }

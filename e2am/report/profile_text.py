@@ -11,6 +11,8 @@ from e2am.common.text_table import Table, one_line, print_table, wrapped
 
 # The stages should add up to the whole step within this.
 TOLERANCE = 0.05
+# "Nothing helps" needs intervals that exclude a saving of this size.
+NOTABLE_SAVING = 0.15
 LAYERS_IN_TERMINAL = 5
 joules = units.Quantity(mJ=1e-3, J=1, kJ=1e3, MJ=1e6)
 duration = units.Quantity(ms=1e-3, s=1, min=60, h=3600)
@@ -46,15 +48,18 @@ def answer(profile: Profile) -> list[tuple[str, str | None]]:
         lines.append(("No lever could be measured, so there is no advice.", None))
     elif changed:
         lines.append(("No lever that keeps the training the same clearly saves energy.", None))
+    elif any((trial.energy.low or 0) < -NOTABLE_SAVING for trial in measured if trial.energy):
+        text = "No lever clearly saves energy, but the trials were too noisy to rule that out."
+        lines.append((f"{text} A quieter machine or a larger --minutes helps.", None))
     else:
         lines.append(("Nothing helps: no lever that was tried clearly saves energy.", None))
     if changed:
         text = f"This {_saving(changed)}. It changes what is trained, so check the accuracy:"
         lines.append((text, " ".join(changed.overrides)))
-    dearest = max(step.stages, key=lambda stage: stage.energy_j)
+    costliest = max(step.stages, key=lambda stage: stage.energy_j)
     text = (
         f"A step of {units.counted(step.images, 'image')} takes {joules(step.energy_j)} and "
-        f"{duration(step.time_sec)}. Its largest stage is {dearest.name}, with {dearest.share:.0%}."
+        f"{duration(step.time_sec)}. Its largest stage is {costliest.name}, with {costliest.share:.0%}."
     )
     if profile.run_energy_j is not None:
         text += (
@@ -80,7 +85,7 @@ def layer_table(step: Step, count: int) -> Table:
         [each.name, joules(each.energy_j), f"{each.share:.1%}", duration(each.time_sec), each.kind]
         for each in step.layers[:count]
     ]
-    heading = f"The dearest {len(rows)} of {units.counted(len(step.layers), 'layer')}"
+    heading = f"The costliest {len(rows)} of {units.counted(len(step.layers), 'layer')}"
     columns = ["Layer", "Energy", "Share", "Time", "Type"]
     return Table(f"{heading}, estimated from their time", columns, rows, ("Type",))
 

@@ -78,6 +78,12 @@ def test_if_nothing_helps_it_says_so(monkeypatch, capsys):
     assert as_json(profile)["advice"]["overrides"] == []
 
 
+def test_noisy_trials_do_not_show_that_nothing_helps(monkeypatch):
+    profile, _ = advise(monkeypatch, {"a": 1.0})
+    profile.levers[0].energy.low = -0.3
+    assert "too noisy" in profile_text.answer(profile)[0][0]
+
+
 def test_the_page_keeps_names_as_text_and_errors_words_off(monkeypatch):
     profile, _ = advise(monkeypatch, {"a": 0.8, "b": Failure("it failed", "/home/ada/net.py")})
     page, found = profile_page.html(profile), as_json(profile)
