@@ -6,10 +6,11 @@ ticks too seldom to follow the stages, so each stage's power comes from repeatin
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
+from statistics import variance
 from time import process_time
-from typing import Any
+from typing import Any, NamedTuple
 
 from e2am.analysis.profile import Layer, Stage, Step
 from e2am.diagnose import judging, spans
@@ -28,7 +29,14 @@ REPEAT_SEC = 3.0
 MIN_REPEATED_SHARE = 0.03
 # A moment takes a warm-up, two steps of each kind, and one for the layers.
 STEPS_A_MOMENT = 6
+# Until the two kinds of turn can be compared this well, they go on for up to this factor longer.
+STANDARD_ERROR, MAX_OVERTIME = 0.015, 2
 WHOLE = "whole"
+
+
+class _Turn(NamedTuple):
+    seconds: float
+    cpu_seconds: float
 
 
 def measure(probe: Probe, seconds: float) -> Step:
@@ -80,21 +88,25 @@ class _Measurement:
     def _time_stages(self, seconds: float, weight: float) -> None:
         probe, meter, stopwatch = self._probe, self._job.meter, Stopwatch(self._job.device)
         turn = max(1, round(min(TURN_SEC[self._job.device.type], seconds / 4) / probe.step_sec))
-        steps, whole_sec, whole_cpu_sec = 0, 0.0, 0.0
+        steps, whole_sec, whole_cpu_sec, ratios = 0, 0.0, 0.0, list[float]()
         before, began, cpu_began = meter.read(), probe.now(), process_time()
-        while not steps or probe.now() - began < seconds - turn * probe.step_sec:
+        while not ratios or _goes_on((probe.now() - began) / seconds, ratios, weight):
             # The Thue-Morse order cancels a steady drift, and favours neither kind of turn with
             # work that comes every few steps.
-            first = self._pairs.bit_count() % 2
+            first, taken = self._pairs.bit_count() % 2 == 1, {}
             for is_timed in (first, not first):
-                if is_timed:
-                    with spans.timed(probe, stopwatch):
-                        probe.train(turn)
-                    stopwatch.add_up()
-                else:
+                with spans.timed(probe, stopwatch) if is_timed else nullcontext():
                     turn_began = process_time()
-                    whole_sec += probe.train(turn)
-                    whole_cpu_sec += process_time() - turn_began
+                    taken[is_timed] = _Turn(probe.train(turn), process_time() - turn_began)
+                stopwatch.add_up()
+            timed, whole = taken[True], taken[False]
+            whole_sec, whole_cpu_sec = whole_sec + whole.seconds, whole_cpu_sec + whole.cpu_seconds
+            by_cpu_time = judging.is_estimated(self._job) and whole.cpu_seconds > 0
+            ratios.append(
+                timed.cpu_seconds / whole.cpu_seconds
+                if by_cpu_time
+                else timed.seconds / whole.seconds
+            )
             steps, self._pairs = steps + turn, self._pairs + 1
         cpu_sec, usage = process_time() - cpu_began, meter.read().since(before)
         self._joules += judging.joules(self._job, usage)
@@ -194,6 +206,13 @@ class _Measurement:
                 figures = energy, energy / whole, seconds, forward, backward
                 layers.append(Layer(name or "(model)", kind, *figures))
         return sorted(layers, key=lambda layer: -layer.energy_j)
+
+
+def _goes_on(time_used: float, ratios: list[float], weight: float) -> bool:
+    """Past its time, it goes by the ratios' spread and never by their mean, which is the check."""
+    time_used *= 1 + 0.5 / len(ratios)
+    is_noisy = len(ratios) < 3 or weight * variance(ratios) / len(ratios) > STANDARD_ERROR**2
+    return time_used < (MAX_OVERTIME if is_noisy else 1)
 
 
 def _add(totals: Any, values: Any, factor: float) -> None:

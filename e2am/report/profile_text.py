@@ -56,10 +56,10 @@ def answer(profile: Profile) -> list[tuple[str, str | None]]:
     if changed:
         text = f"This {_saving(changed)}. It changes what is trained, so check the accuracy:"
         lines.append((text, " ".join(changed.overrides)))
-    costliest = max(step.stages, key=lambda stage: stage.energy_j)
+    top = max(step.stages, key=lambda stage: stage.energy_j)
     text = (
         f"A step of {units.counted(step.images, 'image')} takes {joules(step.energy_j)} and "
-        f"{duration(step.time_sec)}. Its largest stage is {costliest.name}, with {costliest.share:.0%}."
+        f"{duration(step.time_sec)}. Its largest stage is {top.name}, with {top.share:.0%}."
     )
     if profile.run_energy_j is not None:
         text += (

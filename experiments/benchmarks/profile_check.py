@@ -33,7 +33,7 @@ SET_UPS = {
     ],
 }
 # Seconds in each step of 128 images.
-LOADER, FORWARD, BACKWARD, TECHNIQUE = 0.032, 0.010, 0.015, 0.020
+LOADER, FORWARD, BACKWARD, TECHNIQUE = 0.128, 0.040, 0.060, 0.080
 
 
 def e2am(*arguments):
