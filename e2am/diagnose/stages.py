@@ -60,7 +60,8 @@ class _Measurement:
     def run(self, seconds: float) -> Step:
         probe = self._probe
         self._warm_up(EARLY if probe.work_changes else LATE)
-        probe.train_for(TURN_SEC[self._job.device.type])
+        with spans.timed(probe, Stopwatch(self._job.device)):  # The timing needs a warm-up too.
+            probe.train_for(TURN_SEC[self._job.device.type])
         count = 1
         if probe.work_changes:
             count = min(max(int(seconds / probe.step_sec / STEPS_A_MOMENT), 2), MAX_LAPS)

@@ -27,6 +27,10 @@ SET_UPS = {
     "default": ["data.train_limit=1280", "data.test_limit=256", "train.epochs=2"],
     "small": ["data=digits", "model.name=test_convnext", "train.epochs=15"],
     "slow_loader": ["data=digits", "train.epochs=8", *planted.model(image_sec=0.0005, width=256)],
+    "workers": [
+        *("data=digits", "model.name=test_resnet", "train.epochs=10", "data.workers=2"),
+        "techniques.grad_accum.enabled=true",
+    ],
     "green": [
         *("+variant=green", "model=fastnet", "train.epochs=3", "train.batch_size=64"),
         *("data.train_limit=2048", "data.test_limit=256"),
