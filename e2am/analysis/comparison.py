@@ -40,6 +40,7 @@ class Reason(Enum):
     ONE_RUN = auto()
     ONE_SEED = auto()
     NO_COMMON_SEED = auto()
+    BEFORE_FIRST_LOOK = auto()
     DIVERGED = auto()
     FAILED = auto()
     INACTIVE = auto()
@@ -84,6 +85,25 @@ class Comparison:
     switched: frozenset[str] = frozenset()
     # How far a difference in the GPU's state could have moved its energy, as a log-ratio.
     gpu_state_effect: float | None = None
+    # At a planned look, that look's part of the 5%. Its intervals of costs have this level.
+    alpha: float | None = None
+
+
+@dataclass
+class Family:
+    """The comparisons that share a planned look's part of the 5%."""
+
+    size: int
+    # Those of them that do not have this look's seeds, and have shown no change.
+    absent: int
+
+
+def can_use_more_seeds(pair: Comparison) -> bool:
+    """Not where more runs of the same kind would meet the same fault, drift or load."""
+    faults = (Reason.DIVERGED, Reason.FAILED, Reason.INACTIVE, Reason.NO_READING)
+    if pair.reason in faults or isinstance(pair.reason, Confounder) or pair.drift_allowance:
+        return False
+    return pair.energy_sd is not None and pair.verdict is not Verdict.SEE_TARGET
 
 
 def acted(techniques: Iterable[str], records: list[Record]) -> bool:
@@ -149,7 +169,8 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality) -> Compari
     if scores := pairing.by_seed(reference, total(quality.total)):
         result.reference_quality = fmean(scores.values())
     pooled = noise.pooled(arm, reference, matches, judged_energy)
-    if variance := stats.variance_of(pairing.log_ratios(matches, judged_energy), pooled):
+    ratios = pairing.log_ratios(matches, judged_energy)
+    if variance := stats.variance_of(ratios, pooled, noise.alpha):
         result.energy_sd, result.degrees_of_freedom = math.sqrt(variance.value), variance.degrees
     if arm.diverged or reference.diverged:
         result.reason = Reason.DIVERGED
@@ -169,19 +190,27 @@ def compare(arm: Arm, reference: Arm, noise: Noise, quality: Quality) -> Compari
 
 
 def judge(
-    comparisons: list[Comparison], noise: Noise, margin: float, quality: Quality, kind: Kind
+    comparisons: list[Comparison],
+    noise: Noise,
+    margin: float,
+    quality: Quality,
+    kind: Kind,
+    family: Family | None = None,
 ) -> None:
     """Holm's correction runs over all the comparisons that are still open."""
     tested = [(c, c.energy) for c in comparisons if c.reason is None and c.energy]
-    adjusted = stats.holm([energy.p or 0.0 for _, energy in tested])
-    for (pair, energy), p in zip(tested, adjusted, strict=True):
+    p_values = [energy.p or 0.0 for _, energy in tested] + [1.0] * (family.absent if family else 0)
+    for (pair, energy), p in zip(tested, stats.holm(p_values), strict=False):
         pair.p_holm = p
         apart = not pair.in_turns and noise.twins_apart.names
         twins = noise.twins_apart if apart else noise.twins_in_turns
         floor, size = math.log1p(twins.gap or 0), abs(math.log1p(energy.change))
         # Not corrected: here a correction would only help a loss of accuracy to hide.
         worse = quality.is_worse(pair.quality)
-        is_within_margin = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
+        seems_within_margin = -margin <= (energy.low or 0) and (energy.high or 0) <= margin
+        is_within_margin = seems_within_margin and (
+            not family or _stays_within(pair, energy, margin, noise.alpha / family.size)
+        )
         if pair.other_cause in (Confounder.SHARED_COUNTER, Confounder.WAIT_POLICY):
             pair.reason = pair.other_cause
         elif is_within_margin and (pair.gpu_state_effect or 0) > margin:  # It may hide a change.
@@ -191,10 +220,10 @@ def judge(
             pair.reason = Reason.WITHIN_MARGIN_BUT_WORSE if worse else Reason.WITHIN_MARGIN
         elif pair.other_cause is Confounder.OTHER_LOAD:
             pair.reason = pair.other_cause
-        elif p >= stats.ALPHA:
+        elif p >= noise.alpha:
             if pair.drift_allowance:
                 pair.reason = Reason.NOT_ALTERNATED
-            elif energy.excludes_zero:  # Else that interval would puzzle.
+            elif energy.excludes_zero or seems_within_margin:  # Else that interval would puzzle.
                 pair.reason = Reason.AFTER_CORRECTION
         elif pair.other_cause:
             pair.reason = pair.other_cause
@@ -211,10 +240,19 @@ def judge(
                 pair.reason = Reason.MAY_BE_WORSE
             elif pair.quality is None and kind is Kind.COMMAND:
                 pair.reason = Reason.NO_QUALITY
-        is_open = pair.verdict is Verdict.CANNOT_TELL and pair.energy_sd is not None
-        # More runs of the same kind would meet the same drift or load.
-        if is_open and not (isinstance(pair.reason, Confounder) or pair.drift_allowance):
-            pair.more_seeds = _more_seeds(pair, size, floor, margin, stats.ALPHA / len(tested))
+        if pair.verdict is Verdict.CANNOT_TELL and can_use_more_seeds(pair):
+            pair.more_seeds = _more_seeds(pair, size, floor, margin, noise.alpha / len(p_values))
+
+
+def _stays_within(pair: Comparison, energy: stats.Effect, margin: float, alpha: float) -> bool:
+    """By a one-sided test at each edge.
+
+    Given several looks, one of many changes just beyond the margin would otherwise slip inside.
+    """
+    error = (pair.energy_sd or 0) / math.sqrt(pair.seeds)
+    reach = stats.critical_t(pair.degrees_of_freedom or 1, 2 * alpha) * error
+    low, high = (math.expm1(math.log1p(energy.change) + side * reach) for side in (-1, 1))
+    return -margin <= low and high <= margin
 
 
 def _floor_for(seeds: int, floor: float) -> float:

@@ -51,7 +51,9 @@ def _share_apart(matches: dict[Seed, Match]) -> float:
 
 
 class Noise:
-    def __init__(self, arms: list[Arm]) -> None:
+    def __init__(self, arms: list[Arm], alpha: float = stats.ALPHA) -> None:
+        """`alpha` is the share of its intervals that may miss."""
+        self.alpha = alpha
         pairing.assign_blocks(arms)
         self.links = [
             arm for arm in arms if arm.controls or any(len(b) > 1 for b in arm.blocks.values())
@@ -84,11 +86,13 @@ class Noise:
     ) -> stats.Effect | None:
         """The arm's cost over its reference's, less one."""
         ratios, drift = pairing.log_ratios(matches, measure), self.allowance(matches)
-        effect = stats.ratio(ratios, self.pooled(arm, reference, matches, measure), drift)
+        pooled = self.pooled(arm, reference, matches, measure)
+        effect = stats.ratio(ratios, pooled, drift, self.alpha)
         alternated = all(match.timing is Timing.ALTERNATED for match in matches.values())
         if effect and alternated and has_fixed_work(arm) and has_fixed_work(reference):
             # Among many comparisons, some seeds agree by luck. The other variants show by how much.
-            effect.p = (stats.ratio(ratios, self._pooled_by_seed.get(measure)) or effect).p
+            pooled = self._pooled_by_seed.get(measure)
+            effect.p = (stats.ratio(ratios, pooled, alpha=self.alpha) or effect).p
         return effect
 
     def pooled(

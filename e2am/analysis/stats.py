@@ -24,7 +24,7 @@ class Spread:
 
 @dataclass
 class Effect:
-    """A mean change with its 95% interval and two-sided p-value, if there are two pairs or more."""
+    """A mean change with its interval and two-sided p-value, if there are two pairs or more."""
 
     change: float
     low: float | None = None
@@ -66,12 +66,14 @@ def residual_variance(cells: Sequence[tuple[Hashable, Hashable, float]]) -> Vari
     return Variance(float(((values - design @ effects) ** 2).sum() / degrees), degrees)
 
 
-def variance_of(changes: Sequence[float], pooled: Variance | None = None) -> Variance | None:
+def variance_of(
+    changes: Sequence[float], pooled: Variance | None = None, alpha: float = ALPHA
+) -> Variance | None:
     """The sample's or the pool's, whichever gives the wider interval.
 
     Few seeds cannot show that one variant is noisier than the rest, so the pool never narrows.
     """
-    return max(_variances(changes, pooled), key=_half_width, default=None)
+    return max(_variances(changes, pooled), key=lambda v: _half_width(v, alpha), default=None)
 
 
 def _variances(changes: Sequence[float], pooled: Variance | None) -> list[Variance]:
@@ -81,19 +83,22 @@ def _variances(changes: Sequence[float], pooled: Variance | None) -> list[Varian
     return [sample, pooled] if pooled and pooled.degrees > sample.degrees else [sample]
 
 
-def _half_width(variance: Variance) -> float:
-    return critical_t(variance.degrees) * math.sqrt(variance.value)
+def _half_width(variance: Variance, alpha: float) -> float:
+    return critical_t(variance.degrees, alpha) * math.sqrt(variance.value)
 
 
 def difference(
-    changes: Sequence[float], pooled: Variance | None = None, drift: float = 0.0
+    changes: Sequence[float],
+    pooled: Variance | None = None,
+    drift: float = 0.0,
+    alpha: float = ALPHA,
 ) -> Effect | None:
     """Student's t on the changes within pairs. `drift` is the SD of an error that all share."""
     if len(changes) < 2:
         return Effect(changes[0]) if changes else None
     errors = [Variance(v.value / len(changes), v.degrees) for v in _variances(changes, pooled)]
-    effect = _t_test(fmean(changes), errors, drift)
-    if len(errors) > 1 and (effect.p or 0) < ALPHA:
+    effect = _t_test(fmean(changes), errors, drift, alpha)
+    if len(errors) > 1 and (effect.p or 0) < alpha:
         # Both intervals exclude zero. Two degrees of freedom would survive no correction for the
         # number of comparisons, so that is left to the pool's, with the larger of the variances.
         larger = max(error.value for error in errors)
@@ -114,11 +119,11 @@ def _sum(parts: list[Variance]) -> Variance:
     return Variance(whole, min(1 / weight, _NORMAL_DEGREES) if weight else _NORMAL_DEGREES)
 
 
-def _t_test(mean: float, errors: list[Variance], drift: float) -> Effect:
+def _t_test(mean: float, errors: list[Variance], drift: float, alpha: float = ALPHA) -> Effect:
     """The widest interval and the highest p that any of these variances of the mean gives."""
     if drift:
         errors = errors + [_sum([error, Variance(drift**2, math.inf)]) for error in errors]
-    margin = max(map(_half_width, errors))
+    margin = max(_half_width(error, alpha) for error in errors)
     p = max(
         2 * stdtr(error.degrees, -abs(mean) / math.sqrt(error.value)) if error.value else mean == 0
         for error in errors
@@ -137,10 +142,13 @@ def from_logs(effect: Effect) -> Effect:
 
 
 def ratio(
-    log_ratios: Sequence[float], pooled: Variance | None = None, drift: float = 0.0
+    log_ratios: Sequence[float],
+    pooled: Variance | None = None,
+    drift: float = 0.0,
+    alpha: float = ALPHA,
 ) -> Effect | None:
     """The paired change for costs, whose noise grows with their size."""
-    effect = difference(log_ratios, pooled, drift)
+    effect = difference(log_ratios, pooled, drift, alpha)
     return effect and from_logs(effect)
 
 

@@ -1,14 +1,24 @@
 """Analysing a cohort: its arms described, compared and ranked."""
 
-from functools import partial
 from typing import Any
 
-from e2am.analysis import breakdown, comparison, effects, lifetime, references, targets, unit_costs
+from e2am.analysis import (
+    breakdown,
+    comparison,
+    effects,
+    lifetime,
+    looks,
+    references,
+    stats,
+    targets,
+    unit_costs,
+)
 from e2am.analysis.arms import CUMULATIVE, RECIPES, Arm
 from e2am.analysis.cohorts import Cohort
 from e2am.analysis.comparison import DEFAULT_MARGIN, Comparison, Verdict
 from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.judged_energy import judged_energy, judged_parts, measured_parts
+from e2am.analysis.looks import Question, has_verdict
 from e2am.analysis.means import Means
 from e2am.analysis.noise import Noise
 from e2am.analysis.prices import Prices
@@ -86,30 +96,53 @@ def _baseline_of_each(cohort: Cohort, baselines: list[Arm]) -> dict[str, Arm]:
     return found
 
 
-def _compare_all(study: Study, baseline_of: dict[str, Arm]) -> list[Comparison]:
-    arms, variants = study.arms, study.variants
-    compare = partial(comparison.compare, noise=study.noise, quality=study.quality)
+def _previous_of_each(study: Study) -> dict[str, Arm]:
+    """By name: a cumulative arm's step before, or the recipe that an ablation lacks a part of."""
+    arms, found = study.arms, {}
     cumulative = [arm for arm in arms if arm.group == CUMULATIVE and arm.runs]
     steps = grouped(cumulative, lambda arm: len(arm.techniques))
     nearest_step = {size: Nearest(candidates) for size, candidates in steps.items()}
-    made: list[Comparison] = []
-    for arm, variant in zip(arms, variants, strict=True):
-        if baseline := baseline_of.get(arm.name):
-            made.append(compare(arm, baseline))
-            variant.vs_baseline = made[-1]
+    for arm, variant in zip(arms, study.variants, strict=True):
+        previous = None
         size = max((size for size in steps if size < len(arm.techniques)), default=None)
         if arm.group == CUMULATIVE and size is not None:
             previous = nearest_step[size].to(arm)
-            if previous and previous is not baseline:
-                made.append(compare(arm, previous))
-            variant.vs_previous = made[-1]
         if arm.group == RECIPES and not variant.is_baseline:
             more = [a for a in arms if a.techniques > arm.techniques]
-            one_more = [a for a in more if len(a.techniques - arm.techniques) == 1]
-            if whole := Nearest(one_more).to(arm):
-                made.append(compare(arm, whole))
-                variant.vs_previous = made[-1]
-    return made
+            previous = Nearest([a for a in more if len(a.techniques - arm.techniques) == 1]).to(arm)
+        if previous:
+            found[arm.name] = previous
+    return found
+
+
+def _judged(study: Study, pairs: list[tuple[Arm, Arm]], question: Question) -> list[Comparison]:
+    noise, quality, margin = study.noise, study.quality, study.margin
+    at_looks = looks.compare_at_looks(pairs, quality, margin, question)
+    if len(at_looks) == len(pairs):
+        return list(at_looks.values())
+    made = [comparison.compare(arm, reference, noise, quality) for arm, reference in pairs]
+    if study.arms[0].group == RECIPES:
+        # Total energy says little of recipes that end at different accuracies.
+        for pair in made:
+            pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
+    else:
+        comparison.judge(made, noise, margin, quality, study.cohort.first.kind)
+    return [at_looks.get(number, pair) for number, pair in enumerate(made)]
+
+
+def _compare_all(study: Study, baseline_of: dict[str, Arm], question: Question) -> None:
+    sides = {"vs_baseline": baseline_of, "vs_previous": _previous_of_each(study)}
+    wanted = [
+        (variant, side, (arm, others[arm.name]))
+        for arm, variant in zip(study.arms, study.variants, strict=True)
+        for side, others in sides.items()
+        if arm.name in others
+    ]
+    pairs = list(dict.fromkeys(pair for *_, pair in wanted))
+    study.comparisons = _judged(study, pairs, question)
+    made = dict(zip(pairs, study.comparisons, strict=True))
+    for variant, side, pair in wanted:
+        setattr(variant, side, made[pair])
 
 
 def _rank(study: Study, target: targets.Target) -> None:
@@ -124,7 +157,9 @@ def _rank(study: Study, target: targets.Target) -> None:
     if not ranked or len(arms) == 1:
         return
     floor = max(noise.twins.gap or 0, study.margin)
-    best = targets.clearly_cheapest(ranked, arms, target, noise, floor)
+    # The energy to a target follows the total, by which a planned study chose when to stop.
+    alpha = min((pair.alpha or stats.ALPHA for pair in study.comparisons), default=stats.ALPHA)
+    best = targets.clearly_cheapest(ranked, arms, target, noise, floor, alpha)
     by_name = {arm.name: arm for arm in arms}
     for arm, variant in zip(arms, study.variants, strict=True):
         compared = variant.vs_baseline
@@ -134,10 +169,16 @@ def _rank(study: Study, target: targets.Target) -> None:
             study.cheapest = arm.name
         if compared and variant.energy_to_target_j:
             saving = targets.lead(arm, by_name[compared.reference], target, noise)
-            variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor)
+            variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor, alpha)
 
 
-def analyse(cohort: Cohort, target: float | None, baseline: str | None, margin: float) -> Study:
+def analyse(
+    cohort: Cohort,
+    target: float | None,
+    baseline: str | None,
+    margin: float,
+    question: Question = has_verdict,
+) -> Study:
     arms, record = cohort.arms, cohort.first
     quality, noise = most_reported(arms), Noise(arms)
     baselines = references.baselines(arms, baseline)
@@ -151,13 +192,7 @@ def analyse(cohort: Cohort, target: float | None, baseline: str | None, margin: 
             variant.measured_energy_j = variant.judged_energy_j
             variant.estimated_energy_j = means.cost(arm, _estimated_energy)
     study = Study(cohort, variants, quality, margin, noise, means, measured, judged_parts(record))
-    study.comparisons = _compare_all(study, baseline_of)
-    if arms[0].group == RECIPES:
-        # Total energy says little of recipes that end at different accuracies.
-        for pair in study.comparisons:
-            pair.verdict, pair.confounded_by, pair.more_seeds = Verdict.SEE_TARGET, [], None
-    else:
-        comparison.judge(study.comparisons, noise, margin, quality, record.kind)
+    _compare_all(study, baseline_of, question)
     if target and (quality.lower_is_better or target <= 1):
         study.target = target
     else:
@@ -199,5 +234,7 @@ def analyse_all(
     target: float | None = None,
     baseline: str | None = None,
     margin: float = DEFAULT_MARGIN,
+    question: Question = has_verdict,
 ) -> list[Study]:
-    return [analyse(cohort, target, baseline, margin) for cohort in cohorts]
+    """`question` chooses the look at which a comparison with a plan stands: see `rounds`."""
+    return [analyse(cohort, target, baseline, margin, question) for cohort in cohorts]

@@ -108,10 +108,10 @@ def unconfounded_change(
     return change
 
 
-def is_clear(saving: stats.Effect | None, rivals: int, least_lead: float) -> bool:
+def is_clear(saving: stats.Effect | None, rivals: int, least_lead: float, alpha: float) -> bool:
     if not saving or saving.p is None:
         return False
-    return saving.p * rivals < stats.ALPHA and -saving.change > least_lead
+    return saving.p * rivals < alpha and -saving.change > least_lead
 
 
 def _falls_short(arm: Arm, target: Target) -> bool:
@@ -125,7 +125,12 @@ def _falls_short(arm: Arm, target: Target) -> bool:
 
 
 def clearly_cheapest(
-    joules: dict[Arm, float], arms: list[Arm], target: Target, noise: Noise, least_lead: float
+    joules: dict[Arm, float],
+    arms: list[Arm],
+    target: Target,
+    noise: Noise,
+    least_lead: float,
+    alpha: float,
 ) -> Arm | None:
     """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)
@@ -139,6 +144,7 @@ def clearly_cheapest(
     twins = [arm for arm in arms if best.kind is Kind.TRAINER and arm.settings == best.settings]
     others = [arm for arm in arms if arm.runs and arm is not best and arm not in twins]
     rivals = [arm for arm in others if not _falls_short(arm, target)]
-    if not all(is_clear(lead(best, r, target, noise), len(rivals), least_lead) for r in rivals):
+    leads = (lead(best, rival, target, noise) for rival in rivals)
+    if not all(is_clear(saving, len(rivals), least_lead, alpha) for saving in leads):
         return None
     return best if len(pairing.by_seed(best, measure)) > 1 else None

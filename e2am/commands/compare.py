@@ -28,6 +28,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_repeatable = partial(add, action="append", default=[])
     add_repeatable("--param", metavar="NAME=A,B", help="run with each value; several make a grid")
     add("--seeds", type=int, default=3, metavar="N", help="run seeds 0 to N−1 (default: 3)")
+    add("--until-decided", type=int, metavar="N", help="add seeds while it cannot tell, up to N")
     add_repeatable("--name", help="give it once for each command, in their order")
     add("--quality", metavar="REGEX", help="where the output has the accuracy, as 'acc=([0-9.]+)'")
     add("--start", metavar="REGEX", help="the line at which start-up ends and the work begins")
@@ -74,6 +75,7 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     for flag in ("param", "name", "energy", "gpu"):
         words += [f"--{flag}={value}" for value in vars(args)[flag]]
     single = ("model", "dataset", "quality", "start")
+    words += [f"--until-decided={args.until_decided}"] if args.until_decided else []
     return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
 
@@ -116,16 +118,21 @@ def main(argv: list[str]) -> None:
         quality=args.quality,
         start=args.start,
         arguments=_to_repeat(args),
+        until_decided=args.until_decided,
     )
+    settings.check()
     store = Store(args.results_dir)
     store.check_writable("--results-dir")
-    runs = CommandSweep(settings, store).run()
+    sweep = CommandSweep(settings, store)
+    runs = sweep.run()
 
     from e2am.analysis import cohorts, footprint, study
     from e2am.report import caveats, formats
 
     shown = _for_output(runs)
-    studies = study.analyse_all(cohorts.gather(shown), baseline=settings.variants[0].name)
+    studies = study.analyse_all(
+        cohorts.gather(shown), baseline=settings.variants[0].name, question=settings.question
+    )
     notes = caveats.unfinished_runs(runs)
     report = formats.Report(studies, notes, footprint=footprint.add_up(shown))
     if args.json:
@@ -135,9 +142,7 @@ def main(argv: list[str]) -> None:
     if failed := failed_commands(run.record for run in runs):
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
-        raise JobsFailed(
-            f"{len(failed)} of {args.seeds * len(settings.variants)} runs failed.{hint}"
-        )
+        raise JobsFailed(f"{len(failed)} of {sweep.runs_asked} runs failed.{hint}")
     first = settings.variants[0].name
     reordered = any(r.position == 0 and r.variant_name != first for r, _ in runs)
     words = [str(store.root), *([f"--baseline={first}"] if reordered else [])]

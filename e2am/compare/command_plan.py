@@ -3,9 +3,13 @@
 import json
 import os
 import uuid
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from e2am.analysis import rounds
+from e2am.analysis.looks import LOOKS, Question, has_verdict
+from e2am.common.errors import UserError
 from e2am.common.limits import waits_passively
 from e2am.compare import named_files
 from e2am.compare.code_manifest import digest
@@ -37,6 +41,26 @@ class CompareSettings:
     start: str | None = None
     # Of `e2am compare`, for the records.
     arguments: list[str] = field(default_factory=list)
+    # The most seeds that it may come to while `question` is open. `rounds.rounds` describes both.
+    until_decided: int | None = None
+    question: Question = has_verdict
+
+    @property
+    def most_seeds(self) -> int:
+        return max([self.seeds, *rounds.look_sizes(self.until_decided or 0)])
+
+    def check(self) -> None:
+        if (limit := self.until_decided) is None:
+            return
+        if limit < (least := max(self.seeds, rounds.FEWEST_SEEDS)):
+            raise UserError(
+                f"--until-decided is the most seeds to run, so it should be {least} or more, "
+                f"not {limit}."
+            )
+        if len(self.variants) < 2:
+            raise UserError("--until-decided needs two commands to compare, or a --param.")
+        if self.repeat:
+            raise UserError("--until-decided adds seeds, and --repeat adds none. Give one of them.")
 
 
 def are_compared(one: Record, other: Record) -> bool:
@@ -53,10 +77,12 @@ def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
         # A log has no readings, so a run cannot be split afterwards.
         *([settings.start] if settings.start else []),
     ]
+    # Seeds that a higher limit added count too, as they do in a report.
+    seeds = max(settings.seeds, rounds.MOST_SEEDS if settings.until_decided else 0)
     return {
         variant.name: [
             digest(json.dumps([variant.identity, seed, shared], sort_keys=True))
-            for seed in range(settings.seeds)
+            for seed in range(seeds)
         ]
         for variant in settings.variants
     }
@@ -66,7 +92,7 @@ class Plan:
     def __init__(self, settings: CompareSettings, results: Path, stored: list[Record]) -> None:
         self.settings, self._keys = settings, config_keys(settings)
         lines = {
-            v.name: [v.line(seed) for seed in range(settings.seeds)] for v in settings.variants
+            v.name: [v.line(seed) for seed in range(settings.most_seeds)] for v in settings.variants
         }
         self.versions = CodeVersions(results, settings.variants[0].template, lines)
         self.versions.choose(self.by_variant(stored))
@@ -87,9 +113,12 @@ class Plan:
         is_ours = record.config_key in self._keys.get(name, ())
         return is_ours and command is not None and command.version == self.versions.chosen[name]
 
-    def group(self, seed: int, stored: list[Record]) -> list[Record]:
-        """What is left to run, in order. What that is compared with runs again, as a control."""
+    def group(
+        self, seed: int, stored: list[Record], wanted: Collection[str] | None = None
+    ) -> list[Record]:
+        """What is left of the `wanted` variants, in order, with controls to compare them with."""
         settings, baseline = self.settings, self.settings.variants[0]
+        wanted = list(self._keys) if wanted is None else wanted
         ours = [record for record in stored if self.includes(record)]
         rows = [r for r in ours if r.finished and r.seed == seed and not r.control]
         done = {record.variant_name for record in rows if not settings.repeat}
@@ -100,9 +129,9 @@ class Plan:
             seconds = [record for record in stored if record.config_key == keys[second.name]]
             return order.was_cut_between(firsts, keys[second.name], seconds)
 
-        names = {variant.name for variant in settings.variants} - done
+        names = set(wanted) - done
         left = set(names)
-        for other in settings.variants[1:]:
+        for other in (variant for variant in settings.variants[1:] if variant.name in wanted):
             for one, partner in ((baseline, other), (other, baseline)):
                 is_unmatched = one.name in left and not was_cut_between(partner, one)
                 if is_unmatched or was_cut_between(one, partner):
@@ -144,5 +173,6 @@ class Plan:
             method_group=COMMANDS,
             position=settings.variants.index(variant),
             command=command,
+            looks=LOOKS if settings.until_decided else [],
             passive_waits=waits_passively(os.environ | self.variables),
         )

@@ -4,12 +4,15 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from e2am.analysis import cohorts, rounds, study
+from e2am.analysis.findings import Study
+from e2am.analysis.looks import LOOKS
 from e2am.common import units
 from e2am.common.errors import Interrupted, UserError
 from e2am.common.signals import StopRequest
@@ -22,6 +25,7 @@ from e2am.processes.dashboard import Dashboard, JobProgress
 from e2am.processes.runner import Member, run_group
 from e2am.processes.worker import DISK_FULL, FORKS
 from e2am.recording.recording import Recording, amend
+from e2am.report import settling
 from e2am.results.command_gpus import count_for_all
 from e2am.results.record import Record, now
 from e2am.results.store import Run, Store
@@ -70,6 +74,8 @@ class CommandSweep:
         self._settings, self._store, self._stop = settings, store, StopRequest()
         # What this comparison has stored, group by group.
         self._groups: list[list[Record]] = []
+        # The finished ones too, but no controls.
+        self.runs_asked = 0
 
     def run(self) -> list[Run]:
         """Gives every run of these commands as they now are, the earlier ones too."""
@@ -118,6 +124,8 @@ class CommandSweep:
                 before, record.variant_name = record.model_copy(deep=True), name
                 if record.finished and self._plan.includes(record):
                     self._read_again(record)
+                    if self._settings.until_decided:
+                        record.looks = record.looks or LOOKS
                 updated += [record] if record != before else []
         amend(self._store, updated)
 
@@ -150,22 +158,55 @@ class CommandSweep:
                 command_output.finish(Recording(record, self._store, writes=False), results, path)
 
     def _run_seeds(self) -> None:
-        settings, store, versions = self._settings, self._store, self._plan.versions
-        stored = store.records()
-        jobs = [job for seed in range(settings.seeds) for job in self._plan.group(seed, stored)]
-        total = settings.seeds * len(settings.variants)
-        if skipped := total - sum(not job.control for job in jobs):
-            log.info("%d of %d runs are finished. --repeat runs them again.", skipped, total)
-        if jobs:
-            versions.hash_files()
-        with self._stop, Dashboard(len(jobs)) as self._dashboard:
-            for seed in range(settings.seeds):
-                if not self._stop.number and (group := self._plan.group(seed, store.records())):
-                    self._groups.append([])
-                    self._run_seed(seed, group)
-                    versions.after_group()
+        settings, versions = self._settings, self._plan.versions
+        names = [variant.name for variant in settings.variants]
+        with self._stop:
+            if settings.until_decided:
+                self._run_until_decided(settings.until_decided, names)
+            else:
+                self._run_round(range(settings.seeds), names)
             versions.finish(self._groups)
             amend(self._store, [record for group in self._groups for record in group])
+
+    def _run_until_decided(self, limit: int, names: list[str]) -> None:
+        settings = self._settings
+        done = max(settings.seeds, rounds.FEWEST_SEEDS)
+        log.info("%s", settling.announcement(limit))
+        self._run_round(range(done), names)
+        for step in rounds.rounds(limit, range(done), self._analyse, settings.question):
+            if self._stop.number:
+                return
+            if step.arms and step.seeds[done:]:
+                log.info("%s", settling.next_round(step))
+                self._run_round(step.seeds[done:], [arm.variant for arm in step.arms])
+                done = len(step.seeds)
+
+    def _analyse(self, seeds: list[int]) -> list[Study]:
+        settings = self._settings
+        amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
+        runs = [Run(r, []) for r in self._store.records() if self._plan.includes(r)]
+        sets = cohorts.gather(run for run in runs if run.record.seed in seeds)
+        return study.analyse_all(
+            sets, baseline=settings.variants[0].name, question=settings.question
+        )
+
+    def _run_round(self, seeds: Sequence[int], names: list[str]) -> None:
+        plan, store = self._plan, self._store
+        stored = store.records()
+        jobs = [job for seed in seeds for job in plan.group(seed, stored, names)]
+        total = len(seeds) * len(names)
+        self.runs_asked += total
+        if skipped := total - sum(not job.control for job in jobs):
+            again = "" if self._settings.until_decided else " --repeat runs them again."
+            log.info("%d of %d runs are finished.%s", skipped, total, again)
+        if jobs:
+            plan.versions.hash_files()
+        with Dashboard(len(jobs)) as self._dashboard:
+            for seed in seeds:
+                if not self._stop.number and (group := plan.group(seed, store.records(), names)):
+                    self._groups.append([])
+                    self._run_seed(seed, group)
+                    plan.versions.after_group()
 
     def _run_seed(self, seed: int, group: list[Record]) -> None:
         plan, store = self._plan, self._store

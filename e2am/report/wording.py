@@ -14,6 +14,7 @@ REASONS: dict[Reason | Confounder, str] = {
     Reason.ONE_RUN: "one run",
     Reason.ONE_SEED: "one seed",
     Reason.NO_COMMON_SEED: "no seed in common",
+    Reason.BEFORE_FIRST_LOOK: "too few seeds for the first look",
     Reason.DIVERGED: "a run diverged",
     Reason.FAILED: "a run failed",
     Reason.INACTIVE: "{techniques}",

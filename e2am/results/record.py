@@ -167,6 +167,13 @@ class Search(_Part):
     objective: str
 
 
+class Look(_Part):
+    """A number of seeds at which a study is judged, and that look's part of the 5%."""
+
+    seeds: int = Field(ge=2)
+    alpha: float = Field(gt=0, lt=1)
+
+
 class Interruption(_Part):
     """Costs that an unbroken run would not have had. They are no part of the totals."""
 
@@ -234,6 +241,8 @@ class Record(_Part):
     # Its place among the jobs of its command, in the order in which the values were given.
     position: int | None = None
     searches: list[Search] = []
+    # The plan of a study that ran until it was decided.
+    looks: list[Look] = []
     engine: str | None = None
     engine_revision: int | None = None
     precision: str | None = None
