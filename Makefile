@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow test-cluster test-gpu test-lowest install
 
 demo: install
-	$(BIN)/e2am train +experiment=demo
+	$(BIN)/e2am train +experiment=demo until_decided=8
 	$(BIN)/e2am report results/demo > /dev/null
 
 test: install

@@ -15,6 +15,7 @@ results_dir: results
 repeat: false             # true runs a finished configuration once more; N, until it has N repeats
 turns: auto               # a sweep's runs take turns, so that drift cancels; auto is true on a CPU
 controls: true            # a variant or seed that is added to a folder runs beside its baseline
+until_decided: null       # N adds seeds, up to N, for the comparisons that cannot yet tell
 tensorboard: false        # true writes live curves into the run's folder
 mlflow: false             # true sends them to MLflow, where its own variables point
 wandb: false              # true sends them to Weights & Biases, likewise

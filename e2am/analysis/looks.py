@@ -15,7 +15,6 @@ from e2am.analysis.noise import Noise
 from e2am.analysis.pairing import Seed
 from e2am.analysis.quality import Quality
 from e2am.results.record import Look
-from e2am.results.store import Run
 
 # The same whatever limit a command sets, so that raising the limit spends nothing twice.
 _ALPHAS = {3: 0.01, 5: 0.01, 8: 0.01, 12: 0.0075, 20: 0.005, 30: 0.0035, 50: 0.0025, 100: 0.0015}
@@ -34,12 +33,6 @@ def stored_plan(arm: Arm) -> list[Look]:
     return next((record.looks for record in arm.records if record.looks), [])
 
 
-def seeds_in_order(runs: Iterable[Run]) -> list[Seed]:
-    """By when each first ran, so that a later seed never displaces one that was looked at."""
-    starts = sorted((pairing.start_sec(run), run.record.seed or 0) for run in runs)
-    return list(dict.fromkeys(seed for _, seed in starts))
-
-
 def _with_seeds(arm: Arm, seeds: Iterable[Seed]) -> Arm:
     kept = set(seeds)
     return replace(
@@ -50,10 +43,15 @@ def _with_seeds(arm: Arm, seeds: Iterable[Seed]) -> Arm:
     )
 
 
-def _common_seeds(pairs: Sequence[tuple[Arm, Arm]]) -> list[list[Seed]]:
-    seeds = {arm: {record.seed for record in arm.records} for pair in pairs for arm in pair}
-    order = seeds_in_order(run for arm in seeds for run in arm.runs)
-    return [[s for s in order if s in seeds[arm] and s in seeds[other]] for arm, other in pairs]
+def _first_starts(arm: Arm) -> dict[Seed, float]:
+    latest_first = sorted(arm.runs, key=pairing.start_sec, reverse=True)
+    return {run.record.seed: pairing.start_sec(run) for run in latest_first}
+
+
+def _common_seeds(arm: Arm, reference: Arm) -> list[Seed]:
+    """By when both had them, so that a later seed never displaces one that was looked at."""
+    ours, theirs = _first_starts(arm), _first_starts(reference)
+    return sorted(ours.keys() & theirs.keys(), key=lambda s: (max(ours[s], theirs[s]), s or 0))
 
 
 def _noise_at(look: Look, pairs: Sequence[tuple[Arm, Arm]], common: list[list[Seed]]) -> Noise:
@@ -75,7 +73,7 @@ def compare_at_looks(
     planned = {n: plan for n, (arm, _) in enumerate(pairs) if (plan := stored_plan(arm))}
     if not planned:
         return {}
-    plan, common = next(iter(planned.values())), _common_seeds(pairs)
+    plan, common = next(iter(planned.values())), [_common_seeds(*pair) for pair in pairs]
     standing: dict[int, Comparison] = {}
     changed: set[int] = set()
     for look in plan:

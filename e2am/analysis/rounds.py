@@ -27,14 +27,14 @@ def look_sizes(limit: int) -> list[int]:
 def rounds(
     limit: int,
     first_seeds: Sequence[int],
-    analyse: Callable[[list[int]], list[Study]],
+    analyse: Callable[[], list[Study]],
     question: Question = has_verdict,
 ) -> Iterator[Round]:
     """Run each round before asking for the next. They end when nothing is open, or at `limit`.
 
-    `analyse` gives the studies of the stored runs with these seeds, from `analyse_all` with the
-    same `question`. Their records must hold `LOOKS`. A study that resumes goes through the same
-    rounds again, and so needs no state of its own.
+    `analyse` gives the studies of all runs so far, from `analyse_all` with the same `question`.
+    Their records must hold `LOOKS`. A study that resumes goes through the rounds again from the
+    first, and so needs no state of its own.
 
     `question` gets a comparison as it stood at one look, and says whether that is an answer.
     The comparison's intervals of energy and time have that look's level, `alpha`, so a question
@@ -47,7 +47,7 @@ def rounds(
     arms = None
     for size in look_sizes(limit):
         yield Round(seeds[:size], arms)
-        arms = [arm for study in analyse(seeds[:size]) for arm in _open_arms(study, size, question)]
+        arms = [arm for study in analyse() for arm in _open_arms(study, size, question)]
         if not arms:
             return
 
@@ -59,7 +59,7 @@ def _open_arms(study: Study, seeds: int, question: Question) -> list[Arm]:
         for variant in study.variants
         for pair in filter(None, (variant.vs_baseline, variant.vs_previous))
         # One with fewer seeds had a run that failed.
-        if pair.seeds == seeds and not question(pair) and can_use_more_seeds(pair)
+        if pair.seeds >= seeds and not question(pair) and can_use_more_seeds(pair)
         for name in (variant.name, pair.reference)
     }
     names |= {v.vs_baseline.reference for v in study.variants if v.name in names and v.vs_baseline}

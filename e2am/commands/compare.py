@@ -127,7 +127,7 @@ def main(argv: list[str]) -> None:
     runs = sweep.run()
 
     from e2am.analysis import cohorts, footprint, study
-    from e2am.report import caveats, formats
+    from e2am.report import caveats, formats, settling
 
     shown = _for_output(runs)
     studies = study.analyse_all(
@@ -138,7 +138,7 @@ def main(argv: list[str]) -> None:
     if args.json:
         print(formats.as_json(report))
     else:
-        formats.print_report(report)
+        formats.print_report(report, settling.Typed(args.results_dir, settings.arguments))
     if failed := failed_commands(run.record for run in runs):
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""

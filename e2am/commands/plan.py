@@ -56,22 +56,35 @@ def main(argv: list[str]) -> None:
         raise UserError(f"plan does not take {wrong.pop()}. See `e2am plan --help`.")
     requests, began = compose.requests(compose.expand(overrides)[0]), time.perf_counter()
     tasks.load_trainer()
+    from e2am.analysis import rounds
     from e2am.diagnose import forecast
-    from e2am.launch import checks, groups
+    from e2am.launch import checks, groups, until_decided
     from e2am.processes import worker
     from e2am.runs import config, preflight
 
     import_sec = time.perf_counter() - began
     configs, checked = [config.parse(request.config) for request in requests], preflight.Preflight()
     added = []
+    limit = until_decided.checked_limit(requests) if until_decided.is_asked(requests) else None
     if compose.launcher(overrides).endswith("FreshProcessLauncher"):
         checker = checks.Checker(worker.FORKS, checked)
         named, further, room = checker.check_all([("", request) for request in requests])
+        if limit:
+            until_decided.check_comparable(named, further)
         runs = (job for group in groups.plan(named + further, room) for job in group.jobs)
         added = [(config.parse(j.request.config), j.control) for j in runs if j.added or j.control]
+    else:
+        until_decided.refuse(requests, "through another launcher")
     jobs = forecast.estimate_jobs(configs, import_sec, added, checked)
     left = [job for job in jobs if not job["finished"]]
+    most_seeds = rounds.look_sizes(limit)[-1] if limit else None
     if "--json" in flags:
-        print(json.dumps({"jobs": jobs, "total": _total(left)}, indent=1))
-    else:
-        _show(left, len(jobs) - len(left))
+        print(json.dumps({"jobs": jobs, "total": _total(left), "most_seeds": most_seeds}, indent=1))
+        return
+    _show(left, len(jobs) - len(left))
+    if most_seeds:
+        seeds = len({config.seed for config in configs})
+        print(
+            f"That is for {units.counted(seeds, 'seed')}. until_decided may go on to {most_seeds}, "
+            "with the variants that are still open."
+        )

@@ -153,7 +153,7 @@ def main(argv: list[str]) -> None:
     from e2am.analysis.comparison import DEFAULT_MARGIN
     from e2am.analysis.prices import Prices
     from e2am.publish import sources
-    from e2am.report import formats, plots
+    from e2am.report import formats, plots, settling
     from e2am.results import stand_ins
 
     paths = list(map(expand, args.paths))
@@ -186,7 +186,8 @@ def main(argv: list[str]) -> None:
     if args.json:
         print(formats.as_json(report))
     else:
-        formats.print_report(report)
+        is_one_folder = len(paths) == 1 and (paths[0] / "runs").is_dir()
+        formats.print_report(report, settling.Typed(args.paths[0]) if is_one_folder else None)
     if loaded.local and any(map(stand_ins.PATTERN.search, names)):
         log.info(
             "Reports get passed around, so commands and your own text settings are withheld. "

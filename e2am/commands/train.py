@@ -6,6 +6,7 @@ usage: python -m e2am.train [-m] [KEY=VALUE ...]
   python -m e2am.train data=digits train.epochs=3 techniques.cache.enabled=true
   python -m e2am.train -m '+variant=glob(C*)' seed=0,1,2
   python -m e2am.train -m +experiment=ablation
+  python -m e2am.train +experiment=ablation until_decided=12     # adds seeds while it cannot tell
   python -m e2am.train +experiment=ablation hydra/launcher=slurm     # or ray_cluster
   torchrun --nproc-per-node 2 -m e2am.train +variant=green
 

@@ -181,11 +181,13 @@ class CommandSweep:
                 self._run_round(step.seeds[done:], [arm.variant for arm in step.arms])
                 done = len(step.seeds)
 
-    def _analyse(self, seeds: list[int]) -> list[Study]:
+    def _analyse(self) -> list[Study]:
         settings = self._settings
         amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
-        runs = [Run(r, []) for r in self._store.records() if self._plan.includes(r)]
-        sets = cohorts.gather(run for run in runs if run.record.seed in seeds)
+        new = {record.run_id for group in self._groups for record in group}
+        records = filter(self._plan.includes, self._store.records())
+        # What failed under an earlier command is tried again, so it closes no comparison.
+        sets = cohorts.gather(Run(r, []) for r in records if r.finished or r.run_id in new)
         return study.analyse_all(
             sets, baseline=settings.variants[0].name, question=settings.question
         )

@@ -121,7 +121,8 @@ class Checker:
         candidates: dict[tuple, list[Record]] = {}
         for job in jobs:
             done = job.finished
-            if not job.record or (done and not (done.turn_group or done.followed_by)):
+            may_go_on = job.request.config.get("until_decided")
+            if not job.record or (done and not (done.turn_group or done.followed_by or may_go_on)):
                 continue  # Nothing that was to run beside it can be left.
             configuration = job.results_dir, key_without_seed(job.record)
             if configuration not in candidates:

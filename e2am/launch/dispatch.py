@@ -15,7 +15,7 @@ from e2am.common.errors import UserError
 from e2am.common.paths import expand
 from e2am.common.text_table import one_line
 from e2am.common.units import counted
-from e2am.launch import baselines, cluster, search, supervisor, tasks
+from e2am.launch import baselines, cluster, search, supervisor, tasks, until_decided
 from e2am.overrides import arguments, compose
 from e2am.report.searches import search_sentences
 from e2am.results.record import Search
@@ -43,6 +43,11 @@ def launch(flags: list[str], overrides: list[str]) -> None:
     names_launcher = any(text.startswith("hydra/launcher") for text in overrides)
     if torchrun.size() > 1 or not (flags or is_sweep or names_launcher):
         (request,) = compose.requests(jobs)
+        if until_decided.is_asked([request]):
+            until_decided.checked_limit([request])
+            Store(request.config["results_dir"]).check_writable()
+            supervisor.run_sweep([request])
+            return
         if torchrun.size() == 1:
             store = Store(request.config["results_dir"])
             store.check_writable()
@@ -77,6 +82,8 @@ def _through_hydra(
     logs = here / expand(requests[0].config["results_dir"]) / "sweeps"
     launcher = compose.launcher(overrides)
     elsewhere = flags == ["--multirun"] and not launcher.endswith("FreshProcessLauncher")
+    if elsewhere:
+        until_decided.refuse(requests, "through another launcher")
     if "--multirun" in flags and not any(text.startswith("hydra.sweep.dir") for text in overrides):
         overrides.append(arguments.quoted("hydra.sweep.dir", f"{logs}/${{now:%Y%m%d-%H%M%S}}"))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Errors then come out to be worded here.

@@ -6,9 +6,10 @@ from collections import defaultdict
 
 from e2am.common import console, units
 from e2am.launch.groups import PlannedJob
+from e2am.overrides import arguments
 from e2am.overrides.compose import Request
 from e2am.results.record import Record
-from e2am.results.store import Run, Store
+from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
 
@@ -46,23 +47,21 @@ def result(record: Record) -> str:
     return f"done, {totals.best_accuracy:.2%} on test data for {costs}"
 
 
-def print_tables(jobs: list[PlannedJob], stores: list[Store]) -> tuple[str, ...]:
-    """The report's tables, of this sweep's runs alone. Gives the keys that they compare by."""
-    from e2am.analysis import cohorts, study
-    from e2am.report import formats
+def varied(records: list[Record]) -> tuple[str, ...]:
+    """The keys to compare by: what one sweep varies is what its user wants compared."""
+    values = {"model": {r.model_name for r in records}}
+    values["epochs"] = {str(r.config["train"]["epochs"]) for r in records}
+    return tuple(key for key in values if len(values[key]) > 1)
 
-    keys = {job.record.config_key for job in jobs if job.record}
-    runs = [
-        Run(record, store.epochs(record))
-        for store in stores
-        for record in store.records()
-        if record.config_key in keys
-    ]
-    # What one sweep varies is what its user wants compared.
-    records = [run.record for run in runs]
-    varied = {"model": {r.model_name for r in records}}
-    varied["epochs"] = {str(r.config["train"]["epochs"]) for r in records}
-    by = tuple(key for key, values in varied.items() if len(values) > 1)
+
+def print_tables(runs: list[Run], request: Request) -> tuple[str, ...]:
+    """The report's tables, of a sweep's runs alone. Gives the keys that they compare by."""
+    from e2am.analysis import cohorts, study
+    from e2am.report import formats, settling
+
+    by, root = varied([run.record for run in runs]), request.config["data"].get("root")
+    local = [arguments.quoted("data.root", str(root))] if root else []
+    report = formats.Report(study.analyse_all(cohorts.gather(runs, by=by)))
     with console.unless_closed(sys.stdout):
-        formats.print_report(formats.Report(study.analyse_all(cohorts.gather(runs, by=by))))
+        formats.print_report(report, settling.Typed(request.config["results_dir"], local))
     return by

@@ -8,7 +8,7 @@ from hydra.core.override_parser.types import Override
 
 from e2am.common.errors import UserError
 from e2am.common.overrides import key_of
-from e2am.launch import tasks
+from e2am.launch import tasks, until_decided
 from e2am.overrides import arguments, compose
 from e2am.results.record import Search
 from e2am.results.store import Store
@@ -37,6 +37,7 @@ def prepare(space: list[Override]) -> tuple[Search, list[compose.Request]]:
         raise UserError(f"a search cannot choose its own {fixed.pop()}. Give it one value.")
     ends = zip(*map(_ends, space), strict=True)
     requests = compose.requests([list(job) for job in ends])
+    until_decided.refuse(requests, "in a search")
     Store(requests[0].config["results_dir"]).check_writable()
     tasks.load_trainer()
     from e2am.runs.config import parse

@@ -6,7 +6,7 @@ fresh as a new process.
 
 from e2am.common.errors import JobsFailed, UserError
 from e2am.common.signals import StopRequest
-from e2am.launch import outcomes
+from e2am.launch import outcomes, until_decided
 from e2am.launch.sweep import Sweep
 from e2am.overrides.compose import Request
 from e2am.processes.worker import Worker
@@ -26,6 +26,8 @@ def run_sweep(requests: list[Request], single: bool = False) -> bool:
 def _supervise(requests: list[Request], single: bool) -> bool | UserError:
     """Gives its error back, for the command to show."""
     try:
+        if until_decided.is_asked(requests):
+            return until_decided.DecidingSweep(requests).run()
         return Sweep(requests, single).run()
     except UserError as error:
         return error

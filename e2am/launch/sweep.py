@@ -20,7 +20,7 @@ from e2am.processes.dashboard import Dashboard
 from e2am.processes.runner import Member, run_group
 from e2am.processes.worker import FORKS, Worker
 from e2am.results.record import Record
-from e2am.results.store import Busy, Store
+from e2am.results.store import Busy, Run, Store
 from e2am.runs.sweep_context import SweepContext
 
 log = logging.getLogger(__name__)
@@ -51,11 +51,17 @@ def _expects_turns(requests: list[Request], stores: list[Store]) -> bool:
 
 
 class Sweep:
+    _how_to_repeat = " repeat=true runs them again."
+
     def __init__(self, requests: list[Request], single: bool = False) -> None:
         self.requests, self.single, self.stop = requests, single, StopRequest()
         self.stores = [
             Store(root) for root in dict.fromkeys(r.config["results_dir"] for r in requests)
         ]
+        # Those that were asked for; further ones that their groups may need; and did need.
+        self.jobs: list[PlannedJob] = []
+        self._further: list[PlannedJob] = []
+        self._extra: list[PlannedJob] = []
         self.failed: list[PlannedJob] = []
         self.queue: deque[Group] = deque()
         # The variables under which this process loaded OpenMP, and which its forks are bound to.
@@ -67,29 +73,52 @@ class Sweep:
         if FORKS:
             self._load_trainer()
         with self.stop:
-            jobs, further, room = self._check()
-            self.queue.extend(groups.plan(jobs + further, room))
-            extra = [job for group in self.queue for job in group.jobs if job.added or job.control]
-            if self.single and not extra:
-                return False
-            self._settle_at_once(jobs)
-            messages.announce_added(extra)
-            with Dashboard(sum(len(group.jobs) for group in self.queue)) as self.dashboard:
-                while self.queue and not self.stop.number:
-                    self._run_group(self.queue.popleft())
+            self._run_rounds()
+        if not self.jobs:
+            return False
+        jobs, extra = self.jobs, self._extra
         for store in self.stores:
             store.rebuild_table()
         if self.stop.number:
             raise Interrupted(outcomes.advice(self.requests), self.stop.number)
         if skipped := sum(job.finished is not None for job in jobs):
-            log.info("%d of %d jobs were skipped. repeat=true runs them again.", skipped, len(jobs))
-        by = messages.print_tables(jobs + further, self.stores)
+            log.info("%d of %d jobs were skipped.%s", skipped, len(jobs), self._how_to_repeat)
+        by = messages.print_tables(self._runs(), self.requests[0])
         if self.failed:
             count = f"{len(self.failed)} of {len(jobs) + sum(not job.control for job in extra)}"
             raise JobsFailed(f"{count} jobs failed: {'; '.join(job.name for job in self.failed)}.")
         flags = "".join(f" --by {key}" for key in by)
         log.info("All done. For plots and a page: e2am report %s%s", self.stores[0].root, flags)
         return True
+
+    def _run_rounds(self) -> None:
+        self._run_jobs(*self._check(self.requests))
+
+    def _run_jobs(
+        self, jobs: list[PlannedJob], further: list[PlannedJob], room: groups.Memory
+    ) -> None:
+        self.queue.extend(groups.plan(jobs + further, room))
+        extra = [job for group in self.queue for job in group.jobs if job.added or job.control]
+        if self.single and not extra:
+            return
+        self.jobs += jobs
+        self._further += further
+        self._extra += extra
+        self._settle_at_once(jobs)
+        messages.announce_added(extra)
+        with Dashboard(sum(len(group.jobs) for group in self.queue)) as self.dashboard:
+            while self.queue and not self.stop.number:
+                self._run_group(self.queue.popleft())
+
+    def _runs(self) -> list[Run]:
+        """Those that its tables are of."""
+        keys = {job.key for job in self.jobs + self._further if job.record}
+        return [
+            Run(record, store.epochs(record))
+            for store in self.stores
+            for record in store.records()
+            if record.config_key in keys
+        ]
 
     def _load_trainer(self) -> None:
         """OpenMP reads its variables once, as torch loads it."""
@@ -100,9 +129,11 @@ class Sweep:
         for name in self._loaded_with:
             del os.environ[name]
 
-    def _check(self) -> tuple[list[PlannedJob], list[PlannedJob], groups.Memory]:
+    def _check(
+        self, requests: list[Request]
+    ) -> tuple[list[PlannedJob], list[PlannedJob], groups.Memory]:
         """In another process, since building a model would spoil this one for forking."""
-        named = list(zip(messages.job_names(self.requests), self.requests, strict=True))
+        named = list(zip(messages.job_names(requests), requests, strict=True))
         worker = Worker(tasks.check_all, named, FORKS, fork=FORKS)
         _, answer = outcomes.wait_for(worker, self.stop, self.requests)
         if isinstance(answer, tuple):

@@ -17,7 +17,7 @@ from e2am.analysis.footprint import Footprint
 from e2am.analysis.searches import Outcome
 from e2am.common.text_table import Table, one_line, print_table, wrapped
 from e2am.report import footprint as footprints
-from e2am.report import tables
+from e2am.report import settling, tables
 from e2am.report.searches import search_sentences
 from e2am.report.sections import Plot, Section, describe
 from e2am.report.wording import REASONS, effect_name, reason
@@ -72,6 +72,7 @@ def _json_set(section: Section) -> dict[str, Any]:
         "quality": study.quality.name,
         "paired": study.paired,
         "judged_parts": study.judged_parts,
+        "to_settle": section.advice and asdict(section.advice),
         "target": study.target,
         "inferences": study.inferences,
     }
@@ -98,7 +99,7 @@ def as_json(report: Report) -> str:
     return json.dumps(values, indent=1)
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, typed: settling.Typed | None = None) -> None:
     commands = {outcome.best_command for outcome in report.searches}
     for text in report.opening:  # A command must stay on one line.
         print(one_line(text) if text in commands else wrapped(text))
@@ -111,6 +112,10 @@ def print_report(report: Report) -> None:
             print_table(table)
         for note in section.notes:
             print(wrapped(note, "- "))
+        if advice := settling.advice(section.study, typed):
+            print(wrapped(advice.sentence, "- "))
+            if advice.command:
+                print(f"  {one_line(advice.command)}")
     for note in report.notes:
         print(wrapped(note))
     if report.footprint and report.footprint.total.money:
@@ -139,6 +144,15 @@ def _listed(texts: list[str]) -> str:
     return "\n".join(f"- {markdown_text(text)}" for text in texts)
 
 
+def _markdown_advice(advice: settling.Advice | None) -> list[str]:
+    if not advice:
+        return []
+    return [
+        markdown_text(advice.sentence),
+        f"    {one_line(advice.command)}" if advice.command else "",
+    ]
+
+
 def markdown_section(section: Section, level: int = 2, plot_folder: str = "") -> str:
     def image(plot: Plot) -> str:
         return f"![{markdown_text(plot.caption)}]({plot_folder}{plot.path.name})"
@@ -149,6 +163,7 @@ def markdown_section(section: Section, level: int = 2, plot_folder: str = "") ->
         *(image(plot) for plot in section.plots if plot.leads),
         *map(markdown_table, tables.for_study(section.study)),
         _listed(section.notes),
+        *_markdown_advice(section.advice),
         *(image(plot) for plot in section.plots if not plot.leads),
         _listed([f"{topic}: {text}" for topic, text in section.conditions.items()]),
     ]

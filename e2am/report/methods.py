@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from e2am.analysis.arms import RECIPES, shown
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
+from e2am.report import settling
 from e2am.report.wording import judged_energy
 from e2am.results import stand_ins
 from e2am.results.identity import techniques_on
@@ -277,6 +278,7 @@ def _statistics(study: Study) -> str:
         f" Verdicts are on {judged_energy(study)}, at 5% after Holm's "
         f"correction; 'no difference' means that the whole interval lies within {100 * margin:g}%."
     )
+    text += settling.method(study)
     if study.effects:
         text += " The intervals of the grid's effects are not corrected."
     return text

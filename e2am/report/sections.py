@@ -7,7 +7,7 @@ from pathlib import Path
 from e2am.analysis.arms import RECIPES
 from e2am.analysis.conditions import CARBON
 from e2am.analysis.findings import Study
-from e2am.report import caveats, conclusion, methods, wording
+from e2am.report import caveats, conclusion, methods, settling, wording
 from e2am.results.record import UNSTATED
 from e2am.results.table import hardware_name
 
@@ -30,6 +30,10 @@ class Section:
     notes: list[str]
     methods: list[str]
     plots: list[Plot] = field(default_factory=list)
+
+    @property
+    def advice(self) -> settling.Advice | None:
+        return settling.advice(self.study)
 
 
 def describe(studies: list[Study]) -> list[Section]:

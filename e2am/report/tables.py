@@ -7,7 +7,7 @@ from e2am.analysis.arms import CUMULATIVE, INDIVIDUAL, RECIPES
 from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.effects import GridEffect
 from e2am.analysis.findings import Study, VariantResult
-from e2am.analysis.stats import MAX_SEEDS, Effect, Spread
+from e2am.analysis.stats import Effect, Spread
 from e2am.common import units
 from e2am.common.grouping import grouped
 from e2am.common.text_table import Table
@@ -81,9 +81,6 @@ def _remarks(study: Study, pair: Comparison, reference: str | None) -> list[str]
     remarks = [f"against {pair.reference}"] if pair.reference != reference else []
     if (reason := wording.reason(study, pair)) and pair.verdict is not Verdict.DID_NOT_ACT:
         remarks.append(reason)
-    if pair.more_seeds and pair.seeds > 1:
-        roughly = "over" if pair.more_seeds >= MAX_SEEDS else "about"
-        remarks.append(f"needs {roughly} {units.counted(pair.more_seeds, 'more seed')}")
     if pair.confounded_by:
         remarks.append(f"confounded with {', '.join(pair.confounded_by)}")
     return remarks
@@ -105,6 +102,8 @@ def _add_verdicts(
         if pair and pair.verdict in _MARKS:
             table.marks[row, len(table.columns) - 1] = _MARKS[pair.verdict]
         remarks = _remarks(study, pair, reference) if pair else []
+        if pair and pair.alpha and pair.seeds < variant.seeds:
+            remarks.append(f"at {units.counted(pair.seeds, 'seed')}")
         if variant.inactive_techniques:
             remarks.append(f"{', '.join(variant.inactive_techniques)} inactive")
         if remarks:

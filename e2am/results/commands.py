@@ -1,5 +1,6 @@
 """The commands that repeat runs, and those of `e2am compare` that failed."""
 
+import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
@@ -36,18 +37,7 @@ def repeating(records: Iterable[Record]) -> list[str]:
     seeds: dict[tuple, set] = defaultdict(set)
     singles = dict.fromkeys(compared)
     for record in (record for record in records if record.kind is Kind.TRAINER):
-        typed = {key_of(text): text for text in record.overrides}
-        variant = typed.pop("variant", "").partition("=")[2]
-        typed.pop("seed", None)
-        words = tuple(text for key, text in typed.items() if not key.startswith("hydra"))
-        if variant in _FIRST_GREENS and _is_of_the_first_green(record):
-            variant, words = "green_v1", (*words, *_FIRST_GREENS[variant])
-        if record.config.get("data", {}).get("name") == "folder":
-            words += ("data.root=YOUR_COPY",)
-        is_exact = "tf32" not in record.config.get("train", {}) and "train.tf32" not in typed
-        words += (
-            ("train.tf32=false",) if is_exact and record.hardware.get("device") == "cuda" else ()
-        )
+        words, variant = _overrides(record)
         if "ranks" in record.hardware:  # torchrun takes no sweep.
             ranks, nodes = record.hardware["ranks"], record.hardware["nodes"]
             start = "torchrun"
@@ -62,6 +52,43 @@ def repeating(records: Iterable[Record]) -> list[str]:
         sweeps[words, ",".join(map(str, sorted(its_seeds))), bool(variant)].append(variant)
     lines = [_command("e2am train", key[0], variants, key[1]) for key, variants in sweeps.items()]
     return lines + list(singles)
+
+
+def _overrides(record: Record) -> tuple[tuple[str, ...], str]:
+    """Those that repeat its configuration, and apart from them its variant."""
+    typed = {key_of(text): text for text in record.overrides}
+    variant = typed.pop("variant", "").partition("=")[2]
+    typed.pop("seed", None)
+    typed.pop("until_decided", None)
+    words = tuple(text for key, text in typed.items() if not key.startswith("hydra"))
+    if variant in _FIRST_GREENS and _is_of_the_first_green(record):
+        variant, words = "green_v1", (*words, *_FIRST_GREENS[variant])
+    if record.config.get("data", {}).get("name") == "folder":
+        words += ("data.root=YOUR_COPY",)
+    is_exact = "tf32" not in record.config.get("train", {}) and "train.tf32" not in typed
+    words += ("train.tf32=false",) if is_exact and record.hardware.get("device") == "cuda" else ()
+    return words, variant
+
+
+def as_one_sweep(configurations: list[list[Record]]) -> list[str]:
+    """The overrides of a sweep over exactly these, with a few of their seeds. Empty if none is."""
+    rows = []
+    for first, *_ in configurations:
+        if "ranks" in first.hardware or not first.overrides:
+            return []
+        words, variant = _overrides(first)
+        rows.append(dict(w.split("=", 1) for w in words if "=" in w) | {"+variant": variant})
+        rows[-1] |= {word: "" for word in words if "=" not in word}
+    values = {key: list(dict.fromkeys(row.get(key, "") for row in rows)) for key in rows[0]}
+    is_grid = math.prod(map(len, values.values())) == len({str(sorted(r.items())) for r in rows})
+    seeds = set.intersection(*({r.seed or 0 for r in records} for records in configurations))
+    is_uneven = any(row.keys() != values.keys() for row in rows)
+    if not (is_grid and seeds) or is_uneven or any("" in v and v[1:] for v in values.values()):
+        return []
+    if values["+variant"] == [""]:
+        del values["+variant"]
+    words = tuple(f"{key}={','.join(v)}" if v[0] else key for key, v in values.items())
+    return [*words, f"seed={','.join(map(str, sorted(seeds)[:3]))}"]
 
 
 def _command(start: str, words: tuple[str, ...], variants: list[str], seeds: str) -> str:

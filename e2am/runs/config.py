@@ -55,6 +55,7 @@ class Config(Settings):
     wandb: bool = False
     turns: StrictBool | Literal["auto"] = "auto"
     controls: StrictBool = True
+    until_decided: Count | None = None
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
     # By each text that came from the environment, what a record holds in its place.
@@ -81,7 +82,8 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """The settings as a record keeps them: without paths, or secrets from the environment."""
         values = json.loads(json.dumps(asdict(self)))
-        for key in ("results_dir", "repeat", "turns", "controls", "search", *loggers.TITLES):
+        launching = ("results_dir", "repeat", "turns", "controls", "until_decided", "search")
+        for key in (*launching, *loggers.TITLES):
             del values[key]
         del values["data"]["root"]
         masks = values.pop("environment_masks")

@@ -4,8 +4,9 @@ import logging
 from contextlib import ExitStack
 from typing import Any
 
+from e2am.analysis.looks import LOOKS
 from e2am.common import console
-from e2am.common.errors import Diverged
+from e2am.common.errors import Diverged, UserError
 from e2am.recording.recording import Recording
 from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
@@ -54,6 +55,8 @@ def run(
 
     `origin` has the fields of the record that say how the run was asked for.
     """
+    if config.until_decided and not sweep:
+        raise UserError("until_decided adds seeds to a sweep of `e2am train`, and this is one run.")
     store = Store(config.results_dir)
     try:
         ranks = distributed.join()
@@ -68,6 +71,7 @@ def run(
             if sweep:
                 record.turn_group, record.control = sweep.turn_group, sweep.control
                 record.followed_by = sweep.followed_by
+                record.looks = LOOKS if config.until_decided else []
             display.announce(job)
         with ExitStack() as claimed:
             # Waiting would waste the group's turns.
