@@ -1,13 +1,14 @@
 # @package _global_
 # `make demo`: the real model on real, bundled data, in a few minutes and with no network.
+# It adds until_decided=8, so it may come to 32 runs.
 defaults:
   - override /data: digits
 device: cpu   # so that it shows joules on any machine
 results_dir: results/demo
 data:
-  train_limit: 384
+  train_limit: 320
 train:
-  epochs: 3
+  epochs: 2
   batch_size: 64
   keep_weights: false
 hydra:
