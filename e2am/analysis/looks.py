@@ -6,7 +6,7 @@ does not matter at which look a study stops, why it does, or whether it goes on 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from e2am.analysis import comparison, pairing
 from e2am.analysis.arms import Arm
@@ -54,45 +54,66 @@ def _common_seeds(arm: Arm, reference: Arm) -> list[Seed]:
     return sorted(ours.keys() & theirs.keys(), key=lambda s: (max(ours[s], theirs[s]), s or 0))
 
 
-def _noise_at(look: Look, pairs: Sequence[tuple[Arm, Arm]], common: list[list[Seed]]) -> Noise:
-    """From the runs that there were by then, so that later ones change no verdict."""
+def _arms_at(
+    look: Look, pairs: Sequence[tuple[Arm, Arm]], common: list[list[Seed]]
+) -> dict[Arm, Arm]:
+    """Each with the runs that it had by then, so that later ones change no verdict."""
     used: dict[Arm, set[Seed]] = defaultdict(set)
     for (arm, reference), seeds in zip(pairs, common, strict=True):
         for side in (reference, arm):
             used[side].update(seeds[: look.seeds])
-    return Noise([_with_seeds(arm, seeds) for arm, seeds in used.items()], look.alpha)
+    return {arm: replace(_with_seeds(arm, seeds), blocks={}) for arm, seeds in used.items()}
+
+
+@dataclass
+class Standings:
+    """Comparisons by their place in `pairs`, each at the last look that answered it.
+
+    One that is still open stands as at its last look. Seeds beyond that wait for the next.
+    """
+
+    pairs: Sequence[tuple[Arm, Arm]]
+    quality: Quality
+    margin: float
+    question: Question
+    found: dict[int, Comparison] = field(default_factory=dict)
+    # Those that have shown a change. As in Holm's correction, they pass their share on.
+    _changed: set[int] = field(default_factory=set)
+
+    def take(self, look: Look) -> bool:
+        """Looks are taken in order. False if no comparison with a plan has this one's seeds."""
+        pairs, common = self.pairs, [_common_seeds(*pair) for pair in self.pairs]
+        due = [
+            n
+            for n, (arm, _) in enumerate(pairs)
+            if stored_plan(arm) and (len(common[n]) >= look.seeds or n not in self.found)
+        ]
+        if not due:
+            return False
+        arms = _arms_at(look, pairs, common)
+        noise, now = Noise(list(arms.values()), look.alpha), {}
+        for n in due:
+            arm, reference = (_with_seeds(arms[side], common[n][: look.seeds]) for side in pairs[n])
+            now[n] = pair = comparison.compare(arm, reference, noise, self.quality)
+            pair.alpha = look.alpha
+            if pair.seeds < look.seeds and not pair.reason:
+                pair.reason, pair.more_seeds = Reason.BEFORE_FIRST_LOOK, look.seeds - pair.seeds
+        family = comparison.Family(len(pairs), absent=len(pairs) - len(self._changed.union(due)))
+        kind = pairs[due[0]][0].kind
+        comparison.judge(list(now.values()), noise, self.margin, self.quality, kind, family)
+        self._changed.update(n for n, pair in now.items() if pair.verdict in _CHANGES)
+        for n, pair in now.items():
+            if n not in self.found or self.question(pair) or not self.question(self.found[n]):
+                self.found[n] = pair
+        return True
 
 
 def compare_at_looks(
     pairs: Sequence[tuple[Arm, Arm]], quality: Quality, margin: float, question: Question
 ) -> dict[int, Comparison]:
-    """By their place in `pairs`, those with a plan: each at the last look that answered it.
-
-    One that is still open stands as at its last look. Seeds beyond that wait for the next.
-    """
-    planned = {n: plan for n, (arm, _) in enumerate(pairs) if (plan := stored_plan(arm))}
-    if not planned:
-        return {}
-    plan, common = next(iter(planned.values())), [_common_seeds(*pair) for pair in pairs]
-    standing: dict[int, Comparison] = {}
-    changed: set[int] = set()
-    for look in plan:
-        due = [n for n in planned if len(common[n]) >= look.seeds or look is plan[0]]
-        if not due:
+    """By their place in `pairs`, those that have a stored plan."""
+    standings = Standings(pairs, quality, margin, question)
+    for look in next(filter(None, (stored_plan(arm) for arm, _ in pairs)), []):
+        if not standings.take(look):
             break
-        noise, found = _noise_at(look, pairs, common), {}
-        for n in due:
-            arm, reference = (_with_seeds(side, common[n][: look.seeds]) for side in pairs[n])
-            found[n] = pair = comparison.compare(arm, reference, noise, quality)
-            pair.alpha = look.alpha
-            if pair.seeds < look.seeds and not pair.reason:
-                pair.reason, pair.more_seeds = Reason.BEFORE_FIRST_LOOK, look.seeds - pair.seeds
-        # As in Holm's correction, only a change that was found passes its share on.
-        family = comparison.Family(len(pairs), absent=len(pairs) - len(changed.union(due)))
-        kind = pairs[due[0]][0].kind
-        comparison.judge(list(found.values()), noise, margin, quality, kind, family)
-        changed.update(n for n, pair in found.items() if pair.verdict in _CHANGES)
-        for n, pair in found.items():
-            if n not in standing or question(pair) or not question(standing[n]):
-                standing[n] = pair
-    return standing
+    return standings.found

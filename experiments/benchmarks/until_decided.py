@@ -20,21 +20,21 @@ LIMIT = 30
 MIXED = (1, 1.015, 1.1)
 # The variants' true costs; how much noisier the first is; and the row's share of the studies.
 SCENARIOS = {
-    "a twin": ((1,), 1, 0.2),
-    "a twin, 1.5% and 10%": (MIXED, 1, 0.25),
-    "the same, with a 3 times noisier twin": (MIXED, 3, 0.1),
-    "three twins": ((1, 1, 1), 1, 0.15),
+    "a twin": ((1,), 1, 0.3),
+    "a twin that is 5 times noisier": ((1,), 5, 0.1),
+    "a twin, 1.5% and 10%": (MIXED, 1, 0.2),
+    "three twins": ((1, 1, 1), 1, 0.2),
     "three twins, one 5 times noisier": ((1, 1, 1), 5, 0.1),
     "seven twins": ((1,) * 7, 1, 0.05),
     "two twins and three at 2.01%": ((1, 1, 1.0201, 1.0201, 0.9799), 1, 0.05),
-    "three twins, after a look without a plan": ((1, 1, 1), 1, 0.1),
+    "a twin, after a look without a plan": ((1,), 1, 0.1),
 }
 
 
 def after_a_plain_study(machine: Any) -> None:
     """As a user who follows the printed command only where three seeds cannot tell."""
     if any(pair.more_seeds for pair in machine.fixed(3).compared.values()):
-        machine.until_decided(LIMIT)
+        machine.quickly_until_decided(LIMIT)
 
 
 def show(name: str, studies: int, rates: dict[str, float]) -> None:
@@ -44,7 +44,8 @@ def show(name: str, studies: int, rates: dict[str, float]) -> None:
 
 def real(steps: int, results_dir: str) -> None:
     python = shlex.quote(sys.executable)
-    work = "for n in range({}): n * n % 7"
+    # The speed of a loop of plain Python differs by several percent from process to process.
+    work = "import hashlib; data = bytes(2**14); [hashlib.sha256(data) and 0 for _ in range({})]"
     commands = [f"{python} -S -c '{work.format(round(steps * f))}'" for f in (1, *MIXED)]
     names = [f"--name={name}" for name in ("baseline", "twin", "plus_1.5", "plus_10")]
     flags = ["--until-decided=50", f"--results-dir={results_dir}"]
@@ -54,16 +55,16 @@ def real(steps: int, results_dir: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["errors", "runs", "real"])
-    parser.add_argument("--studies", type=int, default=10_000, help="in all, for `errors`")
+    parser.add_argument("--studies", type=int, default=10_000, help="with a plan from the start")
     parser.add_argument("--rows", type=int, nargs="+", default=range(len(SCENARIOS)))
-    parser.add_argument("--steps", type=int, default=50_000_000, help="of the real baseline")
+    parser.add_argument("--steps", type=int, default=200_000, help="of the real baseline")
     parser.add_argument("--results-dir", default="results/until_decided")
     args = parser.parse_args()
     if args.what == "real":
         return real(args.steps, args.results_dir)
     sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
     rates = importlib.import_module("tests.support.deciding").rates
-    until_decided = methodcaller("until_decided", LIMIT)
+    until_decided = methodcaller("quickly_until_decided", LIMIT)
     if args.what == "runs":
         studies = args.studies // 25
         show("until decided", studies, rates(studies, until_decided, MIXED))

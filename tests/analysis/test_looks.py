@@ -146,8 +146,15 @@ def test_an_open_step_takes_its_previous_step_and_its_baseline_along():
     assert next_round(runs) == list(joules)[:3]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quick_simulation_is_the_whole_analysis(seed):
+    quick, whole = (machine(1, 1.015, 1.1, noisier=2, seed=seed) for _ in range(2))
+    assert quick.quickly_until_decided(12).compared == whole.until_decided(12).compared
+    assert quick.seeds == whole.seeds
+
+
 def test_looking_often_makes_few_false_verdicts():
     """A twin so noisy that most studies take every look."""
-    found = deciding.rates(120, methodcaller("until_decided", 12), [1], noisier=8)
+    found = deciding.rates(200, methodcaller("quickly_until_decided", 12), [1], noisier=8)
     assert found["runs"] > 20
     assert found["false"] <= 0.05 and found["covered"] >= 0.95

@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
 from e2am.analysis import cohorts, rounds, study
+from e2am.analysis.arms import Arm
 from e2am.analysis.comparison import DEFAULT_MARGIN
-from e2am.analysis.looks import LOOKS, has_verdict
+from e2am.analysis.looks import LOOKS, Standings, has_verdict
+from e2am.analysis.quality import ACCURACY
 from tests.support import drifting
 
 
@@ -57,6 +60,31 @@ class Machine:
             self.run(step.seeds, step.arms and [arm.name for arm in step.arms])
             for run in self.runs.values():
                 run.record.looks = LOOKS
+        return self
+
+    def quickly_until_decided(self, limit):
+        """The same, several times as fast: each look is judged once, and no means are made."""
+        arms = {name: Arm("custom", name, name, {}, frozenset(), None) for name in self.factors}
+        baseline, *others = arms.values()
+        pairs = [(arm, baseline) for arm in others]
+        standings = Standings(pairs, ACCURACY, DEFAULT_MARGIN, has_verdict)
+        looks = iter(LOOKS)
+
+        def analyse():
+            for name, arm in arms.items():
+                arm.runs = [run for (its_name, _), run in self.runs.items() if its_name == name]
+                arm.record = arm.runs[0].record
+                arm.record.looks = LOOKS
+            standings.take(next(looks))
+            variants = [
+                SimpleNamespace(name=arm.name, vs_baseline=standings.found[n], vs_previous=None)
+                for n, arm in enumerate(others)
+            ]
+            self.studies = [SimpleNamespace(arms=arms.values(), variants=variants)]
+            return self.studies
+
+        for step in rounds.rounds(limit, [0, 1, 2], analyse):
+            self.run(step.seeds, step.arms and [arm.name for arm in step.arms])
         return self
 
 
