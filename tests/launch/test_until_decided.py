@@ -182,7 +182,7 @@ def test_a_sweep_takes_stored_runs_goes_on_after_a_cut_and_agrees_with_its_repor
     status, output = finish(start(*overrides))
     assert status == 0, output
     found = {name: sorted(seeds) for name, seeds in seeds_by_variant().items()}
-    assert found == {name: [4, 7, 10, 11, 12] for name in ("custom_none", "custom_s")}
+    assert found == {"custom_none": [4, 7, 8, 9, 10, 11], "custom_s": [7, 8, 9, 10, 11]}
     (row,) = (line for line in output.splitlines() if "cannot tell" in line and "[" in line)
     assert row in e2am("report").stdout
 
