@@ -9,7 +9,6 @@ from e2am.analysis import (
     lifetime,
     looks,
     references,
-    stats,
     targets,
     unit_costs,
 )
@@ -157,9 +156,7 @@ def _rank(study: Study, target: targets.Target) -> None:
     if not ranked or len(arms) == 1:
         return
     floor = max(noise.twins.gap or 0, study.margin)
-    # The energy to a target follows the total, by which a planned study chose when to stop.
-    alpha = min((pair.alpha or stats.ALPHA for pair in study.comparisons), default=stats.ALPHA)
-    best = targets.clearly_cheapest(ranked, arms, target, noise, floor, alpha)
+    best = targets.clearly_cheapest(ranked, arms, target, noise, floor)
     by_name = {arm.name: arm for arm in arms}
     for arm, variant in zip(arms, study.variants, strict=True):
         compared = variant.vs_baseline
@@ -169,7 +166,7 @@ def _rank(study: Study, target: targets.Target) -> None:
             study.cheapest = arm.name
         if compared and variant.energy_to_target_j:
             saving = targets.lead(arm, by_name[compared.reference], target, noise)
-            variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor, alpha)
+            variant.cheaper_to_target = targets.is_clear(saving, len(arms) - 1, floor, noise.alpha)
 
 
 def analyse(
@@ -193,6 +190,8 @@ def analyse(
             variant.estimated_energy_j = means.cost(arm, _estimated_energy)
     study = Study(cohort, variants, quality, margin, noise, means, measured, judged_parts(record))
     _compare_all(study, baseline_of, question)
+    # Further changes in cost follow the total, by which a planned study chose when to stop.
+    noise.alpha = min([noise.alpha, *(pair.alpha for pair in study.comparisons if pair.alpha)])
     if target and (quality.lower_is_better or target <= 1):
         study.target = target
     else:

@@ -125,12 +125,7 @@ def _falls_short(arm: Arm, target: Target) -> bool:
 
 
 def clearly_cheapest(
-    joules: dict[Arm, float],
-    arms: list[Arm],
-    target: Target,
-    noise: Noise,
-    least_lead: float,
-    alpha: float,
+    joules: dict[Arm, float], arms: list[Arm], target: Target, noise: Noise, least_lead: float
 ) -> Arm | None:
     """Of those that reached it, with their mean joules. It must lead each other arm that might."""
     measure = energy_to(target)
@@ -145,6 +140,6 @@ def clearly_cheapest(
     others = [arm for arm in arms if arm.runs and arm is not best and arm not in twins]
     rivals = [arm for arm in others if not _falls_short(arm, target)]
     leads = (lead(best, rival, target, noise) for rival in rivals)
-    if not all(is_clear(saving, len(rivals), least_lead, alpha) for saving in leads):
+    if not all(is_clear(saving, len(rivals), least_lead, noise.alpha) for saving in leads):
         return None
     return best if len(pairing.by_seed(best, measure)) > 1 else None
