@@ -68,7 +68,7 @@ def main() -> None:
     if args.what == "runs":
         studies = args.studies // 25
         show("until decided", studies, rates(studies, until_decided, MIXED))
-        for seeds in (3, 5, 8, 12, 16):
+        for seeds in (3, 5, 8, 12):
             show(f"{seeds} seeds", studies, rates(studies, methodcaller("fixed", seeds), MIXED))
         return
     for row in args.rows:
