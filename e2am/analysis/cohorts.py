@@ -62,7 +62,7 @@ def _command(record: Record) -> tuple | None:
     command = record.command
     if command is None:
         return None
-    return record.variant_name, command.baseline, command.version, command.start
+    return record.variant_name, command.baseline, command.version, command.start, command.git_state
 
 
 def gather(

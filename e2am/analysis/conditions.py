@@ -83,7 +83,7 @@ def shared_by(record: Record) -> Conditions:
     }
     if command := record.command:
         first = {"line": command.baseline, "turns": command.turns, "start": command.start}
-        shared["first command"] = _stated(first)
+        shared["first command"] = _stated(first | {"git": command.git_state})
     return shared
 
 

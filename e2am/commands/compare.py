@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import logging
 import shlex
+import sys
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,7 +15,10 @@ from e2am.commands.flags import Parser
 from e2am.common.errors import JobsFailed, UserError, unknown
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from e2am.energy import EnergySettings
+    from e2am.report.gate import GateResult
     from e2am.results.store import Run
 
 log = logging.getLogger(__name__)
@@ -36,6 +41,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     taking_turns = "run a seed's commands in short turns (default: unless there is a GPU)"
     add("--turns", action=argparse.BooleanOptionalAction, help=taking_turns)
     add("--repeat", action="store_true", help="run again what is finished")
+    add("--warmup", action="store_true", help="run each command once first, unmetered")
+    add("--git", metavar="REF", help="the baseline is the command in a clean checkout of REF")
+    add_repeatable("--share", metavar="PATH", help="untracked data for the checkout of --git")
+    add("--fail-above", metavar="PERCENT", help="exit with 3 above this extra energy, as 5%%")
     add("--model", metavar="NAME", help="for the tables")
     add("--dataset", metavar="NAME", help="for the tables")
     add_repeatable("--energy", metavar="KEY=VALUE", help="an energy setting, as country=FRA")
@@ -44,6 +53,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     args = parser.parse_intermixed_args(argv)
     if not 1 <= args.seeds <= MAX_SEEDS:
         raise UserError(f"--seeds should be from 1 to {MAX_SEEDS}, not {args.seeds}.")
+    if args.share and args.git is None:
+        raise UserError("--share gives data to the checkout of --git, which is missing.")
+    if args.fail_above is not None and args.repeat:
+        raise UserError("--fail-above cannot --repeat. To start anew, use another --results-dir.")
     return args
 
 
@@ -72,9 +85,11 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     """The arguments that decide what runs."""
     words = [*args.commands, f"--seeds={args.seeds}"]
     words += {True: ["--turns"], False: ["--no-turns"], None: []}[args.turns]
-    for flag in ("param", "name", "energy", "gpu"):
+    for flag in ("param", "name", "energy", "gpu", "share"):
         words += [f"--{flag}={value}" for value in vars(args)[flag]]
-    single = ("model", "dataset", "quality", "start")
+    words += ["--warmup"] if args.warmup else []
+    single = ("model", "dataset", "quality", "start", "git")
+    words += [f"--fail-above={args.fail_above}"] if args.fail_above else []
     words += [f"--until-decided={args.until_decided}"] if args.until_decided else []
     return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
@@ -89,14 +104,30 @@ def _for_output(runs: list[Run]) -> list[Run]:
     return shared
 
 
-def main(argv: list[str]) -> None:
+def _tell_gate(result: GateResult, runs: list[Run], results: Path, as_json: bool) -> None:
+    from e2am.common import files
+    from e2am.common.text_table import wrapped
+    from e2am.report import gate
+    from e2am.results import sharing
+
+    text = " ".join([f"Energy gate: {result.headline}.", *gate.sentences(result, {})])
+    print(f"\n{wrapped(text)}", file=sys.stderr if as_json else sys.stdout)
+    pairs = zip(runs, sharing.share(runs), strict=True)
+    names = {typed.record.variant_name: shared.record.variant_name for typed, shared in pairs}
+    files.write_text(results / gate.FILE, gate.markdown(result, names))
+
+
+def main(argv: list[str]) -> int:
     args = _parse(argv)
 
     from e2am.compare import command_lines, start_pattern
     from e2am.compare.command_plan import CompareSettings
     from e2am.compare.command_sweep import CommandSweep
+    from e2am.compare.gate import DEFAULT_MOST_SEEDS, Gate
+    from e2am.compare.git_baseline import GitBaseline
     from e2am.compare.quality_pattern import QualityPattern
     from e2am.processes import turns
+    from e2am.report import gate as gate_report
     from e2am.results.commands import failed_commands
     from e2am.results.record import UNSTATED
     from e2am.results.store import Store
@@ -105,8 +136,13 @@ def main(argv: list[str]) -> None:
         QualityPattern(args.quality)
     if args.start is not None:
         start_pattern.compiled(args.start)
+    store = Store(args.results_dir)
+    if gate := None if args.fail_above is None else Gate.parse(args.fail_above):
+        gate_report.remove_earlier(store.root)
+    git = None if args.git is None else GitBaseline(args.git, args.share, store.root)
+    variants = git.variants if git else command_lines.variants
     settings = CompareSettings(
-        command_lines.variants(args.commands, args.name, args.param),
+        variants(args.commands, args.name, args.param),
         args.seeds,
         turns=turns.takes_turns(args.turns, bool(args.gpu) or turns.gpu_is_visible()),
         turns_given=args.turns is not None,
@@ -119,12 +155,23 @@ def main(argv: list[str]) -> None:
         start=args.start,
         arguments=_to_repeat(args),
         until_decided=args.until_decided,
+        warmup=args.warmup,
+        git=git,
     )
+    if gate:
+        if len(settings.variants) < 2:
+            raise UserError("--fail-above needs a baseline: --git REF, two commands, or a --param.")
+        settings.question = gate.is_answered
+        if args.until_decided is None:
+            settings.until_decided = max(args.seeds, DEFAULT_MOST_SEEDS)
     settings.check()
-    store = Store(args.results_dir)
     store.check_writable("--results-dir")
     sweep = CommandSweep(settings, store)
-    runs = sweep.run()
+    try:
+        with git or nullcontext():
+            runs, failure = sweep.run(), None
+    except JobsFailed as error:  # In the warm-up of --git.
+        runs, failure = [], error
 
     from e2am.analysis import cohorts, footprint, study
     from e2am.report import caveats, formats, settling
@@ -133,12 +180,22 @@ def main(argv: list[str]) -> None:
     studies = study.analyse_all(
         cohorts.gather(shown), baseline=settings.variants[0].name, question=settings.question
     )
+    for pair in (pair for one in studies for pair in one.comparisons):
+        if gate and gate.is_answered(pair):  # It would add no seeds, so none are advised.
+            pair.more_seeds = None
     notes = caveats.unfinished_runs(runs)
-    report = formats.Report(studies, notes, footprint=footprint.add_up(shown))
+    report = formats.Report(studies, notes, footprint=footprint.add_up(shown) if shown else None)
+    names = [variant.name for variant in settings.variants]
+    result = gate.result(names, studies, [run.record for run in runs]) if gate else None
     if args.json:
-        print(formats.as_json(report))
+        further = {"gate": gate_report.as_values(result)} if result else {}
+        print(formats.as_json(report, **further))
     else:
         formats.print_report(report, settling.Typed(args.results_dir, settings.arguments))
+    if result:
+        _tell_gate(result, runs, store.root, args.json)
+    if failure:
+        raise failure
     if failed := failed_commands(run.record for run in runs):
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
@@ -147,3 +204,4 @@ def main(argv: list[str]) -> None:
     reordered = any(r.position == 0 and r.variant_name != first for r, _ in runs)
     words = [str(store.root), *([f"--baseline={first}"] if reordered else [])]
     log.info("For plots and a page: e2am report %s", shlex.join(words))
+    return gate_report.EXIT_CODES[result.answer] if result else 0

@@ -48,6 +48,8 @@ class Scope:
         self.files: set[str] = set()
         self.package_files: set[str] = set()
         self._sites: set[str] = set()
+        # What its interpreters import in place, as editable installs are.
+        self.import_folders: set[Path] = set()
         self.folders: set[str] = set()
         # Those of `folders` that the command names, and in which any new file may be an input.
         self.named_folders: set[str] = set()
@@ -161,6 +163,7 @@ class Scope:
         if packages := python_packages.find(path):
             self.package_files.update(map(self.key, packages.files))
             self._sites.update(map(self.key, packages.sites))
+            self.import_folders |= packages.folders
             for folder in packages.folders:
                 self._add_library(folder)
         else:

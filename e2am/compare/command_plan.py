@@ -15,6 +15,8 @@ from e2am.compare import named_files
 from e2am.compare.code_manifest import digest
 from e2am.compare.code_versions import CodeVersions
 from e2am.compare.command_lines import CommandVariant
+from e2am.compare.command_run import Invocation
+from e2am.compare.git_baseline import GitBaseline
 from e2am.compare.start_pattern import UNBUFFERED
 from e2am.energy import EnergySettings, describe_machine
 from e2am.energy.readers import nvml
@@ -44,6 +46,13 @@ class CompareSettings:
     # The most seeds that it may come to while `question` is open. `rounds.rounds` describes both.
     until_decided: int | None = None
     question: Question = has_verdict
+    warmup: bool = False
+    git: GitBaseline | None = None
+
+    def invocation(self, record: Record) -> Invocation:
+        position = record.position or 0
+        line = self.variants[position].line(record.seed or 0)
+        return self.git.invocation(position, line) if self.git else Invocation(line)
 
     @property
     def most_seeds(self) -> int:
@@ -76,6 +85,7 @@ def config_keys(settings: CompareSettings) -> dict[str, list[str]]:
         *(describe_machine(), sorted({card.name for card in nvml.cards()})),
         # A log has no readings, so a run cannot be split afterwards.
         *([settings.start] if settings.start else []),
+        *([settings.git.state] if settings.git else []),
     ]
     # Seeds that a higher limit added count too, as they do in a report.
     seeds = max(settings.seeds, rounds.MOST_SEEDS if settings.until_decided else 0)
@@ -163,6 +173,7 @@ class Plan:
             start=settings.start,
             arguments=settings.arguments,
             turns=settings.turns,
+            git_state=settings.git.state if settings.git else None,
         )
         return new_record(
             variant.name,

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -46,8 +46,22 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass
-class CommandJob:
+class Invocation:
+    """A shell command, by default in the current folder."""
+
     line: str
+    folder: Path | None = None
+    # What differs from this process's environment. None takes a variable away.
+    variables: dict[str, str | None] = field(default_factory=dict)
+
+    def environment(self) -> dict[str, str]:
+        merged = {**os.environ, **self.variables}
+        return {name: value for name, value in merged.items() if value is not None}
+
+
+@dataclass
+class CommandJob:
+    invocation: Invocation
     # It does not write: the comparison stores the record that comes back.
     recording: Recording
     energy: EnergySettings
@@ -117,7 +131,8 @@ class _CommandMeter(TrackingMeter):
 class _Running:
     """The command's shell. Orphans of its family come to this process, which collects them."""
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, invocation: Invocation) -> None:
+        line = invocation.line
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         # In a session of its own it cannot wait on the terminal, and `kill 0` spares this process.
@@ -125,6 +140,8 @@ class _Running:
             line + _WORST_OF_PIPELINE if SHELL and SHELL.endswith("bash") else line,
             shell=True,
             executable=SHELL,
+            cwd=invocation.folder,
+            env=invocation.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -152,7 +169,7 @@ def _run(job: CommandJob) -> Record:
     with StopRequest() as stop, _CommandMeter(job.energy, gpu_tracker) as meter:
         start = StartWatcher(command.start if command else None, meter.read_each_gpu)
         output, began = Output(start.watch), meter.clock.now()
-        running = _Running(job.line)
+        running = _Running(job.invocation)
         assert running.shell.stdout and running.shell.stderr
         with output.copying(running.shell.stdout, running.shell.stderr, job.log):
             try:

@@ -19,6 +19,7 @@ from e2am.common.signals import StopRequest
 from e2am.compare import command_output
 from e2am.compare.command_plan import CompareSettings, Plan, are_compared, config_keys
 from e2am.compare.command_run import CommandJob
+from e2am.compare.command_warmup import Warmup
 from e2am.energy.readers import nvml
 from e2am.processes import scheduler, turns
 from e2am.processes.dashboard import Dashboard, JobProgress
@@ -54,9 +55,9 @@ class _CommandMember(Member):
         record, settings = self.record, self._settings
         record.started_at = now()
         Recording(record, self._store).save()
-        line = settings.variants[record.position or 0].line(record.seed or 0)
+        call = settings.invocation(record)
         recording = Recording(record, self._store, writes=False)
-        return CommandJob(line, recording, settings.energy, settings.gpus, self.log, progress_file)
+        return CommandJob(call, recording, settings.energy, settings.gpus, self.log, progress_file)
 
     def progress(self) -> JobProgress:
         """A command tells no progress, but it will take about as long as with the last seed."""
@@ -82,6 +83,7 @@ class CommandSweep:
         try:
             self._plan = self._choose_plan()
             self._settings = self._plan.settings
+            self._warmup = Warmup(self._plan, self._store, self._stop)
             self._take_stock()
             self._tell_of_other_splits()
             self._run_seeds()
@@ -212,6 +214,9 @@ class CommandSweep:
 
     def _run_seed(self, seed: int, group: list[Record]) -> None:
         plan, store = self._plan, self._store
+        self._warmup.before(group, self._dashboard)
+        if self._stop.number:
+            return
         earlier = {r.variant_name: r for r in store.records() if r.finished and plan.includes(r)}
         self._members = [_CommandMember(r, plan, store, earlier.get(r.variant_name)) for r in group]
         with ExitStack() as claims:

@@ -14,7 +14,10 @@ from e2am.results.store import Run
 FILE = "e2am/records.jsonl"
 # What decides which runs are repeats of one another.
 _GROUPING = ("variant_name", "method_group", "model_name", "dataset_name", "config_key", "config")
-_GROUPING_OF_COMMANDS = ("template", "baseline", "label", "params", "version", "start")
+_GROUPING_OF_COMMANDS = (
+    *("template", "baseline", "label", "params"),
+    *("version", "start", "git_state"),
+)
 
 
 def read(text: bytes, where: str) -> list[Run]:

@@ -88,7 +88,7 @@ def _json_footprint(footprint: Footprint) -> dict[str, Any]:
     }
 
 
-def as_json(report: Report) -> str:
+def as_json(report: Report, **further: Any) -> str:
     statistics = dict.fromkeys(text for section in report.sections for text in section.methods[-1:])
     values = {
         "sets": list(map(_json_set, report.sections)),
@@ -96,7 +96,7 @@ def as_json(report: Report) -> str:
         "searches": list(map(asdict, report.searches)),
         "footprint": report.footprint and _json_footprint(report.footprint),
     }
-    return json.dumps(values, indent=1)
+    return json.dumps(values | further, indent=1)
 
 
 def print_report(report: Report, typed: settling.Typed | None = None) -> None:

@@ -103,5 +103,7 @@ def _compare_words(study: Study, typed: Typed) -> list[str]:
     latest = max(records, key=lambda record: record.started_at).command
     if not (arguments := typed.words or (latest.arguments if latest else [])):
         return []
-    kept = [word for word in arguments if not word.startswith("--until-decided=")]
+    # A gate stops once its limit is decided, whatever a report cannot tell.
+    dropped = ("--until-decided=", *([] if typed.words else ["--fail-above="]))
+    kept = [word for word in arguments if not word.startswith(dropped)]
     return ["compare", *kept, f"--results-dir={typed.results_dir}"]

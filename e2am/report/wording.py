@@ -99,7 +99,8 @@ def condition(topic: str, values: dict[str, Any] | None) -> str:
         case "carbon intensity" if values:
             return f"{values['g_per_kwh']:g} g/kWh"
         case "first command" if values:
-            text = values["line"] if values["turns"] else f"{values['line']}, without turns"
+            line = values["line"] + (f", in git state {values['git']}" if "git" in values else "")
+            text = line if values["turns"] else f"{line}, without turns"
             return f"{text}, with --start {values['start']}" if "start" in values else text
     return _assignments(values) or "not stated"
 

@@ -211,6 +211,8 @@ class Command(_Part):
     arguments: list[str] = []
     # False under --no-turns. A command that waits costs less in turns, so the two are kept apart.
     turns: bool = True
+    # Under --git: the baseline's commit, a plus sign, and a digest of the working tree.
+    git_state: str | None = None
 
 
 def now() -> str:

@@ -49,6 +49,7 @@ def withheld(record: Record, listed: set[tuple[str, str]]) -> tuple[Command, str
         quality=command.quality and stand_in(command.quality),
         start=command.start and stand_in(command.start),
         turns=command.turns,
+        git_state=command.git_state and stand_in(command.git_state, VERSION),
     )
     if (label, params) == (command.label, command.params):
         return shared, record.variant_name
