@@ -80,11 +80,13 @@ class Profile:
     ends_by_budget: bool = False
 
     def advice(self, changes_training: bool = False) -> Trial | None:
-        """One that changes what is trained must also beat the advice that does not."""
+        """One that changes what is trained must clearly beat the advice that does not."""
+        rival = self.advice() if changes_training else None
+        to_beat = rival.energy.change if rival and rival.energy else 0
         saving = [
             (trial.energy.change, number, trial)
             for number, trial in enumerate(self.combinations)
-            if trial.energy and trial.saves and trial.changes_training <= changes_training
+            if trial.energy and trial.saves and trial.changes_training == changes_training
+            if (trial.energy.high or 0) < to_beat
         ]
-        best = min(saving)[2] if saving else None
-        return best if best and best.changes_training == changes_training else None
+        return min(saving)[2] if saving else None

@@ -1,6 +1,7 @@
 """List a folder's runs with their status and progress, or show one run in full."""
 
 import json
+import re
 import shlex
 from typing import Any
 
@@ -128,8 +129,11 @@ def _show_one(run: dict[str, Any]) -> None:
         lines.append(f"  {name}: {' in '.join(spent)}")
     if run["command"]:
         flag = " --repeat" if run["command"].startswith("e2am compare") else " repeat=true"
-        again = flag if run["status"] in ("completed", "diverged") else ""
-        lines += ["", "to repeat it" if again else "to go on", f"  {run['command']}{again}"]
+        if re.search("until.decided=|--fail-above=", run["command"]):  # These refuse a repeat.
+            flag = ""
+        is_over = run["status"] in ("completed", "diverged")
+        heading = "to go on" if not is_over else "to repeat it" if flag else "it was run by"
+        lines += ["", heading, f"  {run['command']}{flag if is_over else ''}"]
         if "YOUR_COPY" in run["command"]:
             lines.append("  YOUR_COPY stands for the data's folder, which records do not keep.")
         elif run["settings"].get("data.name") == "cifar10":

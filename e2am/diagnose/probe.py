@@ -202,7 +202,8 @@ class Probe:
             for moment in self.moments(laps):
                 self.move_to(moment)
                 paces.append(self._lap(seconds / laps, partial(after_lap, len(paces))))
-            self._ledger.lap()
+            ending_epochs = self._time_epoch_end() * self.settings.epochs
+            paces = [pace + ending_epochs for pace in paces]
             self.trainer.keep_as_best()
             with tempfile.TemporaryDirectory() as folder:
                 checkpoint.write_best(Path(folder), self.training)
@@ -217,6 +218,14 @@ class Probe:
         shares = budget.shares(self.settings, *spent).values()
         forecast.share_in_budget = 1 / max([1.0, *filter(None, shares)])
         return forecast
+
+    def _time_epoch_end(self) -> Usage:
+        """After the laps, since a technique may change the work with each epoch that ends."""
+        training = self.training
+        self._ledger.lap()
+        next_epoch = len(training.progress.epochs) + 1
+        fast_forward.skip_epochs(training, next_epoch, self.trainer.techniques)
+        return self._ledger.lap()
 
     def _lap(self, seconds: float, when_warm: Callable[[], None]) -> Usage:
         """The whole run, were all of it like this moment."""

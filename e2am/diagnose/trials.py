@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from e2am.analysis import stats
 from e2am.analysis.profile import Trial
 from e2am.common.errors import Interrupted, OutOfMemory, first_line
-from e2am.common.overrides import key_of
 from e2am.common.shared_dict import SharedDict
 from e2am.common.signals import StopRequest
 from e2am.diagnose import judging
@@ -71,8 +70,8 @@ class Order(NamedTuple):
 
 
 def configure(overrides: list[str]) -> Config:
-    """Of two overrides of one key, the later counts."""
-    by_key = {key_of(text): text for text in overrides}
+    """Of two overrides of one key, the later counts. One that adds the key stays."""
+    by_key = {text.partition("=")[0]: text for text in overrides}
     return parse(compose.requests([list(by_key.values())])[0].config)
 
 

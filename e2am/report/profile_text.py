@@ -51,6 +51,9 @@ def answer(profile: Profile) -> list[tuple[str, str | None]]:
     elif any((trial.energy.low or 0) < -NOTABLE_SAVING for trial in measured if trial.energy):
         text = "No lever clearly saves energy, but the trials were too noisy to rule that out."
         lines.append((f"{text} A quieter machine or a larger --minutes helps.", None))
+    elif untried := sum(trial.lacked_time for trial in profile.levers):
+        text = f"No lever that was tried clearly saves energy, but {untried} lacked the time."
+        lines.append((f"{text} A larger --minutes tries more.", None))
     else:
         lines.append(("Nothing helps: no lever that was tried clearly saves energy.", None))
     if changed:

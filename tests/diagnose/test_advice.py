@@ -139,3 +139,15 @@ def test_only_the_levers_that_this_machine_and_job_have(monkeypatch):
         "techniques.compile.enabled=false",
         "train.threads=2",
     ]
+
+
+def test_changed_training_that_is_ahead_only_within_the_noise_is_not_advised(monkeypatch):
+    factors = {"a": 0.8, "big": 0.9, ("a", "big"): 0.7}
+    profile, _ = advise(monkeypatch, factors, {"big": CHANGES})
+    profile.advice(changes_training=True).energy.high = -0.15
+    assert profile.advice(changes_training=True) is None
+
+
+def test_untried_levers_do_not_show_that_nothing_helps(monkeypatch):
+    profile, _ = advise(monkeypatch, {"a": 1.2, "b": Failure("no time", lacked_time=True)})
+    assert "1 lacked the time" in profile_text.answer(profile)[0][0]

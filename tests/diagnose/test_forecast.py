@@ -17,8 +17,9 @@ MODEL = planted.model(image_sec=0.01, forward_sec=0.2)
         ["data.train_limit=5", *planted.technique(hook="before_evaluation", seconds=3)],
         ["data.train_limit=24", *on("grad_accum")],
         ["data.train_limit=160", *on("cache")],
+        ["data.train_limit=16", *planted.technique(hook="end_epoch", seconds=3)],
     ],
-    ids=["a short last step", "less than a batch", "a short accumulated batch", "a cache"],
+    ids=["short last step", "under a batch", "short accumulated batch", "cache", "end_epoch"],
 )
 def test_a_forecast_is_what_the_run_takes(pretend_probe, monkeypatch, overrides):
     monkeypatch.setattr("e2am.diagnose.probe.SAMPLE_IMAGES", {"cpu": 32})

@@ -76,6 +76,9 @@ class Slow(e2am.Technique):
             ):
                 spend(self.seconds)
 
+    def end_epoch(self, training):
+        self._spend("end_epoch")
+
     def before_step(self, training):
         self._spend("before_step")
 
