@@ -62,7 +62,8 @@ def write(
         "`e2am/records.jsonl` has each run's record, with its settings, and `e2am report` reads "
         "it. Text that may be private has a stand-in, such as `withheld-` and ten characters.",
         "## Results",
-        *(formats.markdown_section(section, level=3, plot_folder="plots/") for section in sections),
+        # A card's reader has no results folder to add seeds to.
+        *(formats.markdown_section(each, 3, "plots/", with_advice=False) for each in sections),
         "## Method",
         _METHOD,
         *map(formats.markdown_text, dict.fromkeys(text for s in sections for text in s.methods)),

@@ -153,7 +153,9 @@ def _markdown_advice(advice: settling.Advice | None) -> list[str]:
     ]
 
 
-def markdown_section(section: Section, level: int = 2, plot_folder: str = "") -> str:
+def markdown_section(
+    section: Section, level: int = 2, plot_folder: str = "", with_advice: bool = True
+) -> str:
     def image(plot: Plot) -> str:
         return f"![{markdown_text(plot.caption)}]({plot_folder}{plot.path.name})"
 
@@ -163,7 +165,7 @@ def markdown_section(section: Section, level: int = 2, plot_folder: str = "") ->
         *(image(plot) for plot in section.plots if plot.leads),
         *map(markdown_table, tables.for_study(section.study)),
         _listed(section.notes),
-        *_markdown_advice(section.advice),
+        *_markdown_advice(section.advice if with_advice else None),
         *(image(plot) for plot in section.plots if not plot.leads),
         _listed([f"{topic}: {text}" for topic, text in section.conditions.items()]),
     ]
