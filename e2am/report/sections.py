@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from e2am.analysis.arms import RECIPES
@@ -28,8 +29,12 @@ class Section:
     conditions: dict[str, str]
     conclusion: list[str]
     notes: list[str]
-    methods: list[str]
     plots: list[Plot] = field(default_factory=list)
+
+    @cached_property
+    def methods(self) -> list[str]:
+        """Only when asked for, since the techniques' words need torch."""
+        return methods.paragraphs(self.study)
 
     @property
     def advice(self) -> settling.Advice | None:
@@ -45,7 +50,7 @@ def describe(studies: list[Study]) -> list[Section]:
         conditions = {topic: wording.condition(topic, values[topic]) for topic in values}
         title = f"Set {number}: {_title(study)}" if studies[1:] else _title(study)
         answer, notes = conclusion.sentences(study), caveats.notes(study, studies[0])
-        sections.append(Section(study, title, conditions, answer, notes, methods.paragraphs(study)))
+        sections.append(Section(study, title, conditions, answer, notes))
     return sections
 
 
