@@ -11,6 +11,11 @@ train:
   epochs: 2
   batch_size: 64
   keep_weights: false
+  # The default rate and its warm-up are for a run of thousands of updates.
+  lr: 2.0e-4
+  warmup_updates: null
+  weight_decay: 0.05
+  label_smoothing: null
 hydra:
   sweeper:
     params:

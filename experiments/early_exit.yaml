@@ -6,6 +6,11 @@ data:
   train_limit: 512
 train:
   keep_weights: false
+  # The default rate and its warm-up are for a run of thousands of updates.
+  lr: 2.0e-4
+  warmup_updates: null
+  weight_decay: 0.05
+  label_smoothing: null
 hydra:
   sweeper:
     params:

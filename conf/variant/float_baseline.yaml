@@ -7,3 +7,6 @@ variant:
 train:
   batch_size: 100
   lr: 4.0e-3
+  warmup_updates: null
+  weight_decay: 0.05
+  label_smoothing: null

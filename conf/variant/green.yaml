@@ -19,6 +19,7 @@ train:
   epochs: "${by_model:{convnextv2_tiny: 5, fastnet: 10, fastnet_wide: 16, pretrained: 5, other: 15}}"
   batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, fastnet_wide: 256, other: 128}}"
   lr: "${by_model:{convnextv2_tiny: 1.2e-3, fastnet: 2.0e-2, fastnet_wide: 1.5e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
+  warmup_updates: null
   weight_decay: "${by_model:{fastnet: 0.1, fastnet_wide: 0.1, other: 0.05}}"
   label_smoothing: "${by_model:{fastnet_wide: 0.2, other: 0.1}}"
 techniques:

@@ -11,6 +11,7 @@ train:
   epochs: "${by_model:{convnextv2_tiny: 7, fastnet: 10, pretrained: 5, other: 15}}"
   batch_size: "${by_model:{convnextv2_tiny: 256, fastnet: 256, other: 128}}"
   lr: "${by_model:{convnextv2_tiny: 6.0e-4, fastnet: 2.0e-2, pretrained: 3.0e-4, other: 1.0e-3}}"
+  warmup_updates: null
   weight_decay: "${by_model:{fastnet: 0.1, other: 0.05}}"
   label_smoothing: 0.1
 techniques:

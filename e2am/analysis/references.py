@@ -1,25 +1,12 @@
 """Which arm each arm is set against."""
 
 import math
-from functools import cache
-from typing import Any
-
-import yaml
 
 from e2am.analysis.arms import RECIPES, Arm, varying_keys
 from e2am.common.grouping import grouped
 from e2am.common.overrides import key_of
-from e2am.common.paths import HOME
-from e2am.common.settings import flatten
+from e2am.results import defaults
 from e2am.results.record import Kind
-
-
-@cache
-def default_settings() -> dict[str, Any]:
-    """Those of conf/config.yaml, by dotted key."""
-    values = yaml.safe_load((HOME / "conf" / "config.yaml").read_text("utf-8"))
-    presets = [entry for entry in values.pop("defaults") if isinstance(entry, dict)]
-    return flatten(values) | {f"{k}.name": v for entry in presets for k, v in entry.items()}
 
 
 def _when_given(arm: Arm) -> tuple[float, str]:
@@ -33,10 +20,11 @@ def first_given(arms: list[Arm]) -> Arm:
     """The one with the default settings, or else with the first value that was given."""
     typed = {key_of(text) for arm in arms for text in arm.record.overrides}
     keys = [k for k in varying_keys(arms) if not typed or typed & {k, k.removesuffix(".name")}]
-    defaults = default_settings() if all(arm.kind is Kind.TRAINER for arm in arms) else {}
+    has_defaults = all(arm.kind is Kind.TRAINER for arm in arms)
 
     def distance(arm: Arm) -> tuple:
-        changed = sum(key in defaults and arm.settings.get(key) != defaults[key] for key in keys)
+        usual = defaults.when_it_ran(arm.record) if has_defaults else {}
+        changed = sum(key in usual and arm.settings.get(key) != usual[key] for key in keys)
         return not arm.runs, len(arm.techniques), changed, _when_given(arm)
 
     return min(arms, key=distance)

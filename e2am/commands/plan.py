@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
     tasks.load_trainer()
     from e2am.analysis import rounds
     from e2am.diagnose import forecast
-    from e2am.launch import checks, groups, until_decided
+    from e2am.launch import checks, groups, messages, until_decided
     from e2am.processes import worker
     from e2am.runs import config, preflight
 
@@ -69,6 +69,7 @@ def main(argv: list[str]) -> None:
     if compose.launcher(overrides).endswith("FreshProcessLauncher"):
         checker = checks.Checker(worker.FORKS, checked)
         named, further, room = checker.check_all([("", request) for request in requests])
+        messages.warn_once(named)
         if limit:
             until_decided.check_comparable(named, further)
         runs = (job for group in groups.plan(named + further, room) for job in group.jobs)

@@ -17,7 +17,7 @@ from e2am.processes import turns
 from e2am.results.identity import is_same_run, key_without_seed
 from e2am.results.record import Kind, Record
 from e2am.results.store import Store
-from e2am.runs import resume
+from e2am.runs import notices, resume
 from e2am.runs.config import parse
 from e2am.runs.job import Job
 from e2am.runs.preflight import Preflight
@@ -63,6 +63,7 @@ class Checker:
             vars(job.record).update(request.origin())
             stored = self._preflight.stored(planned.results_dir)
             planned.earlier = [run for run in stored if is_same_run(run, job.record)]
+            planned.notices = [] if planned.earlier else notices.before_start(job, stored)
             asked = None if job.config.turns == "auto" else job.config.turns
             planned.takes_turns = turns.takes_turns(asked, job.device.type != "cpu")
             if planned.takes_turns:

@@ -37,6 +37,8 @@ class PlannedJob:
     record: Record | None = None
     # The error is that its stored work cannot be used, and so it has a record already.
     cannot_resume: bool = False
+    # What its user should hear before it starts.
+    notices: list[str] = field(default_factory=list)
     # An identical finished run, for which it is skipped.
     finished: Record | None = None
     # Whether it has a checkpoint to resume from, and the group that it was in then.

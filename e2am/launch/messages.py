@@ -24,6 +24,11 @@ def job_names(requests: list[Request]) -> list[str]:
     ]
 
 
+def warn_once(jobs: list[PlannedJob]) -> None:
+    for notice in dict.fromkeys(notice for job in jobs for notice in job.notices):
+        log.warning("%s", notice)
+
+
 def announce_added(extra: list[PlannedJob]) -> None:
     """The runs that the command did not ask for."""
     reasons = {

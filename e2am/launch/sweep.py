@@ -101,6 +101,8 @@ class Sweep:
         extra = [job for group in self.queue for job in group.jobs if job.added or job.control]
         if self.single and not extra:
             return
+        if not self.jobs:  # Further seeds would only repeat them.
+            messages.warn_once(jobs)
         self.jobs += jobs
         self._further += further
         self._extra += extra

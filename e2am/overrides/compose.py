@@ -24,6 +24,7 @@ from e2am.common.errors import UserError, unknown
 from e2am.common.paths import HOME, config_file
 from e2am.overrides import arguments, hydra_adapter
 from e2am.overrides.mistakes import explaining
+from e2am.results import defaults
 from e2am.results.record import Search
 
 CONF_DIR = HOME / "conf"
@@ -65,11 +66,7 @@ def _is_on(name: str, if_on: Any, if_off: Any, *, _root_: DictConfig) -> Any:
 
 
 def _by_model(choices: dict[str, Any], *, _root_: DictConfig) -> Any:
-    """A recipe's setting for the model: under `pretrained`, its name, or `other`."""
-    model = _root_.model
-    if model.pretrained and "pretrained" in choices:
-        return choices["pretrained"]
-    return choices[model.name if "_target_" not in model and model.name in choices else "other"]
+    return defaults.by_model(choices, _root_.model)
 
 
 def register() -> None:

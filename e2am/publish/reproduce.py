@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from e2am.analysis.references import default_settings
 from e2am.common import environment
 from e2am.common.overrides import key_of
 from e2am.common.paths import HOME, config_file
 from e2am.common.settings import flatten
 from e2am.common.text_table import one_line
 from e2am.report.formats import markdown_text
-from e2am.results import stand_ins
+from e2am.results import defaults, stand_ins
 from e2am.results.commands import repeating
 from e2am.results.identity import techniques_on
 from e2am.results.record import Kind, Record
@@ -57,7 +56,7 @@ def _config_files(record: Record) -> Iterator[str]:
     for text in record.overrides:
         group, choice = key_of(text).partition("@")[0], text.partition("=")[2].strip("'\"")
         is_setting = "." in group or not isinstance(record.config.get(group, {}), dict)
-        if is_setting or group in default_settings() or text.startswith("~") or "{" in choice:
+        if is_setting or group in defaults.as_written() or text.startswith("~") or "{" in choice:
             continue
         for name in choice.strip("[]").split(","):
             path = config_file(group, name.strip())

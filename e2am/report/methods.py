@@ -188,6 +188,11 @@ def _training(records: list[Record]) -> str:
         f"The schedule was {_each(records, _schedule, '; or, by variant, ')}. "
         f"Computation was in {_each(records, lambda r: r.precision) or 'float32'}."
     )
+    if updates := _setting(records, "train", "warmup_updates"):
+        text += (
+            f" Over the first {updates} updates, the rate was limited by a linear warm-up from a "
+            "tenth of its peak."
+        )
     if target := _setting(records, "train", "target_accuracy"):
         text += f" A run stopped once its validation accuracy reached {target}."
     if smoothing := _setting(records, "train", "label_smoothing"):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from e2am.common.overrides import key_of
+from e2am.results import defaults
 from e2am.results.identity import revision_of
 from e2am.results.record import Kind, Record
 
@@ -65,8 +66,7 @@ def _overrides(record: Record) -> tuple[tuple[str, ...], str]:
         variant, words = "green_v1", (*words, *_FIRST_GREENS[variant])
     if record.config.get("data", {}).get("name") == "folder":
         words += ("data.root=YOUR_COPY",)
-    is_exact = "tf32" not in record.config.get("train", {}) and "train.tf32" not in typed
-    words += ("train.tf32=false",) if is_exact and record.hardware.get("device") == "cuda" else ()
+    words += tuple(defaults.as_overrides(defaults.changed_since(record)))
     return words, variant
 
 

@@ -8,10 +8,9 @@ from e2am.analysis.looks import LOOKS
 from e2am.common import console
 from e2am.common.errors import Diverged, UserError
 from e2am.recording.recording import Recording
-from e2am.results.identity import config_key, with_tf32
 from e2am.results.record import Record
 from e2am.results.store import Store
-from e2am.runs import display, preflight, resume
+from e2am.runs import display, notices, preflight, resume
 from e2am.runs.config import Config
 from e2am.runs.failures import explained
 from e2am.runs.job import JobBuilder
@@ -20,32 +19,6 @@ from e2am.runs.sweep_context import SweepContext
 from e2am.training import distributed
 
 log = logging.getLogger(__name__)
-
-
-def _warn_of_other_hardware(record: Record, stored: list[Record]) -> None:
-    """A notebook or a requeued job may come back on another machine, and expect to resume."""
-    for other in reversed(stored):
-        if other.seed == record.seed and other.variant_name == record.variant_name:
-            there, here = other.hardware, record.hardware
-            key = config_key(record.model_copy(update={"hardware": there}))
-            if there != here and key == other.config_key:
-                keys = [key for key in {**there, **here} if there.get(key) != here.get(key)]
-                changes = "; ".join(f"{k} was {there.get(k)}, is {here.get(k)}" for k in keys)
-                log.warning(
-                    "%s is from other hardware (%s), so this starts afresh.", other.run_id, changes
-                )
-                return
-
-
-def _warn_of_exact_run(record: Record, stored: list[Record]) -> None:
-    """Its user may expect the same command to skip or resume it."""
-    if record.config["train"].get("tf32") == "convolutions":
-        key = with_tf32(record, None).config_key
-        if other := next((other for other in stored if other.config_key == key), None):
-            log.warning(
-                "%s ran without TF32, so this starts afresh. train.tf32=false takes that run.",
-                other.run_id,
-            )
 
 
 def run(
@@ -84,9 +57,9 @@ def run(
                     Recording(found, store, updates_table=False).save()
                 display.skipped(record := found)
             else:
-                if ranks.leads and not earlier and not record.control:
-                    _warn_of_other_hardware(record, stored)
-                    _warn_of_exact_run(record, stored)
+                if ranks.leads and not earlier and not sweep:  # A sweep has said them, once.
+                    for notice in notices.before_start(job, stored):
+                        log.warning("%s", notice)
                 display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)

@@ -23,6 +23,9 @@ from e2am.training.optimizers import OptimizerSettings
 if TYPE_CHECKING:
     from e2am.training.hooks import Technique
 
+# As a share of the rate. From zero, a run that ends within its warm-up would learn little.
+WARMUP_START = 0.1
+
 
 @dataclass
 class TrainSettings(Settings):
@@ -40,10 +43,17 @@ class TrainSettings(Settings):
     keep_weights: bool
     tf32: StrictBool | Literal["convolutions"] = "convolutions"
     deterministic: bool = True
+    warmup_updates: Count | None = None
 
     @property
     def kernels(self) -> Kernels:
         return Kernels(self.tf32, self.deterministic)
+
+    def highest_lr_factor(self, updates: int) -> float:
+        """The warm-up is a ceiling, so that a schedule with a slower one is left as it is."""
+        if self.warmup_updates is None or updates >= self.warmup_updates:
+            return math.inf
+        return WARMUP_START + (1 - WARMUP_START) * updates / self.warmup_updates
 
 
 class EpochRow(TypedDict, total=False):

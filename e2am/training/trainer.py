@@ -105,7 +105,9 @@ class Trainer:
         training, progress = self.training, self.progress
         accepted = [technique.accept_gradients(training) for technique in self.techniques]
         if all(accepted):
-            progress.lr_factor = math.prod(t.lr_factor(training) for t in self.techniques)
+            scheduled = math.prod(t.lr_factor(training) for t in self.techniques)
+            ceiling = training.settings.highest_lr_factor(progress.updates)
+            progress.lr_factor = min(scheduled, ceiling)
             for technique in self.techniques:
                 technique.before_update(training)
             for optimizer in training.optimizers:

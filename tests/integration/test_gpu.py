@@ -154,7 +154,7 @@ def test_tf32_convolutions_are_the_default_and_another_run_where_they_act(caplog
     default = train(*ON_CUDA, "train.epochs=1")
     acts = torch.cuda.get_device_capability() >= (8, 0) and not torch.version.hip
     assert default.kernels["tf32"] == (acts and "convolutions")
-    assert (default.run_id != exact.run_id) == acts == ("ran without TF32" in caplog.text)
+    assert (default.run_id != exact.run_id) == acts == ("add: train.tf32=false" in caplog.text)
     assert "train.tf32=false" in repeating([exact])[0]
 
 

@@ -22,7 +22,7 @@ from e2am.results.store import Store
 from e2am.runs import job
 from e2am.runs.config import parse
 from e2am.training import device
-from tests.support.runs import ROOT, rows, weights
+from tests.support.runs import EARLIER_DEFAULTS, ROOT, rows, weights
 
 FIXTURES = ROOT / "tests" / "fixtures" / "format_1"
 STACK = ["+variant=my_stack", "data=digits", "model=my_net"]
@@ -68,11 +68,18 @@ def assert_like_the_releases(record, released, root):
 
 
 def with_the_first_green(line):
-    """As docs/recipes.md tells users to."""
+    """As the changelog tells users to."""
     line = re.sub(
         r"=green_no_(\w+)", r"=green_v1 variant.name=green_no_\1 variant.without=[\1]", line
     )
     return re.sub(r"\+variant=green$", "+variant=green_v1 variant.name=green", line)
+
+
+def with_the_changelogs_overrides(line):
+    """Tuned recipes, and the studies that set a rate, need none."""
+    assert EARLIER_DEFAULTS in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    is_tuned = re.search("green|decayed_baseline|early_exit|quantization", line)
+    return line if is_tuned else f"{line} {EARLIER_DEFAULTS}"
 
 
 def test_todays_defaults_give_the_released_keys(monkeypatch):
@@ -80,7 +87,7 @@ def test_todays_defaults_give_the_released_keys(monkeypatch):
     digits = open_dataset(parse(compose.requests([["data=digits"]])[0].config).data)
     monkeypatch.setattr(job, "open_dataset", lambda _: digits)
     released = json.loads(Path("keys.json").read_text())
-    lines = [with_the_first_green(line) for line in released]
+    lines = [with_the_changelogs_overrides(with_the_first_green(line)) for line in released]
     requests = compose.requests([["device=cpu", *line.split()] for line in lines])
     builder = job.JobBuilder(reuse_models=True)
     keys = [builder.build(parse(request.config)).record.config_key for request in requests]

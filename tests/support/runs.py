@@ -32,6 +32,11 @@ SMALL = [
     "train.lr=2e-3",
 ]
 
+# What ConvNeXtV2-tiny had in the first two releases.
+EARLIER_DEFAULTS = (
+    "train.lr=2e-4 train.weight_decay=0.05 train.label_smoothing=null train.warmup_updates=null"
+)
+
 
 def outside(variable, name):
     path = Path(os.environ.get(variable, ROOT.parent / "shared" / name))
