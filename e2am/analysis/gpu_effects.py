@@ -11,7 +11,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from e2am.analysis.pairing import Match, Seed, Timing
-from e2am.results.record import GpuState, Record
+from e2am.energy.gpu_state import GpuState
+from e2am.results.record import Record
 
 # A warmer chip leaks more. It forgets the temperature that it began with in about this long.
 ENERGY_PER_DEGREE, COOLING_SEC = 0.004, 60.0

@@ -83,7 +83,7 @@ def main(argv: list[str]) -> None:
 
     diagnosis = doctor.examine(args.device)
     if args.json:
-        print(json.dumps(asdict(diagnosis), indent=1))
+        print(json.dumps(asdict(diagnosis), indent=1, default=vars))
         return
     for heading, lines in _sections(diagnosis).items():
         print(f"{heading:<10}" + f"\n{'':<10}".join(lines))

@@ -16,7 +16,7 @@ from e2am.analysis.stats import root_mean_square
 from e2am.common import VERSION, limits
 from e2am.common.errors import UserError
 from e2am.energy import Meter, Usage, probe
-from e2am.energy.gpu_state import StateSummary
+from e2am.energy.gpu_state import GpuState
 from e2am.energy.process import ProcessTree
 from e2am.energy.readers import Reader, cpu, gpu, nvml
 from e2am.training import device as devices
@@ -66,7 +66,7 @@ class Diagnosis:
     noise: Noise
     warnings: list[str] = field(default_factory=list)
     # While it multiplied matrices.
-    gpu_state: StateSummary | None = None
+    gpu_state: GpuState | None = None
 
 
 def examine(setting: str) -> Diagnosis:

@@ -3,9 +3,10 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
 from statistics import fmean
 from typing import Any
+
+from pydantic import BaseModel, ConfigDict
 
 from e2am.energy.readers import GpuSample, Reader, if_readable
 from e2am.energy.usage import highest, sum_known
@@ -17,25 +18,31 @@ SETTLING_SEC = 1.0
 REST_UTILIZATION, REST_POWER_CHANGE, REST_SEC = 0.02, 0.05, 0.25
 
 
-@dataclass(frozen=True)
-class StateSummary:
-    """`results.record.GpuState` describes the figures. None means that it could not be read."""
+class GpuState(BaseModel):
+    """The cards in use, sampled twice a second during the run's turns. What is unread is None."""
+
+    # A record holds it, and keeps any field that a later release adds.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     samples: int = 0
+    # The share of the time in which a kernel was running.
     utilization: float | None = None
     temperature_c: float | None = None
+    # Of the processors, while the card was not idle.
     clock_mhz: float | None = None
     power_limit_watts: float | None = None
+    # Shares of the time in which the clock was held down: for any of these three causes, and each.
     throttled_share: float | None = None
     power_cap_share: float | None = None
     thermal_share: float | None = None
     hardware_slowdown_share: float | None = None
     start_temperature_c: float | None = None
     peak_temperature_c: float | None = None
+    # Just before the window, if the cards were at rest.
     idle_watts: float | None = None
 
 
-FIGURES = [field.name for field in fields(StateSummary)]
+FIGURES = list(GpuState.model_fields)
 
 
 class StateLog:
@@ -56,8 +63,8 @@ class StateLog:
                 total, count = self._sums[name]
                 self._sums[name] = total + value, count + 1
 
-    def state(self) -> StateSummary:
-        return StateSummary(
+    def state(self) -> GpuState:
+        return GpuState(
             samples=self._samples,
             start_temperature_c=self.start_temperature_c,
             peak_temperature_c=self._peak_temperature_c,
@@ -86,7 +93,7 @@ def _watts_if_unused(reader: Reader) -> float | None:
     return watts if watts and watts <= reader.max_watts else None
 
 
-def across_cards(states: Sequence[StateSummary]) -> StateSummary | None:
+def across_cards(states: Sequence[GpuState]) -> GpuState | None:
     """Throttling is the worst card's, since the others wait for it."""
     if not states:
         return None
@@ -95,7 +102,7 @@ def across_cards(states: Sequence[StateSummary]) -> StateSummary | None:
     return _combined(states, rules, _mean)
 
 
-def across_resumes(states: Sequence[StateSummary]) -> StateSummary | None:
+def across_resumes(states: Sequence[GpuState]) -> GpuState | None:
     """The parts of one run, oldest first."""
     if not states:
         return None
@@ -104,13 +111,11 @@ def across_resumes(states: Sequence[StateSummary]) -> StateSummary | None:
     return _combined(states, rules, lambda values: _mean(values, [s.samples for s in states]))
 
 
-def _combined(
-    states: Sequence[StateSummary], rules: dict[str, Callable], usual: Callable
-) -> StateSummary:
+def _combined(states: Sequence[GpuState], rules: dict[str, Callable], usual: Callable) -> GpuState:
     figures: dict[str, Any] = {
         name: rules.get(name, usual)([getattr(state, name) for state in states]) for name in FIGURES
     }
-    return StateSummary(**figures)
+    return GpuState(**figures)
 
 
 def _first(values: Iterable[float | None]) -> float | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from e2am.energy.gpu_state import StateSummary, across_cards
+from e2am.energy.gpu_state import GpuState, across_cards
 from e2am.energy.meter import Meter
 from e2am.energy.process import machine_id
 from e2am.energy.settings import EnergySettings
@@ -120,5 +120,5 @@ class JointMeter(Meter):
         return max(self._all["other_gpu_processes"], default=None)
 
     @property
-    def gpu_state(self) -> StateSummary | None:
+    def gpu_state(self) -> GpuState | None:
         return across_cards(self._all["gpu_state"])

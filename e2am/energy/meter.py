@@ -14,7 +14,7 @@ import psutil
 
 from e2am.energy import cpu_share, gpu_state, parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, RunClock, machine_counters
-from e2am.energy.gpu_state import StateLog, StateSummary
+from e2am.energy.gpu_state import GpuState, StateLog
 from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
@@ -247,7 +247,7 @@ class Meter:
         return others and max(others - (self.clock.group_size - 1), 0)
 
     @property
-    def gpu_state(self) -> StateSummary | None:
+    def gpu_state(self) -> GpuState | None:
         """Of the GPUs in use, during this run's turns."""
         logs = [self._state_logs[part] for part in self._gpus_in_use() if part in self._state_logs]
         with self._lock:

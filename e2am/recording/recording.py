@@ -8,7 +8,7 @@ from e2am.energy import JOULES_PER_KWH, Meter, Usage, gpu_state
 from e2am.energy.ledger import Ledger
 from e2am.energy.usage import highest
 from e2am.recording import reported
-from e2am.results.record import Energy, GpuState, Interruption, Record, Span, Status, now
+from e2am.results.record import Energy, Interruption, Record, Span, Status, now
 from e2am.results.store import Store
 
 # At most this much of a killed run's work goes unrecorded.
@@ -39,7 +39,7 @@ class Recording:
         self.epochs: Sequence[Mapping[str, Any]] | None = None
         # Of the run's work before it resumed.
         self._earlier_energy = Energy()
-        self._earlier_gpu_state: GpuState | None = None
+        self._earlier_gpu_state: gpu_state.GpuState | None = None
 
     def carry_on(self, interrupted: Record) -> None:
         """Become the rest of an unfinished run."""
@@ -129,11 +129,9 @@ class Recording:
             energy.first_source = first
         self._set_gpu_state(meter.gpu_state)
 
-    def _set_gpu_state(self, latest: gpu_state.StateSummary | None) -> None:
-        earlier = self._earlier_gpu_state
-        parts = [gpu_state.StateSummary(**vars(earlier)) if earlier else None, latest]
-        state = gpu_state.across_resumes(list(filter(None, parts)))
-        self.record.gpu_state = GpuState(**vars(state)) if state else None
+    def _set_gpu_state(self, latest: gpu_state.GpuState | None) -> None:
+        parts = list(filter(None, [self._earlier_gpu_state, latest]))
+        self.record.gpu_state = gpu_state.across_resumes(parts)
 
     def set_costs(self, meter: Meter, whole: Usage, phases: Mapping[str, Usage]) -> None:
         record, joules, train = self.record, whole.energy_j, phases.get("train")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from e2am.energy.gpu_state import GpuState
 from e2am.energy.readers import ESTIMATED
 
 FORMAT_VERSION = 1
@@ -126,27 +127,6 @@ class Energy(_Part):
         pairs = [part.partition(":")[::2] for part in self.source.split("+")]
         # Where machines differ, a component counts as estimated if it is on any of them.
         return dict(pairs) | {name: method for name, method in pairs if method == ESTIMATED}
-
-
-class GpuState(_Part):
-    """The cards in use, as sampled twice a second during the run's turns."""
-
-    samples: int = 0
-    # The share of the time in which a kernel was running.
-    utilization: float | None = None
-    temperature_c: float | None = None
-    # Of the processors, while the card was not idle.
-    clock_mhz: float | None = None
-    power_limit_watts: float | None = None
-    # Shares of the time in which the clock was held down: for any of these three causes, and each.
-    throttled_share: float | None = None
-    power_cap_share: float | None = None
-    thermal_share: float | None = None
-    hardware_slowdown_share: float | None = None
-    start_temperature_c: float | None = None
-    peak_temperature_c: float | None = None
-    # Just before the window, if the cards were at rest.
-    idle_watts: float | None = None
 
 
 class Evidence(_Part):

@@ -3,7 +3,8 @@
 from typing import Any
 
 from e2am.common.units import counted
-from e2am.results.record import GpuState, Record
+from e2am.energy.gpu_state import GpuState
+from e2am.results.record import Record
 
 # Name: (type, meaning). The first 16 are the published table's, in its order.
 COLUMNS: dict[str, tuple[type, str]] = {
@@ -81,6 +82,15 @@ def hardware_name(hardware: dict[str, Any]) -> str | None:
     if "gpus" in hardware:
         name = f"{name} × {hardware['gpus']} cards"
     return f"{name} × {hardware['ranks']} ranks" if "ranks" in hardware else name
+
+
+def set_up(record: Record) -> str:
+    """What a run trains, where, and how it is metered."""
+    device = f"{record.hardware.get('device')} ({hardware_name(record.hardware)})"
+    return (
+        f"{record.model_name} on {record.dataset_name} | {device}, {record.engine} engine | "
+        f"energy {record.energy.source}"
+    )
 
 
 def per_unit(joules: float | None, count: float | None) -> float | None:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from e2am.energy.gpu_state import StateSummary, across_cards, across_resumes
+from e2am.energy.gpu_state import GpuState, across_cards, across_resumes
 from tests.support.processes import python
 
 CASES = """
@@ -153,9 +153,16 @@ def test_a_row_has_the_state_of_the_card_that_was_used(found):
 
 
 def test_the_parts_of_a_resumed_run_weigh_by_their_length():
-    first = StateSummary(30, utilization=0.2, start_temperature_c=30, peak_temperature_c=80)
-    second = StateSummary(10, 0.6, 70, start_temperature_c=60, peak_temperature_c=75, idle_watts=9)
-    whole = vars(across_resumes([first, second, StateSummary()]))
+    first = GpuState(samples=30, utilization=0.2, start_temperature_c=30, peak_temperature_c=80)
+    second = GpuState(
+        samples=10,
+        utilization=0.6,
+        temperature_c=70,
+        start_temperature_c=60,
+        peak_temperature_c=75,
+        idle_watts=9,
+    )
+    whole = vars(across_resumes([first, second, GpuState()]))
     assert has(whole, samples=40, utilization=0.3, temperature_c=70, idle_watts=9)
     assert has(whole, start_temperature_c=30, peak_temperature_c=80)
     assert whole["clock_mhz"] is None and across_cards([first, second]).idle_watts is None

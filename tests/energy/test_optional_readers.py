@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 import e2am
 from e2am.energy import EnergySettings, JointMeter, Meter
-from e2am.energy.gpu_state import StateSummary
+from e2am.energy.gpu_state import GpuState
 from e2am.energy.ledger import Ledger
 from e2am.energy.readers import amd, apple
 from e2am.recording.gpu_tracker import GpuTracker
@@ -101,7 +101,9 @@ def test_an_amd_counter_is_held_against_its_power(monkeypatch):
     assert (state.utilization, state.temperature_c, state.clock_mhz) == pytest.approx(
         (0.8, 71, 1700)
     )
-    assert state.throttled_share is None and slow.gpu_state == StateSummary(slow.gpu_state.samples)
+    assert state.throttled_share is None and slow.gpu_state == GpuState(
+        samples=slow.gpu_state.samples
+    )
 
 
 def fake_mi250(monkeypatch, shown=(0, 1, 2, 3), second_gives=0):

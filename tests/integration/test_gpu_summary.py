@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from e2am.energy.gpu_state import StateSummary
+from e2am.energy.gpu_state import GpuState
 from tests.support.runs import ROOT
 
 summary = runpy.run_path(str(ROOT / "experiments/benchmarks/gpu_summary.py"))["summary"]
@@ -18,7 +18,7 @@ def summed_up(tmp_path, **outputs):
 
 
 def cost(way, joules):
-    figures = {"model": "m", "batch_size": 8, "ms": 10, "gpu_state": vars(StateSummary())}
+    figures = {"model": "m", "batch_size": 8, "ms": 10, "gpu_state": vars(GpuState())}
     return json.dumps({"precision": "tf32", "way": way, "joules": joules, **figures}) + "\n"
 
 
@@ -58,6 +58,6 @@ def test_a_counter_that_loses_energy_is_named(tmp_path):
     card = {"component": "gpu", "method": "nvml_counter", "idle_watts": None, "busy_watts": 300}
     card |= {"counter_and_power_agree": False, "lost_ms_per_reading": 9.7}
     doctor = {"hardware": {"gpu": "T4", "cpu": "Xeon", "system": "Linux"}, "versions": {}}
-    doctor |= {"sources": [card], "gpu_state": vars(StateSummary())}
+    doctor |= {"sources": [card], "gpu_state": vars(GpuState())}
     text = summed_up(tmp_path, doctor=json.dumps(doctor))
     assert "LOSES 10 ms" in text and "DISAGREE" in text

@@ -8,7 +8,9 @@ from tests.support import simulated
 
 def test_a_resumed_run_keeps_the_cards_earlier_state_however_often_it_saves(monkeypatch):
     earlier = {"samples": 30, "utilization": 0.2, "start_temperature_c": 30, "from_later": 1}
-    monkeypatch.setattr(Meter, "gpu_state", gpu_state.StateSummary(10, 0.6, start_temperature_c=60))
+    monkeypatch.setattr(
+        Meter, "gpu_state", gpu_state.GpuState(samples=10, utilization=0.6, start_temperature_c=60)
+    )
     recording = Recording(simulated.run("a", 0).record, Store("results"))
     recording.carry_on(simulated.run("a", 0, gpu_state=earlier).record)
     for _ in range(2):
