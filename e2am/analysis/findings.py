@@ -1,6 +1,7 @@
 """What a cohort's runs show. `report --json` prints each field of a `VariantResult`."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from e2am.analysis.arms import Arm
@@ -51,6 +52,11 @@ class VariantResult:
     # Of one run, if a price was given.
     money: Money | None = None
     lifetime: Lifetime | None = None
+    # What people read in place of its name, which is this until a report chooses another.
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        self.label = self.label or self.name
 
 
 @dataclass
@@ -75,6 +81,19 @@ class Study:
     prices: Prices = field(default_factory=Prices)
     # How many each variant's `lifetime` is for.
     inferences: int | None = None
+    # Whether the user set the target, for the report or for the runs; and one that chance reaches.
+    target_was_given: bool = False
+    chance_target: float | None = None
+    # A report sets these two: the names of the arms with a --label, and its one unit of energy.
+    labelled_by_user: set[str] = field(default_factory=set)
+    energy_unit: str = "J"
+
+    @cached_property
+    def _by_name(self) -> dict[str, VariantResult]:
+        return {variant.name: variant for variant in self.variants}
+
+    def label(self, name: str) -> str:
+        return self._by_name[name].label
 
     @property
     def target_accuracy(self) -> float | None:

@@ -139,6 +139,8 @@ def _compare_all(study: Study, baseline_of: dict[str, Arm], question: Question) 
     ]
     pairs = list(dict.fromkeys(pair for *_, pair in wanted))
     study.comparisons = _judged(study, pairs, question)
+    for answered in filter(question, study.comparisons):  # No seeds would be added for it.
+        answered.more_seeds = None
     made = dict(zip(pairs, study.comparisons, strict=True))
     for variant, side, pair in wanted:
         setattr(variant, side, made[pair])
@@ -192,12 +194,15 @@ def analyse(
     _compare_all(study, baseline_of, question)
     # Further changes in cost follow the total, by which a planned study chose when to stop.
     noise.alpha = min([noise.alpha, *(pair.alpha for pair in study.comparisons if pair.alpha)])
-    if target and (quality.lower_is_better or target <= 1):
+    if not (target and (quality.lower_is_better or target <= 1)):
+        target = targets.given_to_runs(arms, quality)
+    study.target_was_given = target is not None
+    target = target or targets.default(arms, arms if cohort.by else baselines, quality)
+    if target and targets.is_chance(target, arms, quality):
+        study.chance_target = target
+    elif target:
         study.target = target
-    else:
-        study.target = targets.default(arms, arms if cohort.by else baselines, quality)
-    if study.target:
-        _rank(study, targets.Target(quality, study.target))
+        _rank(study, targets.Target(quality, target))
     nested = breakdown.nested_windows(arms)
     for arm, variant in zip(arms, variants, strict=True):
         has_change = variant.vs_baseline and variant.vs_baseline.energy

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
 from functools import cmp_to_key
+from typing import Any
 
 from e2am.analysis import confounders, pairing, stats
 from e2am.analysis.arms import Arm
@@ -20,6 +21,8 @@ from e2am.results.store import Epoch, Run
 _MAX_JUMP = 0.03
 # Missing the target by less than the first is never telling. By the second, one seed is enough.
 _NEAR_MISS, _WIDE_MISS = 0.01, 0.05
+# Standard errors above chance, within which an accuracy shows no learning.
+_CHANCE_ERRORS = 3
 # Of a default target for a loss.
 _DIGITS = 3
 
@@ -66,18 +69,34 @@ def energy_to(target: Target) -> pairing.Measure:
     )
 
 
-def default(arms: list[Arm], baselines: list[Arm], quality: Quality) -> float | None:
-    """What the runs were given, or the best round figure that each baseline run holds."""
+def given_to_runs(arms: list[Arm], quality: Quality) -> float | None:
     given = {arm.settings.get("train.target_accuracy") for arm in arms}
-    if len(given) == 1 and None not in given and not quality.lower_is_better:
-        return given.pop()
+    return given.pop() if len(given) == 1 and not quality.lower_is_better else None
+
+
+def is_chance(target: float, arms: list[Arm], quality: Quality) -> bool:
+    """Whether guessing could reach it, on a validation set of that size."""
+
+    def luckiest_guess(data: dict[str, Any]) -> float:
+        if not data.get("classes"):
+            return 0
+        chance, images = 1 / data["classes"], data.get("val_images") or math.inf
+        return chance + _CHANCE_ERRORS * math.sqrt(chance * (1 - chance) / images)
+
+    return not quality.lower_is_better and target <= max(
+        luckiest_guess(arm.record.data) for arm in arms
+    )
+
+
+def default(arms: list[Arm], baselines: list[Arm], quality: Quality) -> float | None:
+    """The best round figure that each baseline run holds. If one learnt nothing, any variant's."""
 
     def reached(arm: Arm) -> float:
         return min((_peak(run, quality) for run in arm.runs), default=-math.inf)
 
     by_model = grouped(baselines, lambda arm: arm.settings.get("model.name"))
     best = min((max(map(reached, same)) for same in by_model.values()), default=-math.inf)
-    if best in (0, -math.inf):
+    if best in (0, -math.inf) or is_chance(best, arms, quality):
         best = max(map(reached, arms))
     if best == -math.inf:
         return None

@@ -14,6 +14,7 @@ from e2am.common.paths import expand
 
 if TYPE_CHECKING:
     from e2am.analysis.cohorts import Cohort
+    from e2am.publish.sources import Sources
     from e2am.report.formats import Report
     from e2am.results.store import Run
 
@@ -83,7 +84,10 @@ def _write(report: Report, folder: Path, pdf: bool) -> None:
     files.write_csv(folder / "ablation.csv", *summary.as_published(report.studies))
     files.write_csv(folder / "phases.csv", *phases.as_rows(report.studies))
     assert report.footprint
-    totals = [footprint.by_purpose(report.footprint), footprint.by_hardware(report.footprint)]
+    totals = [
+        table(report.footprint, report.joules)
+        for table in (footprint.by_purpose, footprint.by_hardware)
+    ]
     texts = latex.files(report.sections, report.opening + report.notes, totals)
     texts["footprint.md"] = formats.markdown_footprint(report.footprint)
     texts["report.md"] = formats.markdown(report)
@@ -106,6 +110,23 @@ def _check_keys(keys: tuple[str, ...], runs: list[Run]) -> None:
     for key in keys:
         if not topics_of(key) and not any(f".{key}." in f".{name}." for name in known):
             raise unknown("--by key", key, [*known, "model", "epochs", "data", "hardware"])
+
+
+def _labels(texts: list[str], names: set[str], loaded: Sources) -> dict[str, str]:
+    """Either side of OLD=NEW may hold an equals sign, so the longest OLD that is a name counts."""
+    labels: dict[str, str] = {}
+    for text in texts:
+        splits = [(text[:n], text[n + 1 :].strip()) for n, sign in enumerate(text) if sign == "="]
+        if not splits:
+            raise UserError(f"--label takes OLD=NEW, as in M2_amp_only=AMP, not '{text}'.")
+        known = [(name, new) for old, new in splits if (name := loaded.shared_name(old)) in names]
+        if not known:
+            raise unknown("variant", splits[-1][0], names)
+        name, new = known[-1]
+        if not new or new in labels.values():
+            raise UserError(f"--label {text}: each variant needs a label that no other has.")
+        labels[str(name)] = new
+    return labels
 
 
 def _default_folder(first: Path, is_dataset: bool) -> Path:
@@ -139,6 +160,9 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--baseline", metavar="VARIANT", help="the variant to compare with")
     parser.add_argument(
+        "--label", action="append", default=[], metavar="OLD=NEW", help="what to call a variant"
+    )
+    parser.add_argument(
         "--margin",
         type=_share,
         help="changes in energy within it are no difference (default: 0.02)",
@@ -166,6 +190,7 @@ def main(argv: list[str]) -> None:
     if baseline and baseline not in names:
         raise unknown("variant", baseline, names)
     _check_target(args.target, sets)
+    labels = _labels(args.label, names, loaded)
     studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
     prices = Prices(args.price, args.hourly)
     for found in studies:
@@ -173,7 +198,7 @@ def main(argv: list[str]) -> None:
     if len(studies) > plots.MAX_SETS:
         notes.append(f"Only the {plots.MAX_SETS} largest sets have plots.")
     whole = footprint.add_up(runs, prices, has_dataset=any(map(sources.is_dataset, paths)))
-    report = formats.Report(studies, notes, searches.summarise(runs), whole)
+    report = formats.Report(studies, notes, searches.summarise(runs), whole, labels)
 
     folder = expand(args.out or _default_folder(paths[0], sources.is_dataset(paths[0])))
     try:

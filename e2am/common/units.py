@@ -35,6 +35,10 @@ class Quantity:
         least = min(filter(None, map(abs, values)), default=size) / size
         return Scale(unit, size, min(max(decimals, 1 - math.floor(math.log10(least))), 6))
 
+    def only(self, unit: str) -> "Quantity":
+        """One that writes every value in this unit."""
+        return Quantity(**{unit: dict(self._units)[unit]})
+
     def __call__(self, value: float | None) -> str:
         if value is None:
             return MISSING

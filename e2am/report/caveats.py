@@ -8,7 +8,6 @@ from e2am.analysis.arms import RECIPES, Arm, leading_keys, varying_keys
 from e2am.analysis.conditions import Conditions, keys_to_compare
 from e2am.analysis.findings import Study
 from e2am.analysis.judged_energy import lacks_a_gpu
-from e2am.analysis.means import Means
 from e2am.common import units
 from e2am.common.grouping import grouped
 from e2am.report import costs, phases
@@ -38,7 +37,7 @@ def notes(study: Study, first: Study) -> list[str]:
     texts += [] if study.paired else [_UNPAIRED]
     texts += phases.notes(study) + costs.notes(study)
     texts += _on_noise(study) + _on_evidence(study) + _on_design(study) + _on_runs(study)
-    return texts + gpu_notes(study) + _on_drift(study) + _on_means(study.means)
+    return texts + gpu_notes(study) + _on_drift(study) + _on_means(study)
 
 
 def unfinished_runs(runs: list[Run]) -> list[str]:
@@ -71,7 +70,7 @@ def _on_other_set(here: Conditions, there: Conditions) -> list[str]:
 def _on_noise(study: Study) -> list[str]:
     notes, twins, quality = [], study.noise.twins, study.quality
     if twins.gap is not None:
-        names = "; ".join(" and ".join(pair) for pair in twins.names[:3])
+        names = "; ".join(" and ".join(map(study.label, pair)) for pair in twins.names[:3])
         runs = "twin runs"
         if twins is study.noise.twins_in_turns and any(arm.controls for arm in study.arms):
             runs += " within one group, controls included,"
@@ -100,7 +99,7 @@ def _on_design(study: Study) -> list[str]:
     if any((record.seed or 0) < 0 for arm in arms for record in arm.records):
         notes.append("Runs without a seed count as a seed each, and are paired in their order.")
     quality, total = study.quality.name, study.quality.total
-    unscored = ", ".join(v.name for v in variants if v.runs and not v.figures[total])
+    unscored = ", ".join(v.label for v in variants if v.runs and not v.figures[total])
     # For commands, the conclusion says so.
     if unscored and any(v.figures[total] for v in variants) and kind is not Kind.COMMAND:
         notes.append(f"These gave no {quality}, so only their cost is judged: {unscored}.")
@@ -135,7 +134,8 @@ def _on_runs(study: Study) -> list[str]:
     for text in list(dict.fromkeys(text for _, texts in warned for text in texts))[:MAX_WARNINGS]:
         affected[f"The meter warned ({text}) in"] = [arm for arm, texts in warned if text in texts]
     for text, arms in affected.items():
-        if names := [f"{arm.name} ({units.counted(n, 'run')})" for arm, n in Counter(arms).items()]:
+        counts = {study.label(arm.name): n for arm, n in Counter(arms).items()}
+        if names := [f"{label} ({units.counted(n, 'run')})" for label, n in counts.items()]:
             notes.append(f"{text}: {', '.join(names)}.")
     return notes
 
@@ -152,7 +152,8 @@ def _on_evidence(study: Study) -> list[str]:
         notes.append(f"Energy is estimated: it is CPU time multiplied by a guess at power.{ram}")
     elif study.judged_parts:
         notes.append("The guess at RAM counts only in totals and CO2.")
-    if unmetered := listed([arm.name for arm in study.arms if any(map(lacks_a_gpu, arm.records))]):
+    lacking = [arm.name for arm in study.arms if any(map(lacks_a_gpu, arm.records))]
+    if unmetered := listed(list(map(study.label, lacking))):
         notes.append(f"A GPU was used and not metered, so no verdict is given: {unmetered}.")
     return notes
 
@@ -172,17 +173,17 @@ def _on_drift(study: Study) -> list[str]:
     return notes
 
 
-def _on_means(means: Means) -> list[str]:
-    notes = []
-    if names := list(means.through_controls):
+def _on_means(study: Study) -> list[str]:
+    notes, means = [], study.means
+    if names := list(map(study.label, means.through_controls)):
         notes.append(
             f"The mean costs of {listed(names)} are adjusted through the controls, since the "
             f"baseline's energy differed by up to {means.largest_drift:.1%} between groups. "
             "results.csv has what was measured."
         )
-    if names := means.with_unused_seeds:
+    if names := list(map(study.label, means.with_unused_seeds)):
         notes.append(f"The means of {listed(names)} leave out seeds that no comparison has.")
-    if names := list(means.for_missing_seeds):
+    if names := list(map(study.label, means.for_missing_seeds)):
         notes.append(
             f"The means of {listed(names)} are adjusted for the seeds that only the baseline has."
         )

@@ -1,5 +1,6 @@
 """What a variant costs: for a sample or a token, in money, and with the inferences that follow."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,13 +10,13 @@ from e2am.analysis.lifetime import BreakEven, Cheaper
 from e2am.analysis.prices import Money, Prices
 from e2am.common import units
 from e2am.common.text_table import Table
+from e2am.report import wording
 from e2am.report.wording import judged_energy, listed
 from e2am.results.record import INFERENCE, Kind
 
 Columns = dict[str, list[str]]
 
-# As a keyword, the micro sign would become a Greek letter, which pdfLaTeX cannot set.
-_JOULES = units.Quantity(**{"nJ": 1e-9, "µJ": 1e-6, "mJ": 1e-3, "J": 1, "kJ": 1e3, "MJ": 1e6})
+_COUNTS = {1.0: "", 1e3: "1,000", 1e6: "million"}
 _SIDES = {
     Cheaper.ALWAYS: "for any N",
     Cheaper.NEVER: "for no N",
@@ -45,12 +46,22 @@ def money_columns(prices: Prices, amounts: Sequence[Money | None]) -> Columns:
     return columns
 
 
-def _joules(name: str, values: Sequence[float | None]) -> Columns:
+def _joules(study: Study, name: str, values: Sequence[float | None]) -> Columns:
     if not (known := [value for value in values if value is not None]):
         return {}
-    scale = _JOULES.common_scale(known)
+    scale = wording.joules(study).common_scale(known)
     cells = [units.MISSING if value is None else scale.number(value) for value in values]
     return {f"{name} ({scale.unit})": cells}
+
+
+def _for_many(study: Study, name: str, noun: str, values: Sequence[float | None]) -> Columns:
+    """The energy of as many as make a readable figure in the report's unit."""
+    least = min(filter(None, values), default=math.inf) / wording.joules(study).scale(0).size
+    count, words = next(
+        (pair for pair in _COUNTS.items() if least * pair[0] >= 0.1), (1e9, "billion")
+    )
+    heading = f"{name} per {words} {noun}s" if words else f"{name} per {noun}"
+    return _joules(study, heading, [value and value * count for value in values])
 
 
 def add_per_unit_columns(table: Table, study: Study, variants: Sequence[VariantResult]) -> None:
@@ -58,7 +69,9 @@ def add_per_unit_columns(table: Table, study: Study, variants: Sequence[VariantR
     sample = "image" if all(arm.kind is Kind.TRAINER for arm in study.arms) else "sample"
     samples = [v.energy_per_sample_j.mean if v.energy_per_sample_j else None for v in variants]
     tokens = [v.energy_per_token_j.mean if v.energy_per_token_j else None for v in variants]
-    columns = _joules(f"Total per {sample}", samples) | _joules("Total per token", tokens)
+    columns = _for_many(study, "Total", sample, samples) | _for_many(
+        study, "Total", "token", tokens
+    )
     for heading, cells in columns.items():
         table.columns.append(heading)
         for row, cell in zip(table.rows, cells, strict=True):
@@ -78,10 +91,12 @@ def _break_even(found: BreakEven | None) -> str:
 
 def _lifetimes(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     lifetimes = [variant.lifetime for variant in variants]
-    columns = {"Variant": [variant.name for variant in variants]}
-    columns |= _joules("Training", [one.training_j if one else None for one in lifetimes])
-    columns |= _joules("One inference", [one.inference_j if one else None for one in lifetimes])
-    columns |= _joules("In all", [one.energy_j if one else None for one in lifetimes])
+    columns = {"Variant": [variant.label for variant in variants]}
+    columns |= _joules(study, "Training", [one.training_j if one else None for one in lifetimes])
+    columns |= _for_many(
+        study, "Energy", "inference", [one.inference_j if one else None for one in lifetimes]
+    )
+    columns |= _joules(study, "In all", [one.energy_j if one else None for one in lifetimes])
     columns |= money_columns(study.prices, [one.money if one else None for one in lifetimes])
     break_evens = [one.break_even if one else None for one in lifetimes]
     if any(break_evens):
@@ -98,7 +113,7 @@ def cost_tables(study: Study, name: str, title: str, variants: list[VariantResul
     """Those that were asked for."""
     tables = []
     if money := money_columns(study.prices, [variant.money for variant in variants]):
-        columns = {"Variant": [variant.name for variant in variants]} | money
+        columns = {"Variant": [variant.label for variant in variants]} | money
         tables.append(as_table(f"{title}: money for one run", f"{name}-money", columns))
     if any(variant.lifetime for variant in variants):
         tables.append(_lifetimes(study, name, title, variants))
@@ -121,7 +136,7 @@ def notes(study: Study) -> list[str]:
             f"An inference is the energy of the window `{INFERENCE}` over its count, batched as it "
             "was there, and training is the rest of the run."
         )
-    if study.inferences and (lacking := [v.name for v in study.variants if not v.lifetime]):
+    if study.inferences and (lacking := [v.label for v in study.variants if not v.lifetime]):
         texts.append(
             f"No cost of inference was measured for {listed(lacking)}. It takes the test phase of "
             f"e2am's trainer, or a Meter's window `{INFERENCE}` with save(inferences=COUNT)."

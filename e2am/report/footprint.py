@@ -51,12 +51,14 @@ def _hardware(record: Record) -> str:
     return hardware_name(record.hardware) or UNSTATED
 
 
-def sentence(footprint: Footprint) -> str:
+def sentence(footprint: Footprint, joules: units.Quantity | None = None) -> str:
+    """In a report's one unit, or else also in the kWh that checklists ask for."""
     total = footprint.total
     amounts = [f"{units.duration(total.time_sec)} of compute"] if total.time_sec else []
     if total.energy_j is not None:
         kwh = costs.significant(total.energy_j / JOULES_PER_KWH)
-        amounts.append(f"{units.joules(total.energy_j)} ({kwh} kWh)")
+        energy = total.energy_j
+        amounts.append(joules(energy) if joules else f"{units.joules(energy)} ({kwh} kWh)")
     amounts += [f"{units.mass(total.co2_kg)} of CO2"] if total.co2_kg is not None else []
     for name, amount in vars(total.money).items() if total.money else ():
         amounts += [f"{costs.significant(amount)} for the {name}"] if amount is not None else []
@@ -65,7 +67,7 @@ def sentence(footprint: Footprint) -> str:
     return f"The whole study, of {units.counted(total.runs, 'run')}, took {least}{took}."
 
 
-def by_purpose(footprint: Footprint) -> Table:
+def by_purpose(footprint: Footprint, joules: units.Quantity = units.joules) -> Table:
     amounts: dict[str, Amount] = {_PURPOSES[p]: a for p, a in footprint.by_purpose.items()}
     amounts["Total"] = footprint.total
     rows = amounts.values()
@@ -73,14 +75,14 @@ def by_purpose(footprint: Footprint) -> Table:
         "Work": list(amounts),
         "Runs": [str(amount.runs) for amount in rows],
         "Time": [units.duration(amount.time_sec) for amount in rows],
-        "Energy": [units.joules(amount.energy_j) for amount in rows],
+        "Energy": [joules(amount.energy_j) for amount in rows],
         "CO2": [units.mass(amount.co2_kg) for amount in rows],
         **costs.money_columns(footprint.prices, [amount.money for amount in rows]),
     }
     return costs.as_table("What the whole study cost", "footprint", columns)
 
 
-def by_hardware(footprint: Footprint) -> Table:
+def by_hardware(footprint: Footprint, joules: units.Quantity = units.joules) -> Table:
     def typical(records: list[Record], name: str, write: units.Quantity) -> str:
         figures = [getattr(record.totals, name) for record in records if record.has_row]
         if not (known := [figure for figure in figures if figure is not None]):
@@ -93,7 +95,7 @@ def by_hardware(footprint: Footprint) -> Table:
             name,
             str(len(records)),
             typical(records, "total_time_sec", units.duration),
-            typical(records, "total_energy_j", units.joules),
+            typical(records, "total_energy_j", joules),
         ]
         for name, records in grouped(footprint.records, _hardware).items()
     ]

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from e2am.analysis.effects import GridEffect
 from e2am.analysis.findings import Study, VariantResult
 from e2am.analysis.footprint import Footprint
 from e2am.analysis.searches import Outcome
+from e2am.common import units
 from e2am.common.text_table import Table, one_line, print_table, wrapped
 from e2am.report import footprint as footprints
-from e2am.report import settling, tables
+from e2am.report import phases, settling, tables
 from e2am.report.searches import search_sentences
-from e2am.report.sections import Plot, Section, describe
+from e2am.report.sections import Plot, Section, describe, energy_unit
 from e2am.report.wording import REASONS, effect_name, reason
 
 
@@ -30,10 +31,12 @@ class Report:
         notes: Sequence[str] = (),
         searches: Sequence[Outcome] = (),
         footprint: Footprint | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
-        self.studies, self.sections, self.searches = studies, describe(studies), searches
+        self.studies, self.sections, self.searches = studies, describe(studies, labels), searches
+        self.joules = units.joules.only(energy_unit(studies))
         # What goes before all the sections, and what goes after them.
-        self.opening = [text for outcome in searches for text in search_sentences(outcome)]
+        self.opening = [text for one in searches for text in search_sentences(one, self.joules)]
         self.notes = list(notes)
         self.footprint = footprint
 
@@ -110,7 +113,7 @@ def print_report(report: Report, typed: settling.Typed | None = None) -> None:
         print(*map(wrapped, section.conclusion), sep="\n", end="\n\n")
         for table in tables.for_study(section.study, brief=True):
             print_table(table)
-        for note in section.notes:
+        for note in phases.origins(section.study) + section.notes:
             print(wrapped(note, "- "))
         if advice := settling.advice(section.study, typed):
             print(wrapped(advice.sentence, "- "))
@@ -119,7 +122,7 @@ def print_report(report: Report, typed: settling.Typed | None = None) -> None:
     for note in report.notes:
         print(wrapped(note))
     if report.footprint and report.footprint.total.money:
-        print(wrapped(footprints.sentence(report.footprint)))
+        print(wrapped(footprints.sentence(report.footprint, report.joules)))
 
 
 def markdown_text(text: str) -> str:
@@ -163,10 +166,11 @@ def markdown_section(
         f"{'#' * level} {markdown_text(section.title)}",
         _listed(section.conclusion),
         *(image(plot) for plot in section.plots if plot.leads),
-        *map(markdown_table, tables.for_study(section.study)),
+        *map(markdown_table, tables.verdicts(section.study)),
         _listed(section.notes),
         *_markdown_advice(section.advice if with_advice else None),
         *(image(plot) for plot in section.plots if not plot.leads),
+        *map(markdown_table, tables.further(section.study)),
         _listed([f"{topic}: {text}" for topic, text in section.conditions.items()]),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -206,10 +210,9 @@ def markdown_footprint(footprint: Footprint) -> str:
 def markdown(report: Report) -> str:
     blocks = ["# Energy report", *map(markdown_text, report.opening)]
     blocks += map(markdown_section, report.sections)
-    blocks += ["## All variants", markdown_table(tables.as_published(report.studies))]
-    if report.footprint:
-        blocks += ["## Footprint", markdown_text(footprints.sentence(report.footprint))]
-        blocks.append(markdown_table(footprints.by_purpose(report.footprint)))
+    if whole := report.footprint:
+        blocks += ["## Footprint", markdown_text(footprints.sentence(whole, report.joules))]
+        blocks.append(markdown_table(footprints.by_purpose(whole, report.joules)))
     blocks += [markdown_methods(report.sections, level=2), *map(markdown_text, report.notes)]
     return "\n\n".join(blocks) + "\n"
 

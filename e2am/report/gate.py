@@ -1,7 +1,7 @@
 """A gate's answer: as sentences, as JSON, and as a few lines of Markdown for a pull request."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,8 @@ class GateResult:
     baseline: str
     rows: list[GateRow]
     was_edited: bool = False
+    # Each variant that failed or diverged, with the seed, or None for its warm-up.
+    failures: list[tuple[str, int | None]] = field(default_factory=list)
 
     @property
     def headline(self) -> str:
@@ -89,7 +91,11 @@ def _sentence(row: GateRow, name: str, baseline: str) -> str:
 def sentences(result: GateResult, names: Mapping[str, str]) -> list[str]:
     """`names` has what to show in place of any variant's name."""
     if result.answer is Answer.FAILED:
-        return []
+        runs = [
+            f"{names.get(name, name)} ({'warm-up' if seed is None else f'seed {seed}'})"
+            for name, seed in result.failures
+        ]
+        return [f"These runs did not finish: {wording.listed(runs)}."] if runs else []
     if result.was_edited:
         return ["A file was edited while the commands ran. Run the gate again."]
     baseline = names.get(result.baseline, result.baseline)

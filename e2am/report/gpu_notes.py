@@ -17,7 +17,7 @@ _FOR_USER_CODE = (
 
 
 def gpu_notes(study: Study) -> list[str]:
-    return _on_waiting(study.arms, study.has_trainer_runs) + _on_throttling(study.arms)
+    return _on_waiting(study) + _on_throttling(study)
 
 
 def _means(arms: list[Arm], figure: str) -> dict[Arm, float]:
@@ -27,13 +27,17 @@ def _means(arms: list[Arm], figure: str) -> dict[Arm, float]:
     return {arm: fmean(known[arm]) for arm in arms if known[arm]}
 
 
-def _on_waiting(arms: list[Arm], is_our_trainer: bool) -> list[str]:
-    waiting = {arm: s for arm, s in _means(arms, "utilization").items() if s < MOSTLY_WAITING}
+def _shares(study: Study, shares: dict[Arm, float]) -> str:
+    return listed([f"{study.label(arm.name)} ({share:.0%})" for arm, share in shares.items()])
+
+
+def _on_waiting(study: Study) -> list[str]:
+    waiting = {arm: s for arm, s in _means(study.arms, "utilization").items() if s < MOSTLY_WAITING}
     if not waiting:
         return []
-    names = listed([f"{arm.name} ({share:.0%})" for arm, share in waiting.items()])
+    names = _shares(study, waiting)
     advice = [_FOR_USER_CODE]
-    if is_our_trainer:
+    if study.has_trainer_runs:
         untried = [name for name in BUILT_IN if any(name not in arm.techniques for arm in waiting)]
         cures = (built_in(name).waiting_gpu_advice for name in untried)
         advice = ["Try a larger train.batch_size.", *filter(None, cures)]
@@ -41,10 +45,10 @@ def _on_waiting(arms: list[Arm], is_our_trainer: bool) -> list[str]:
     return [" ".join([finding, *advice])]
 
 
-def _on_throttling(arms: list[Arm]) -> list[str]:
+def _on_throttling(study: Study) -> list[str]:
     notes = []
     for figure, cause in THROTTLE_CAUSES.items():
-        shares = _means(arms, figure).items()
-        if names := [f"{arm.name} ({share:.0%})" for arm, share in shares if share >= MIN_SHARE]:
-            notes.append(f"The GPU was throttled ({cause}). Share of the time: {listed(names)}.")
+        shares = {arm: s for arm, s in _means(study.arms, figure).items() if s >= MIN_SHARE}
+        if names := _shares(study, shares):
+            notes.append(f"The GPU was throttled ({cause}). Share of the time: {names}.")
     return notes

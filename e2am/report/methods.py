@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from e2am.analysis.arms import RECIPES, shown
+from e2am.analysis.comparison import Verdict
 from e2am.analysis.findings import Study
 from e2am.common.units import counted
 from e2am.report import settling
@@ -43,10 +44,12 @@ def paragraphs(study: Study) -> list[str]:
         return []
     if not study.paired:
         return [_imported(records), _statistics(study)]
+    is_scored = any(variant.figures[study.quality.total] for variant in study.variants)
+    quality = study.quality.name if is_scored else None
     users = [record for record in records if record.kind in (Kind.USER_CODE, Kind.IMPORTED)]
-    training = [_user_code(users, study.quality.name)] if users else []
+    training = [_user_code(users, quality)] if users else []
     if commands := [record.command for record in records if record.command]:
-        training.append(_commands(commands, study.quality.name))
+        training.append(_commands(commands, quality))
     if trained := [record for record in records if record.kind is Kind.TRAINER]:
         training += [_training(trained), _data(trained)]
     training += _searches(records)
@@ -76,18 +79,18 @@ def _imported(records: list[Record]) -> str:
     )
 
 
-def _commands(commands: list[Command], quality: str) -> str:
+def _commands(commands: list[Command], quality: str | None) -> str:
     templates = list(dict.fromkeys(command.template for command in commands))
     ran = f"these commands: {'; '.join(templates)}"
     if any(map(stand_ins.PATTERN.fullmatch, templates)):
         ran = f"{counted(len(templates), 'command')} of our own"
     return (
         f"We ran {ran}. Energy and time cover each from its start to its end, with all the "
-        f"processes that it started. Any {quality} is as it printed it."
-    )
+        "processes that it started."
+    ) + (f" The {quality} is as the commands printed it." if quality else "")
 
 
-def _user_code(records: list[Record], quality: str) -> str:
+def _user_code(records: list[Record], quality: str | None) -> str:
     models, data = _each(records, lambda r: r.model_name), _each(records, lambda r: r.dataset_name)
     keys = dict.fromkeys(key for record in records for key in record.config.get("train", {}))
     stated = ", ".join(f"{key} {_setting(records, 'train', key)}" for key in keys)
@@ -100,7 +103,8 @@ def _user_code(records: list[Record], quality: str) -> str:
             return "the block that they metered"
         return "the trainer's fit, with its validation and checkpoints"
 
-    text += f" Energy and time cover {_each(records, window)}. Any {quality} is as they gave it"
+    text += f" Energy and time cover {_each(records, window)}"
+    text += f". The {quality} is as they gave it" if quality else ""
     doubts = dict.fromkeys(doubt for record in records for doubt in record.data_warnings)
     return f"{'; '.join([text, *doubts])}."
 
@@ -239,11 +243,11 @@ def metering(records: list[Record]) -> str:
         text += ". ConvNeXts ran on e2am's fast engine, which computes what timm's layers do"
     if tf32 := _each(records, lambda r: r.kernels and ("on" if r.kernels.get("tf32") else "off")):
         text += f". TF32 was {tf32}"
-    return (
-        f"{text}. {_each(records, meters, '. In other runs, ')}. Totals are multiplied by a PUE of "
-        f"{_each(records, lambda r: r.energy.pue)}, and CO2 assumes "
-        f"{_each(records, lambda r: r.energy.carbon_intensity_g_per_kwh)} g/kWh."
-    )
+    text += f". {_each(records, meters, '. In other runs, ')}."
+    if (pue := _each(records, lambda r: r.energy.pue)) != "1":
+        text += f" Totals are multiplied by a PUE of {pue}."
+    intensity = _each(records, lambda r: r.energy.carbon_intensity_g_per_kwh)
+    return f"{text} CO2 assumes {intensity} g/kWh." if intensity else text
 
 
 def _statistics(study: Study) -> str:
@@ -262,11 +266,12 @@ def _statistics(study: Study) -> str:
     else:
         text += " Changes are unpaired, with Welch's 95% intervals on the logs of the costs."
     if any(arm.blocks for arm in arms):
-        text += (
-            " Runs of a seed took short turns on the machine, so that its drift cancels, and "
-            "variants with a fixed amount of work get the wider of their own interval and that of "
-            "a randomised block design."
-        )
+        text += " Runs of a seed took short turns on the machine, so that its drift cancels."
+        if len(arms) > 2:  # With two, the design's interval is the pair's own.
+            text += (
+                " Variants with a fixed amount of work get the wider of their own interval and "
+                "that of a randomised block design."
+            )
     if drift := max(v.vs_baseline.drift_allowance or 0 for v in study.variants if v.vs_baseline):
         text += (
             " Where runs neither took turns nor alternated, the intervals allow for drift with an "
@@ -279,10 +284,10 @@ def _statistics(study: Study) -> str:
         )
     if arms[0].group == RECIPES:
         return text + " Recipes are ranked by their energy to a target validation accuracy."
-    text += (
-        f" Verdicts are on {judged_energy(study)}, at 5% after Holm's "
-        f"correction; 'no difference' means that the whole interval lies within {100 * margin:g}%."
-    )
+    correction = " after Holm's correction" if len(study.comparisons) > 1 else ""
+    text += f" Verdicts are on {judged_energy(study)}, at 5%{correction}."
+    if any(pair.verdict is Verdict.NO_DIFFERENCE for pair in study.comparisons):
+        text += f" 'No difference' means that the whole interval lies within {100 * margin:g}%."
     text += settling.method(study)
     if study.effects:
         text += " The intervals of the grid's effects are not corrected."

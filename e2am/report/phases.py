@@ -9,6 +9,7 @@ from e2am.analysis.confounders import Confounder
 from e2am.analysis.findings import Study, VariantResult
 from e2am.common import units
 from e2am.common.text_table import Table
+from e2am.report import wording
 from e2am.report.wording import judged_energy, listed
 from e2am.results.record import START_UP
 
@@ -45,12 +46,19 @@ def _folded(figures: _Figures) -> tuple[list[str], dict[str, list[float]]]:
 
 
 def _joules_table(
-    title: str, name: str, headings: list[str], rows: dict[str, list[float]], variants: list[str]
+    study: Study,
+    title: str,
+    name: str,
+    headings: list[str],
+    rows: dict[str, list[float]],
+    variants: list[str],
 ) -> Table:
-    scale = units.joules.scale(max(joules for row in rows.values() for joules in row))
+    scale = wording.joules(study).scale(max(joules for row in rows.values() for joules in row))
     scale = scale._replace(decimals=scale.decimals + 1)  # The small parts need one more.
     missing = [units.MISSING] * len(headings)
-    cells = [[v, *(map(scale.number, rows[v]) if v in rows else missing)] for v in variants]
+    cells = [
+        [study.label(v), *(map(scale.number, rows[v]) if v in rows else missing)] for v in variants
+    ]
     columns = ["Variant", *(f"{heading} ({scale.unit})" for heading in headings)]
     return Table(title, columns, cells, name=name)
 
@@ -67,12 +75,12 @@ def energy_tables(
     headings, rows = _folded({v: {p.name: p.energy_j for p in b.parts} for v, b in found.items()})
     if headings not in ([], [REST]):
         heading = f"{title}: {energy} by {_kind(study)}"
-        tables.append(_joules_table(heading, f"{name}-phases", headings, rows, names))
+        tables.append(_joules_table(study, heading, f"{name}-phases", headings, rows, names))
     if nested := {v: b.nested_energy_j for v, b in found.items() if b.nested_energy_j}:
         headings = _largest(nested)
         rows = {variant: [row.get(n, 0.0) for n in headings] for variant, row in nested.items()}
         heading = f"{title}: {energy} in windows that may overlap others, and do not add up"
-        tables.append(_joules_table(heading, f"{name}-windows", headings, rows, names))
+        tables.append(_joules_table(study, heading, f"{name}-windows", headings, rows, names))
     return tables
 
 
@@ -94,13 +102,14 @@ def change_tables(
     study: Study, name: str, title: str, variants: list[VariantResult]
 ) -> list[Table]:
     headings, rows = _folded(_contributions(variants))
-    cells = [[variant, *map(_points, [*row, sum(row)])] for variant, row in rows.items()]
+    cells = [[study.label(v), *map(_points, [*row, sum(row)])] for v, row in rows.items()]
     heading = f"{title}: where each change in {judged_energy(study)} came from (points)"
     columns = ["Variant", *headings, "Change (%)"]
     return [Table(heading, columns, cells, name=f"{name}-changes")] if cells else []
 
 
-def _origins(study: Study) -> list[str]:
+def origins(study: Study) -> list[str]:
+    """For a terminal, in place of `change_tables`."""
     sentences = []
     by_size = sorted(_contributions(study.variants).items(), key=lambda v: -abs(sum(v[1].values())))
     for variant, row in by_size[:MAX_SENTENCES]:
@@ -110,13 +119,13 @@ def _origins(study: Study) -> list[str]:
         rest = sum(share for name, share in parts if name not in named)
         texts += [f"{_points(rest)} elsewhere"] if abs(rest) >= 5e-4 else []
         change = _points(sum(row.values()))
-        sentences.append(f"The {change}% of {variant} is, in points, {listed(texts)}.")
+        sentences.append(f"The {change}% of {study.label(variant)} is, in points, {listed(texts)}.")
     return sentences
 
 
 def notes(study: Study) -> list[str]:
     lacking = [
-        arm.name
+        study.label(arm.name)
         for arm in study.arms
         if any(r.command and r.command.start and not r.phases for r in arm.records)
     ]
@@ -124,7 +133,7 @@ def notes(study: Study) -> list[str]:
         f"--start matched no line before the end in runs of {listed(lacking)}, "
         "so only their whole is judged. Try it on a run's train.log."
     )
-    return _origins(study) + ([unsplit] if lacking else [])
+    return [unsplit] if lacking else []
 
 
 def work_sentences(study: Study) -> list[str]:
@@ -135,19 +144,19 @@ def work_sentences(study: Study) -> list[str]:
     sentences, shares = [], {}
     for variant, found in _broken_down(commands).items():
         joules = {part.name: part.energy_j for part in found.parts}
-        shares[variant] = joules.get(START_UP, 0) / sum(joules.values())
+        shares[study.label(variant)] = joules.get(START_UP, 0) / sum(joules.values())
         change = found.work_change
         if change and change.low is not None and variant not in confounded:
             interval = f"95% interval: {change.low:+,.1%} to {change.high:+,.1%}"
             doubt = "" if change.excludes_zero else ", which may be no change"
             sentences.append(
-                f"In the work alone, {variant} changes {judged_energy(study)} by "
+                f"In the work alone, {study.label(variant)} changes {judged_energy(study)} by "
                 f"{change.change:+,.1%} ({interval}){doubt}."
             )
     dominated = [f"{share:.0%} for {name}" for name, share in shares.items() if share > 0.5]
     warning = (
-        f"Start-up dominates: its share of the energy is {listed(dominated)}. "
-        "In a longer job, the change would be nearer to that of the work alone."
+        f"Start-up dominates: its share of the energy is {listed(dominated)}, "
+        "so in a longer job the change would be nearer to that of the work alone."
     )
     return sentences[:MAX_SENTENCES] + ([warning] if dominated else [])
 

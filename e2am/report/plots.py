@@ -1,33 +1,33 @@
-"""A study's four plots."""
+"""A study's four plots. Each gives its caption, or None if it has nothing to show."""
 
 import math
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import NullFormatter
 
 from e2am.analysis.arms import CUMULATIVE
 from e2am.analysis.comparison import Verdict
 from e2am.analysis.findings import Study, VariantResult
 from e2am.common import files
 from e2am.common.text_table import one_line
-from e2am.report import tables
+from e2am.report import point_labels, tables, wording
 from e2am.report.sections import Plot, Section
-from e2am.report.wording import judged_energy
+from e2am.report.wording import judged_energy, listed, target
 
 # Past these, plots are slow to draw and of no use to read. The tables have everything.
 MAX_SETS, MAX_VARIANTS = 6, 20
 _CURVES_A_PANEL = 10
 GREEN, ORANGE, RED, GREY, BLUE = "#009e73", "#e69f00", "#d55e00", "#7f8c8d", "#0072b2"
 _VERDICT_COLOURS = {Verdict.SAVES: GREEN, Verdict.LESS_ACCURATE: ORANGE, Verdict.COSTS: RED}
+_COLOUR_NAMES = {Verdict.SAVES: "green", Verdict.LESS_ACCURATE: "yellow", Verdict.COSTS: "red"}
 _BESIDE: dict = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-_DISC = {"boxstyle": "circle,pad=0.18", "facecolor": "white", "edgecolor": BLUE, "alpha": 0.85}
 _WIDE_FONTS = "CJK|YaHei|PingFang|Hiragino|Malgun|WenQuanYi|Arial Unicode"
 _STYLE: dict = {
     "font.size": 9,
@@ -43,9 +43,7 @@ _STYLE: dict = {
 
 
 def _label(variant: VariantResult) -> str:
-    name = one_line(variant.name)
-    # A run without a variant is known by its settings.
-    name = re.sub(r"^custom_none \((.*)\)$", r"\1", name)
+    name = one_line(variant.label)
     return name if len(name) <= 44 else f"{name[:19]}…{name[-24:]}"
 
 
@@ -54,8 +52,10 @@ def _energy_axis(axes: Axes, study: Study, values: Sequence[float] = ()) -> None
         axes.set_xscale("log")
     else:
         axes.locator_params(axis="x", nbins=5)
-    axes.xaxis.set_major_formatter(EngFormatter("J"))
-    axes.set_xlabel(judged_energy(study, heading=True) + _if_estimated(study))
+    unit, size, _ = wording.joules(study).scale(0)
+    axes.xaxis.set_major_formatter(lambda joules, _: f"{joules / size:,.10g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel(f"{judged_energy(study, heading=True)}, {unit}{_if_estimated(study)}")
 
 
 def _if_estimated(study: Study) -> str:
@@ -66,7 +66,7 @@ def _score_label(study: Study) -> str:
     return study.quality.name if study.quality.lower_is_better else "accuracy, %"
 
 
-def _savings(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
+def _savings(figure: Figure, study: Study, variants: list[VariantResult]) -> str | None:
     rows = [(v, c, c.energy) for v in variants if (c := v.vs_baseline) and c.energy]
     figure.set_figheight(1.4 + 0.26 * len(rows))
     axes = figure.add_subplot()
@@ -78,7 +78,7 @@ def _savings(figure: Figure, study: Study, variants: list[VariantResult]) -> boo
         remark = f"{100 * energy.change:+.1f}  {compared.verdict.value}"
         axes.text(1.02, y, remark, transform=axes.get_yaxis_transform(), va="center", fontsize=8)
     if floor := study.noise.twins.gap:
-        axes.axvspan(-100 * floor, 100 * floor, color="#ecf0f1", zorder=0)
+        axes.axvspan(-100 * floor, 100 * floor, color="#d5dbdb", zorder=0)
     axes.axvline(0, color="black", linewidth=0.8)
     # One huge interval must not squash the others.
     worst = max((100 * energy.change for *_, energy in rows), default=0)
@@ -86,10 +86,14 @@ def _savings(figure: Figure, study: Study, variants: list[VariantResult]) -> boo
     axes.set_yticks(range(len(rows)), [_label(variant) for variant, *_ in rows])
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.set_xlabel(f"{judged_energy(study, heading=True)} change, %{_if_estimated(study)}")
-    return bool(rows)
+    has_intervals = any(energy.low is not None for *_, energy in rows)
+    caption = "Change in energy against the baseline"
+    caption += ", with 95% intervals." if has_intervals else "."
+    caption += f" Identical runs differed by {floor:.1%}, the grey band." if floor else ""
+    return caption if rows else None
 
 
-def _waterfall(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
+def _waterfall(figure: Figure, study: Study, variants: list[VariantResult]) -> str | None:
     steps = [(v, e.mean) for v in variants if v.group == CUMULATIVE and (e := v.judged_energy_j)]
     axes = figure.add_subplot()
     level = {variant.name: joules for variant, joules in steps}
@@ -106,16 +110,21 @@ def _waterfall(figure: Figure, study: Study, variants: list[VariantResult]) -> b
     axes.invert_yaxis()
     axes.set_xlim(0, 1.18 * max(level.values(), default=0) or 1)
     _energy_axis(axes, study)
-    return len(steps) > 1
+    verdicts = {variant.vs_previous.verdict for variant, _ in steps if variant.vs_previous}
+    key = [
+        f"{name} {verdict.value}" for verdict, name in _COLOUR_NAMES.items() if verdict in verdicts
+    ]
+    caption = "What each cumulative step changes" + (f": {listed(key)}." if key else ".")
+    return caption if len(steps) > 1 else None
 
 
-def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
+def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> str | None:
     """A panel for each table, and for no more curves than the eye can follow."""
     drawn = [variant for variant in variants if variant.curve]
     groups = [[v for v in group if v in drawn] for group in tables.by_table(study).values()]
     panels = [g[n : n + _CURVES_A_PANEL] for g in groups for n in range(0, len(g), _CURVES_A_PANEL)]
     if not panels:
-        return False
+        return None
     figure.set_figheight(1 + 2.6 * len(panels))
     grid = figure.subplots(len(panels), sharex=True, sharey=True, squeeze=False)
     for (axes,), panel in zip(grid, panels, strict=True):
@@ -131,7 +140,9 @@ def _curves(figure: Figure, study: Study, variants: list[VariantResult]) -> bool
         # Labels are given outright, since matplotlib would drop one that starts with an underscore.
         axes.legend(handles, list(map(_label, panel)), **_BESIDE)
     _energy_axis(axes, study, [variant.curve[-1][0] for panel in panels for variant in panel])
-    return True
+    caption = f"Validation {study.quality.name} against the energy spent so far"
+    caption += ", as means over runs." if any(variant.runs > 1 for variant in drawn) else "."
+    return caption + (f" The dotted line is the target, {target(study)}." if study.target else "")
 
 
 def pareto_front(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -143,59 +154,49 @@ def pareto_front(points: list[tuple[float, float]]) -> list[tuple[float, float]]
     return front
 
 
-def _pareto(figure: Figure, study: Study, variants: list[VariantResult]) -> bool:
-    """Each point is a numbered disc, since 15 colours cannot be told apart."""
-    figure.set_figheight(max(3.8, 1 + 0.23 * len(variants)))
-    axes, handles, points = figure.add_subplot(), [], []
-    drawn, quality = [], study.quality
+def _pareto(figure: Figure, study: Study, variants: list[VariantResult]) -> str | None:
+    figure.set_figheight(min(6, max(3.4, 1 + 0.26 * len(variants))))
+    axes, quality = figure.add_subplot(), study.quality
+    points, texts, has_spread = [], [], False
     for variant in variants:
         energy, score = variant.judged_energy_j, variant.figures[quality.total]
         if not (energy and score) or variant.diverged or variant.failed:
             continue
         points.append(point := (energy.mean, quality.factor * score.mean))
-        drawn.append(variant)
+        texts.append(_label(variant))
+        has_spread |= energy.sd is not None
         score_sd = quality.factor * (score.sd or 0)
-        axes.errorbar(*point, score_sd, energy.sd, color="#d5dbdb", linewidth=0.7)
-        axes.text(*point, f"{len(points)}", ha="center", va="center", fontsize=7, bbox=_DISC)
-        handles += axes.plot(*point, linestyle="none")
-    if points:
-        sign = -1 if quality.lower_is_better else 1
-        front = pareto_front([(cost, sign * height) for cost, height in points])
-        costs, heights = [cost for cost, _ in front], [sign * height for _, height in front]
-        axes.step(costs, heights, where="post", color="black", linestyle="--", linewidth=0.8)
-    axes.margins(0.08)
+        axes.errorbar(*point, score_sd, energy.sd, color="#e3e8e8", linewidth=0.7)
+        axes.plot(*point, "o", color=BLUE, markersize=4.5, zorder=3)
+    if len(points) < 2:
+        return None
+    sign = -1 if quality.lower_is_better else 1
+    front = pareto_front([(cost, sign * height) for cost, height in points])
+    costs, heights = [cost for cost, _ in front], [sign * height for _, height in front]
+    axes.step(costs, heights, where="post", color="black", linestyle="--", linewidth=0.8)
+    axes.margins(0.12)
     _energy_axis(axes, study, [cost for cost, _ in points])
     split = "Test" if study.has_trainer_runs else "Reported"
     axes.set_ylabel(f"{split} {_score_label(study)}")
-    labels = [f"{number}  {_label(variant)}" for number, variant in enumerate(drawn, 1)]
-    axes.legend(handles, labels, handlelength=0, **_BESIDE)
-    return len(points) > 1
+    point_labels.place(figure, axes, points, texts)
+    caption = f"{quality.name.capitalize()} against energy"
+    caption += ", as means ± SD." if has_spread else "."
+    if len(front) > 1:
+        caption += " No variant beats those on the dashed line in both."
+    return caption
 
 
-_PLOTS: dict[str, tuple[Callable[[Figure, Study, list[VariantResult]], bool], str]] = {
-    "savings": (
-        _savings,
-        "Change in energy against the baseline, with 95% intervals: savings lie to the left. "
-        "Any grey band is the noise floor.",
-    ),
-    "waterfall": (_waterfall, "What each cumulative step changes. Colours are verdicts."),
-    "curves": (
-        _curves,
-        "{quality} against energy spent, as means over runs. Any dotted line is the target.",
-    ),
-    "pareto": (_pareto, "Means ± SD. The dashed line is the Pareto front of the means."),
-}
+_PLOTS = {"savings": _savings, "waterfall": _waterfall, "curves": _curves, "pareto": _pareto}
 
 
 def _draw_section(section: Section, stem: str, folder: Path, kinds: Sequence[str]) -> list[Plot]:
     study, drawn = section.study, []
     variants = study.variants[:MAX_VARIANTS]
-    for name, (plot, caption) in _PLOTS.items():
+    for name, plot in _PLOTS.items():
         figure = Figure(figsize=(7, 3.8), layout="constrained")
-        if not plot(figure, study, variants):
-            continue
         figure.suptitle(textwrap.fill(one_line(section.title), 100), fontsize=8.5)
-        caption = f"{caption.format(quality=study.quality.name.capitalize())} {section.title}."
+        if not (caption := plot(figure, study, variants)):
+            continue
         for kind in kinds:
             undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
             with files.replacing(folder / f"{stem}{name}.{kind}") as path:

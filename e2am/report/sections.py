@@ -1,6 +1,6 @@
 """A study with its text, which every format of a report shows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +8,8 @@ from pathlib import Path
 from e2am.analysis.arms import RECIPES
 from e2am.analysis.conditions import CARBON
 from e2am.analysis.findings import Study
-from e2am.report import caveats, conclusion, methods, settling, wording
+from e2am.common import units
+from e2am.report import caveats, conclusion, labels, methods, settling, wording
 from e2am.results.record import UNSTATED
 from e2am.results.table import hardware_name
 
@@ -41,15 +42,24 @@ class Section:
         return settling.advice(self.study)
 
 
-def describe(studies: list[Study]) -> list[Section]:
-    sections = []
+def energy_unit(studies: list[Study]) -> str:
+    """One for a whole report, so that any two of its figures compare at a glance."""
+    energies = (variant.judged_energy_j for study in studies for variant in study.variants)
+    return units.joules.scale(min((energy.mean for energy in energies if energy), default=0)).unit
+
+
+def describe(studies: list[Study], given_labels: Mapping[str, str] | None = None) -> list[Section]:
+    sections, unit = [], energy_unit(studies)
     for number, study in enumerate(studies, 1):
+        labels.apply(study, given_labels or {})
+        study.energy_unit = unit
         values = dict(study.cohort.conditions)
         if study.means.carbon_intensity is not None:
             values[CARBON] = {"g_per_kwh": study.means.carbon_intensity}
         conditions = {topic: wording.condition(topic, values[topic]) for topic in values}
         title = f"Set {number}: {_title(study)}" if studies[1:] else _title(study)
-        answer, notes = conclusion.sentences(study), caveats.notes(study, studies[0])
+        answer, further = conclusion.sentences(study)
+        notes = further + caveats.notes(study, studies[0])
         sections.append(Section(study, title, conditions, answer, notes))
     return sections
 

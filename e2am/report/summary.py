@@ -65,7 +65,7 @@ def _row(number: int, section: Section, variant: VariantResult) -> Cells:
     row |= _spreads({"judged_energy_j": variant.judged_energy_j})
     for side, compared in sides.items():
         row[f"{side}_drift_allowance"] = float, compared and compared.drift_allowance
-    return row | _costs(study, variant)
+    return row | _costs(study, variant) | {"label": (str, variant.label)}
 
 
 def _costs(study: Study, variant: VariantResult) -> Cells:

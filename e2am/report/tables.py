@@ -11,7 +11,7 @@ from e2am.analysis.stats import Effect, Spread
 from e2am.common import units
 from e2am.common.grouping import grouped
 from e2am.common.text_table import Table
-from e2am.report import costs, phases, summary, wording
+from e2am.report import costs, labels, phases, summary, wording
 from e2am.results.record import COMMANDS, IMPORTED
 from e2am.results.table import PUBLISHED
 
@@ -78,7 +78,7 @@ def _energy_changes(study: Study, rows: Changes) -> Columns:
 
 
 def _remarks(study: Study, pair: Comparison, reference: str | None) -> list[str]:
-    remarks = [f"against {pair.reference}"] if pair.reference != reference else []
+    remarks = [f"against {study.label(pair.reference)}"] if pair.reference != reference else []
     if (reason := wording.reason(study, pair)) and pair.verdict is not Verdict.DID_NOT_ACT:
         remarks.append(reason)
     if pair.confounded_by:
@@ -105,7 +105,7 @@ def _add_verdicts(
         if pair and pair.alpha and pair.seeds < variant.seeds:
             remarks.append(f"at {units.counted(pair.seeds, 'seed')}")
         if variant.inactive_techniques:
-            remarks.append(f"{', '.join(variant.inactive_techniques)} inactive")
+            remarks.append(f"{labels.techniques(variant.inactive_techniques)} inactive")
         if remarks:
             table.remarks[row] = "; ".join(remarks)
     return table
@@ -113,9 +113,11 @@ def _add_verdicts(
 
 def _answer(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     compared = [variant.vs_baseline for variant in variants]
-    columns = {"Variant": [variant.name for variant in variants], **_scores(study, variants)}
+    columns = {"Variant": [variant.label for variant in variants], **_scores(study, variants)}
     energy = wording.judged_energy(study, heading=True)
-    columns |= _amounts(energy, [variant.judged_energy_j for variant in variants], units.joules)
+    columns |= _amounts(
+        energy, [variant.judged_energy_j for variant in variants], wording.joules(study)
+    )
     repeat = "seed" if study.paired else "run"
     if len({variant.seeds for variant in variants}) > 1:
         columns[f"{repeat.capitalize()}s"] = [str(variant.seeds) for variant in variants]
@@ -134,7 +136,7 @@ def _to_target(study: Study, variants: list[VariantResult]) -> Columns:
         return {}
     name = f"Energy to {wording.target(study)}"
     values = [variant.energy_to_target_j for variant in variants]
-    column = _amounts(name, values, units.joules, sd=False) or {name: [""] * len(variants)}
+    column = _amounts(name, values, wording.joules(study), sd=False) or {name: [""] * len(variants)}
     for cells in column.values():
         for row, variant in enumerate(variants):
             reached, runs = variant.runs_at_target, variant.runs + variant.diverged
@@ -154,11 +156,13 @@ def _details(study: Study, name: str, title: str, variants: list[VariantResult])
     compared = [variant.vs_baseline for variant in variants]
     vram, ram = figure("peak_vram_mb"), figure("peak_ram_mb")
     heading, memory = ("VRAM", vram) if any(vram) else ("RAM", ram)
-    columns = {"Variant": [variant.name for variant in variants]}
+    columns = {"Variant": [variant.label for variant in variants]}
     if any(comparison and comparison.quality for comparison in compared):
         columns |= _score_changes(study, compared)
     if study.judged_parts or not any(variant.judged_energy_j for variant in variants):
-        columns |= _amounts("Total energy", figure("total_energy_j"), units.joules, sd=False)
+        columns |= _amounts(
+            "Total energy", figure("total_energy_j"), wording.joules(study), sd=False
+        )
     work = [variant.breakdown.work_change if variant.breakdown else None for variant in variants]
     if any(work):
         columns["Work alone change (%)"] = [_effect(change) if change else "" for change in work]
@@ -174,11 +178,15 @@ def _details(study: Study, name: str, title: str, variants: list[VariantResult])
     return _table(f"{name}-details", f"{title}: further figures", columns)
 
 
-def _split(name: str, title: str, variants: list[VariantResult]) -> Table:
+def _split(study: Study, name: str, title: str, variants: list[VariantResult]) -> Table:
     columns = {
-        "Variant": [variant.name for variant in variants],
-        **_amounts("Measured", [variant.measured_energy_j for variant in variants], units.joules),
-        **_amounts("Estimated", [variant.estimated_energy_j for variant in variants], units.joules),
+        "Variant": [variant.label for variant in variants],
+        **_amounts(
+            "Measured", [variant.measured_energy_j for variant in variants], wording.joules(study)
+        ),
+        **_amounts(
+            "Estimated", [variant.estimated_energy_j for variant in variants], wording.joules(study)
+        ),
     }
     return _table(f"{name}-sources", f"{title}: measured and estimated energy", columns)
 
@@ -187,7 +195,7 @@ def _steps(study: Study, name: str, title: str, variants: list[VariantResult]) -
     above = {b.name: a.name for a, b in pairwise(variants)}
     variants = [variant for variant in variants if variant.vs_previous]
     compared = [variant.vs_previous for variant in variants]
-    columns = {"Variant": [variant.name for variant in variants]}
+    columns = {"Variant": [variant.label for variant in variants]}
     columns |= _score_changes(study, compared) | _energy_changes(study, compared)
     recipes = variants[0].group == RECIPES
     role = "the whole recipe" if recipes else "the step before"
@@ -211,24 +219,35 @@ def by_table(study: Study) -> dict[str, list[VariantResult]]:
     return by_group
 
 
-def for_study(study: Study, brief: bool = False) -> list[Table]:
-    """Those with the verdicts come first. If `brief`, notes alone say where changes came from."""
-    answers, others = [], []
+def verdicts(study: Study) -> list[Table]:
+    found = []
     for group, variants in by_table(study).items():
         title = _GROUP_TITLES.get(group, group)
-        answers.append(_answer(study, group, title, variants))
+        found.append(_answer(study, group, title, variants))
         if any(variant.vs_previous not in (None, variant.vs_baseline) for variant in variants):
-            answers.append(_steps(study, group, title, variants))
-        others.append(details := _details(study, group, title, variants))
+            found.append(_steps(study, group, title, variants))
+    return found + ([_effects(study)] if study.effects else [])
+
+
+def further(study: Study, brief: bool = False) -> list[Table]:
+    """If `brief`, without those that say where changes came from."""
+    found = []
+    for group, variants in by_table(study).items():
+        title = _GROUP_TITLES.get(group, group)
+        found.append(details := _details(study, group, title, variants))
         if study.measured_parts:
-            others.append(_split(group, title, variants))
+            found.append(_split(study, group, title, variants))
         by_phase = phases.energy_tables(study, group, title, variants)
         # The table of further figures is already as wide as a terminal.
         costs.add_per_unit_columns(by_phase[0] if by_phase else details, study, variants)
-        others += by_phase
-        others += [] if brief else phases.change_tables(study, group, title, variants)
-        others += costs.cost_tables(study, group, title, variants)
-    return [*answers, *([_effects(study)] if study.effects else []), *others]
+        found += by_phase
+        found += [] if brief else phases.change_tables(study, group, title, variants)
+        found += costs.cost_tables(study, group, title, variants)
+    return found
+
+
+def for_study(study: Study, brief: bool = False) -> list[Table]:
+    return verdicts(study) + further(study, brief)
 
 
 def as_published(studies: list[Study]) -> Table:

@@ -7,6 +7,7 @@ from e2am.analysis.conditions import Conditions, differing_topics
 from e2am.analysis.confounders import Confounder
 from e2am.analysis.effects import GridEffect, Level
 from e2am.analysis.findings import Study
+from e2am.common import units
 from e2am.results.table import hardware_name
 
 MAX_NAMES = 4
@@ -52,6 +53,11 @@ def judged_energy(study: Study, heading: bool = False) -> str:
     if parts := " and ".join(part.upper() for part in study.measured_parts):
         return f"{parts} energy"
     return "Energy" if heading else "energy"
+
+
+def joules(study: Study) -> units.Quantity:
+    """Writes energy in its report's one unit."""
+    return units.joules.only(study.energy_unit)
 
 
 def target(study: Study) -> str:

@@ -9,7 +9,7 @@ import pytest
 import e2am
 from e2am.analysis import cohorts, study
 from e2am.commands import report
-from e2am.report import formats, tables
+from e2am.report import phases, tables
 from e2am.results import sharing
 from e2am.results.store import Run, Store
 from tests.support.simulated import run
@@ -48,7 +48,7 @@ def test_a_saving_is_traced_to_its_phases():
     (table,) = (table for table in tables.for_study(found) if table.name.endswith("changes"))
     assert table.rows == [[AMP, "+5.0", "-30.0", "+0.0", "-25.0"]]
     sentence = f"The -25.0% of {AMP} is, in points, -30.0 in train and +5.0 in prepare."
-    assert sentence in formats.Report([found]).sections[0].notes
+    assert phases.origins(found) == [sentence]
 
 
 @pytest.mark.parametrize("number", range(12))

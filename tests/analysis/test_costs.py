@@ -113,11 +113,11 @@ def test_the_trainer_counts_the_images_that_it_really_trained_on(limit, images):
     assert float(row["energy_per_sample_j"]) == pytest.approx(record.totals.total_energy_j / images)
 
 
-def test_microjoules_are_written_as_pdflatex_can_set_them():
+def test_a_small_cost_is_given_for_as_many_tokens_as_suit_the_unit():
     simulated.save([run(BASE, 0, 5, totals={"trained_tokens": 10**5})])
     report.main([])
-    text = Path("results/report/report.tex").read_text("utf-8")
-    assert "(µJ)" in text and "50.0" in text and "U+" not in text
+    text = Path("results/report/report.md").read_text("utf-8")
+    assert "Total per million tokens (J)" in text and "| 50.0 |" in text
 
 
 def test_an_older_record_has_its_images_in_its_curve():

@@ -9,7 +9,7 @@ import pytest
 
 from e2am.analysis.confounders import Confounder
 from e2am.commands import export, report, runs
-from e2am.results.record import GpuState
+from e2am.energy.gpu_state import GpuState
 from tests.support import simulated
 from tests.support.drifting import RUN_SEC, comparisons, run
 
@@ -131,9 +131,9 @@ def test_the_report_the_list_and_an_export_have_the_state(capsys):
     store = simulated.save(study)
     report.main(["results"])
     page = Path("results/report/report.md").read_text("utf-8").replace("\\", "")
-    assert "drawing power meanwhile. Utilisation: M1_cache_only (20%). Try a larger" in page
+    assert "drawing power meanwhile. Utilisation: M1 cache (20%). Try a larger" in page
     assert "techniques.cache" not in page and "techniques.cuda_graph.enabled=true" in page
-    assert "throttled (heat). Share of the time: M0_baseline_fp32 (80%)." in page
+    assert "throttled (heat). Share of the time: M0 baseline (80%)." in page
     capsys.readouterr()
     runs.main(["results"])
     runs.main([str(store.folder(study[0].record))])

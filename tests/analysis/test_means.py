@@ -72,14 +72,14 @@ def test_one_configuration_has_one_energy_in_the_committed_ablation():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ((-0.12, 0.04, -0.025), "its accuracy is not settled (-23.5 to +16.5 points)"),
-        ((-0.002, 0.001, 0.002), "with its accuracy within a point"),
+        ((-0.12, 0.04, -0.025), "; accuracy is not settled (-23.5 to +16.5 points)"),
+        ((-0.002, 0.001, 0.002), "with accuracy within a point"),
         ((0, 0, 0), "at the same accuracy"),
     ],
 )
 def test_a_wide_interval_leaves_accuracy_unsettled(changes, words):
     cheap = [r for seed, gain in enumerate(changes) for r in seeds("a", [seed], 0.5, gain)]
-    sentence = conclusion.sentences(analysed(seeds("baseline", range(3)) + cheap))[0]
+    (sentence, *_), _ = conclusion.sentences(analysed(seeds("baseline", range(3)) + cheap))
     assert words in sentence and "no clear change" not in sentence
 
 

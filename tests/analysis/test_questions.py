@@ -63,12 +63,12 @@ def test_a_lead_within_the_noise_is_not_crowned(capsys):
     runs = [run(BASE, seed, 1000) for seed in range(3)]
     runs += [run(AMP, seed, joules) for seed, joules in enumerate((900, 1050, 960))]
     (study,) = sets(runs, capsys)
-    assert study["cheapest"] is None and "No variant is clearly" in study["conclusion"][-1]
+    assert study["cheapest"] is None and "No variant is clearly" in study["notes"][0]
 
 
 @pytest.mark.parametrize(
     ("many", "odd_one", "sentence", "rest"),
-    [(600, 1100, "% more energy", "also saved"), (1400, 900, "% less energy", "also cost more")],
+    [(600, 1100, "AMP costs", "also saved"), (1400, 900, "AMP saves", "also cost more")],
 )
 def test_many_changes_one_way_leave_room_for_one_the_other_way(
     many, odd_one, sentence, rest, capsys
@@ -78,10 +78,9 @@ def test_many_changes_one_way_leave_room_for_one_the_other_way(
     runs = seeds(BASE, 1000) + seeds(AMP, odd_one)
     runs += [made for n, name in enumerate(alike) for made in seeds(name, many + n)]
     (study,) = sets(runs, capsys)
-    in_full = [text for text in study["conclusion"] if " uses " in text]
-    assert len(in_full) == 6 and in_full[-1].startswith(AMP) and sentence in in_full[-1]
-    (also,) = (text for text in study["conclusion"] if " also " in text)
-    assert also.endswith(f"{rest}.") and sum(name in also for name in alike) == 2
+    assert len(study["conclusion"]) == 5
+    assert sum(text.startswith(sentence) for text in study["conclusion"]) == 1
+    assert sum(text.endswith(f"{rest}.") for text in study["conclusion"]) == 1
 
 
 def test_a_spike_does_not_reach_the_target(capsys):
@@ -108,7 +107,7 @@ def test_a_near_miss_by_a_cheaper_variant_leaves_no_winner(capsys):
 def test_leaders_that_tie_are_still_said_to_beat_the_baseline(capsys):
     (study,) = sets(seeds(BASE, 1000) + seeds(AMP, 500) + seeds("M1_cache_only", 500.1), capsys)
     assert [variant["cheaper_to_target"] for variant in study["variants"]] == [False, True, True]
-    assert "Clearly cheaper than the baseline" in study["conclusion"][-2]
+    assert "clearly cheaper than the baseline: M1 cache" in study["notes"][0]
 
 
 def test_the_methods_say_what_really_acted():

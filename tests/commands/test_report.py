@@ -102,7 +102,7 @@ def test_mistakes(argv, message):
 def test_analysis_never_imports_torch():
     simulated.save(BASELINE)
     result = python("-X", "importtime", "-m", "e2am", "report")
-    assert result.returncode == 0 and BASE in result.stdout
+    assert result.returncode == 0 and "M0 baseline" in result.stdout
     assert " torch" not in result.stderr
 
 

@@ -93,8 +93,8 @@ def test_a_pattern_is_read_from_the_logs_without_a_run(released):
 @pytest.mark.parametrize(
     ("pattern", "said"),
     [
-        ("top1 (.*)", "No quality was read, so the comparison is of energy alone. --quality match"),
-        (None, "No accuracy was read from steps=100000, so the comparison is of energy alone. Add"),
+        ("top1 (.*)", "No quality was read, so the comparison is of energy alone: --quality match"),
+        (None, "No accuracy was read from steps=100000, so the comparison is of energy alone: add"),
     ],
 )
 def test_a_verdict_without_quality_says_so(released, capsys, pattern, said):

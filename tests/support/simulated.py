@@ -18,6 +18,7 @@ VARIANTS = {p.stem: yaml.safe_load(p.read_text()) for p in sorted(CONF_DIR.glob(
 @cache
 def _defaults():
     values = yaml.safe_load((CONF_DIR / "config.yaml").read_text())
+    values["train"].update(lr=2e-4, warmup_updates=None, weight_decay=0.05, label_smoothing=None)
     return {key: values[key] for key in ("train", "techniques")}
 
 
