@@ -50,14 +50,23 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_repeatable("--energy", metavar="KEY=VALUE", help="an energy setting, as country=FRA")
     add_repeatable("--gpu", type=int, metavar="N", help="count this card of nvidia-smi's for all")
     add("--json", action="store_true", help="print JSON in place of the tables")
-    args = parser.parse_intermixed_args(argv)
+    return parser.parse_intermixed_args(argv)
+
+
+def _check(args: argparse.Namespace) -> None:
+    from e2am.compare import start_pattern
+    from e2am.compare.quality_pattern import QualityPattern
+
     if not 1 <= args.seeds <= MAX_SEEDS:
         raise UserError(f"--seeds should be from 1 to {MAX_SEEDS}, not {args.seeds}.")
     if args.share and args.git is None:
         raise UserError("--share gives data to the checkout of --git, which is missing.")
     if args.fail_above is not None and args.repeat:
         raise UserError("--fail-above cannot --repeat. To start anew, use another --results-dir.")
-    return args
+    if args.quality is not None:
+        QualityPattern(args.quality)
+    if args.start is not None:
+        start_pattern.compiled(args.start)
 
 
 def _energy(texts: list[str]) -> EnergySettings:
@@ -94,51 +103,47 @@ def _to_repeat(args: argparse.Namespace) -> list[str]:
     return words + [f"--{key}={vars(args)[key]}" for key in single if vars(args)[key]]
 
 
-def _for_output(runs: list[Run]) -> list[Run]:
-    """As a report has them, but under the names that their user has just typed."""
+def _for_output(runs: list[Run]) -> tuple[list[Run], dict[str, str]]:
+    """As a report has them, but under the names just typed; and by those, a report's names."""
     from e2am.results import sharing
 
-    shared = sharing.share(runs)
+    shared, names = sharing.share(runs), {}
     for run, typed in zip(shared, runs, strict=True):
+        names[typed.record.variant_name] = run.record.variant_name
         run.record.variant_name = typed.record.variant_name
-    return shared
+    return shared, names
 
 
-def _tell_gate(result: GateResult, runs: list[Run], results: Path, as_json: bool) -> None:
+def _tell_gate(result: GateResult, names: dict[str, str], results: Path, as_json: bool) -> None:
     from e2am.common import files
     from e2am.common.text_table import wrapped
     from e2am.report import gate
-    from e2am.results import sharing
 
     text = " ".join([f"Energy gate: {result.headline}.", *gate.sentences(result, {})])
     print(f"\n{wrapped(text)}", file=sys.stderr if as_json else sys.stdout)
-    pairs = zip(runs, sharing.share(runs), strict=True)
-    names = {typed.record.variant_name: shared.record.variant_name for typed, shared in pairs}
     files.write_text(results / gate.FILE, gate.markdown(result, names))
 
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
 
-    from e2am.compare import command_lines, start_pattern
+    from e2am.compare import command_lines
     from e2am.compare.command_plan import CompareSettings
     from e2am.compare.command_sweep import CommandSweep
+    from e2am.compare.command_warmup import WarmupFailed
     from e2am.compare.gate import DEFAULT_MOST_SEEDS, Gate
     from e2am.compare.git_baseline import GitBaseline
-    from e2am.compare.quality_pattern import QualityPattern
     from e2am.processes import turns
     from e2am.report import gate as gate_report
     from e2am.results.commands import failed_commands
     from e2am.results.record import UNSTATED
     from e2am.results.store import Store
 
-    if args.quality is not None:
-        QualityPattern(args.quality)
-    if args.start is not None:
-        start_pattern.compiled(args.start)
     store = Store(args.results_dir)
-    if gate := None if args.fail_above is None else Gate.parse(args.fail_above):
+    if args.fail_above is not None:
         gate_report.remove_earlier(store.root)
+    _check(args)
+    gate = None if args.fail_above is None else Gate.parse(args.fail_above)
     git = None if args.git is None else GitBaseline(args.git, args.share, store.root)
     variants = git.variants if git else command_lines.variants
     settings = CompareSettings(
@@ -170,33 +175,31 @@ def main(argv: list[str]) -> int:
     try:
         with git or nullcontext():
             runs, failure = sweep.run(), None
-    except JobsFailed as error:  # In the warm-up of --git.
+    except WarmupFailed as error:
         runs, failure = [], error
 
     from e2am.analysis import cohorts, footprint, study
     from e2am.report import caveats, formats, settling
 
-    shown = _for_output(runs)
+    shown, shared_names = _for_output(runs)
     studies = study.analyse_all(
         cohorts.gather(shown), baseline=settings.variants[0].name, question=settings.question
     )
-    for pair in (pair for one in studies for pair in one.comparisons):
-        if gate and gate.is_answered(pair):  # It would add no seeds, so none are advised.
-            pair.more_seeds = None
     notes = caveats.unfinished_runs(runs)
     report = formats.Report(studies, notes, footprint=footprint.add_up(shown) if shown else None)
     names = [variant.name for variant in settings.variants]
-    result = gate.result(names, studies, [run.record for run in runs]) if gate else None
+    records = [run.record for run in runs]
+    result = gate and gate.result(names, studies, records, failure.side if failure else None)
     if args.json:
         further = {"gate": gate_report.as_values(result)} if result else {}
         print(formats.as_json(report, **further))
     else:
         formats.print_report(report, settling.Typed(args.results_dir, settings.arguments))
     if result:
-        _tell_gate(result, runs, store.root, args.json)
+        _tell_gate(result, shared_names, store.root, args.json)
     if failure:
         raise failure
-    if failed := failed_commands(run.record for run in runs):
+    if failed := failed_commands(records):
         shared = any(record.turn_group for record in failed)
         hint = " If the commands lack memory or a port together, add --no-turns." if shared else ""
         raise JobsFailed(f"{len(failed)} of {sweep.runs_asked} runs failed.{hint}")

@@ -96,9 +96,12 @@ class CommandSweep:
         if self._stop.number:
             advice = "the same command goes on from the runs that finished."
             raise Interrupted(advice, self._stop.number)
-        new = {record.run_id for group in self._groups for record in group}
-        records = self._store.records()
-        return [Run(r, []) for r in records if r.run_id in new or self._plan.includes(r)]
+        return [Run(record, []) for record in self._store.records() if self._counts(record)]
+
+    def _counts(self, record: Record) -> bool:
+        """An earlier command's failure decides nothing: it is tried again where it is needed."""
+        is_new = any(record.run_id == new.run_id for group in self._groups for new in group)
+        return is_new or (record.finished and self._plan.includes(record))
 
     def _choose_plan(self) -> Plan:
         """Runs with and without turns are never pooled, so one that began in turns goes on so."""
@@ -168,7 +171,12 @@ class CommandSweep:
             else:
                 self._run_round(range(settings.seeds), names)
             versions.finish(self._groups)
-            amend(self._store, [record for group in self._groups for record in group])
+            records = [record for group in self._groups for record in group]
+            if edited := settings.git and settings.git.edited_files():
+                log.warning("%s was edited while the commands ran.", edited[0])
+                for command in filter(None, (record.command for record in records)):
+                    command.edited = True
+            amend(self._store, records)
 
     def _run_until_decided(self, limit: int, names: list[str]) -> None:
         settings = self._settings
@@ -186,10 +194,7 @@ class CommandSweep:
     def _analyse(self) -> list[Study]:
         settings = self._settings
         amend(self._store, count_for_all(filter(self._plan.includes, self._store.records())))
-        new = {record.run_id for group in self._groups for record in group}
-        records = filter(self._plan.includes, self._store.records())
-        # What failed under an earlier command is tried again, so it closes no comparison.
-        sets = cohorts.gather(Run(r, []) for r in records if r.finished or r.run_id in new)
+        sets = cohorts.gather(Run(r, []) for r in self._store.records() if self._counts(r))
         return study.analyse_all(
             sets, baseline=settings.variants[0].name, question=settings.question
         )

@@ -19,6 +19,13 @@ from e2am.results.store import Store
 log = logging.getLogger(__name__)
 
 
+class WarmupFailed(JobsFailed):
+    def __init__(self, message: str, side: str) -> None:
+        super().__init__(message)
+        # Not the variant's name, which no stored run has yet shown to be safe to share.
+        self.side = side
+
+
 class _WarmupMember(Member):
     """It is started and ended as a run is, and its readings are dropped."""
 
@@ -75,7 +82,8 @@ class Warmup:
             message = f"{member.name}: {member.error} See {member.log}."
             if git:  # Without both sides there is nothing to compare.
                 advice = git.missing_files_advice(member.error) if record.position == 0 else ""
-                raise JobsFailed(message + advice)
+                side = "the working tree" if record.position else "the baseline"
+                raise WarmupFailed(message + advice, side)
             log.warning("%s", message)
         if git and record.position == 0:
             git.check_imports()

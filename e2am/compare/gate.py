@@ -49,13 +49,20 @@ class Gate:
         return self.answer(pair) is not Answer.UNDECIDED
 
     def result(
-        self, names: Sequence[str], studies: Sequence[Study], records: Sequence[Record]
+        self,
+        names: Sequence[str],
+        studies: Sequence[Study],
+        records: Sequence[Record],
+        failed_warmup: str | None = None,
     ) -> GateResult:
         """`names` are the variants', and begin with the baseline's."""
         rows = [self._row(name, studies) for name in names[1:]]
         answers = {row.answer for row in rows}
         was_edited = any(record.command and record.command.edited for record in records)
-        if not records or failed_commands(records) or any(r.status == "diverged" for r in records):
+        broken = failed_commands(records) + [r for r in records if r.status == "diverged"]
+        failures = [(record.variant_name, record.seed) for record in broken]
+        failures += [(failed_warmup, None)] if failed_warmup else []
+        if failures or not records:
             answer = Answer.FAILED
         elif was_edited:  # Its runs are of no one state of the code.
             answer = Answer.UNDECIDED
@@ -64,7 +71,7 @@ class Gate:
             answer = next(
                 a for a in (Answer.ABOVE, Answer.UNDECIDED, Answer.WITHIN) if a in answers
             )
-        return GateResult(answer, self.limit, names[0], rows, was_edited)
+        return GateResult(answer, self.limit, names[0], rows, was_edited, failures)
 
     def _row(self, name: str, studies: Sequence[Study]) -> GateRow:
         for study in studies:  # The largest comes first.

@@ -1,6 +1,7 @@
 """`--git`: one command in a temporary checkout of a commit, and in the working tree."""
 
 import json
+import logging
 import os
 import re
 import shutil
@@ -24,6 +25,8 @@ from e2am.compare.git_leaks import Leaks
 from e2am.compare.git_local_files import is_cache, is_environment
 from e2am.compare.git_repository import LOCATING_VARIABLES, Repository
 from e2am.report.wording import listed
+
+log = logging.getLogger(__name__)
 
 _PREFIX, _LOCK, _CLAIMED = "e2am-git-", "lock", "claimed"
 # What e2am writes into a results folder, which may hold the user's files too.
@@ -51,11 +54,13 @@ class GitBaseline:
         )
         self._shared = list(map(self._shared_name, shared))
         self._untracked = [name for name in untracked if self._may_be_input(name)]
-        self._leaks = Leaks(self._root, self._tracked, [*self._shared, *self._environments])
+        self._leaks = Leaks(self._root, self._tracked, self._shared, self._environments)
         for name in self._shared:
             self._leaks.check_shared(name)
         # Runs of another state are never reused, nor pooled with these.
-        self.state = f"{self.commit}+{self._working_tree_digest()}"
+        self._contents = self._read_working_tree()
+        state = json.dumps([self._contents, sorted(map(str, self._shared))], sort_keys=True)
+        self.state = f"{self.commit}+{digest(state)}"
         self._cleanup = ExitStack()
         self._temporary: Path | None = None
         self._left_out: list[Path] = []
@@ -110,17 +115,26 @@ class GitBaseline:
         path = self._root / name
         return not (is_linked or is_cache(path) or self._is_from_runs(path))
 
-    def _working_tree_digest(self) -> str:
+    def _read_working_tree(self) -> dict[str, object]:
         """Of every file that a commit of all changes would hold. Links count by their targets."""
         names = [name for name in self._tracked if not self._is_from_runs(self._root / name)]
         names += [name for name in self._untracked if not file_kinds.is_litter(name.name)]
-        contents = {
+        return {
             str(name): (named_files.fingerprint(str(path)), os.access(path, os.X_OK))
             if not (path := self._root / name).is_symlink()
             else str(path.readlink())
             for name in names
         }
-        return digest(json.dumps([contents, sorted(map(str, self._shared))], sort_keys=True))
+
+    def edited_files(self) -> list[Path]:
+        """Tracked ones that changed since the start, unless the baseline wrote its copy too."""
+        if not self._temporary:
+            return []
+        now = self._read_working_tree()
+        changed = [n for n in self._tracked if now.get(str(n)) != self._contents.get(str(n))]
+        return sorted(
+            n for n in changed if _written_at(self._checkout / n) == self._checked_out_at[n]
+        )
 
     def prepare(self, line: str) -> None:
         """Make the checkout, unless the baseline can be seen to reach the working tree's code."""
@@ -142,8 +156,25 @@ class GitBaseline:
         self._left_out = git_local_files.copy_data(
             self._root, ignored, checkout, self._is_from_runs
         )
+        if copied := [
+            name
+            for name in ignored
+            if name not in self._left_out and self._root / name != self._results
+        ]:
+            log.info(
+                "Both sides get these ignored files, as they are now: %s.", self._shown(copied)
+            )
+        if self._left_out:
+            log.warning(
+                "the baseline lacks %s, as code or too large to copy. Data there needs --share.",
+                self._shown(self._left_out),
+            )
+        self._checked_out_at = {name: _written_at(checkout / name) for name in self._tracked}
         self._leaks.check_line(self.invocation(0, line))
         self._leaks.check_scripts(self._scope, checkout, self._spellings())
+
+    def _shown(self, names: list[Path]) -> str:
+        return listed([os.path.relpath(self._root / name) for name in names])
 
     def _link(self, name: Path) -> None:
         """Where the commit has the folder too, as with a `data/README`, what it lacks is linked."""
@@ -199,10 +230,12 @@ class GitBaseline:
         """For a baseline that failed. Files that its output mentions come first."""
         names = [*self._left_out, *self._untracked]
         names.sort(key=lambda name: name.name not in output)
-        paths = listed([os.path.relpath(self._root / name) for name in names])
-        return (
-            paths and f" Its checkout lacks {paths}. If it needs data of those, add --share PATH."
-        )
+        advice = "Add --share PATH for data, and let the command build any program."
+        return f" Its checkout lacks {self._shown(names)}. {advice}" if names else ""
+
+
+def _written_at(path: Path) -> int:
+    return path.lstat().st_mtime_ns if os.path.lexists(path) else 0
 
 
 def _clear_leftovers() -> None:

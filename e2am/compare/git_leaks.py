@@ -29,9 +29,13 @@ def _refusal(cause: str, cure: str) -> UserError:
 
 
 class Leaks:
-    def __init__(self, root: Path, tracked: Iterable[Path], exempt: Iterable[Path]) -> None:
-        """`exempt` are what both sides are meant to use, as a virtual environment."""
-        self._root, self._exempt = root, [root / name for name in exempt]
+    def __init__(
+        self, root: Path, tracked: Iterable[Path], shared: list[Path], environments: list[Path]
+    ) -> None:
+        """Both sides are meant to use what is shared, and the virtual environments."""
+        self._root, self._shared = root, [root / name for name in shared]
+        self._environments = [root / name for name in environments]
+        self._exempt = self._shared + self._environments
         self._tracked = {root / part for name in tracked for part in (name, *name.parents)}
 
     def _is_working_code(self, path: Path) -> bool:
@@ -39,6 +43,14 @@ class Leaks:
         if not real.is_relative_to(self._root) or any(map(real.is_relative_to, self._exempt)):
             return False
         return real in self._tracked or (os.path.isfile(real) and is_program(real))  # noqa: PTH113
+
+    def _is_shared_program(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        is_third_party = "node_modules" in real.parts or any(
+            map(real.is_relative_to, self._environments)
+        )
+        is_shared = any(map(real.is_relative_to, self._shared)) and not is_third_party
+        return is_shared and os.path.isfile(real) and is_program(real)  # noqa: PTH113
 
     def check_shared(self, name: Path) -> None:
         """The packages of an npm workspace are links in node_modules."""
@@ -67,6 +79,11 @@ class Leaks:
         for path in (*paths, *map(Path, filter(None, programs))):
             if self._is_working_code(path):
                 raise _refusal(f"{path} leads there", "Write the path from the current folder.")
+            if self._is_shared_program(path):
+                raise _refusal(
+                    f"{path.name} is a program, and --share is for data",
+                    "Let the command build it, or keep another project's outside the repository.",
+                )
 
     def check_scripts(self, scope: Scope, checkout: Path, spellings: Iterable[str]) -> None:
         """Those that the command names, as the baseline has them."""

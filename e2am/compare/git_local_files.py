@@ -1,6 +1,5 @@
 """What a checkout gets of the files that git ignores: the data, and nothing built from the code."""
 
-import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -8,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from e2am.compare import file_kinds
-
-log = logging.getLogger(__name__)
 
 # Data is copied, since through a link the baseline could write to the user's files.
 MAX_COPIED_BYTES, MAX_COPIED_FILES = 2**30, 100_000
@@ -87,8 +84,6 @@ def copy_data(
         if size_bytes + data.size_bytes > MAX_COPIED_BYTES or (
             count + len(data.paths) > MAX_COPIED_FILES
         ):
-            shown = os.path.relpath(root / data.name)
-            log.warning("%s is too large to copy. If the command reads it, add --share.", shown)
             continue
         size_bytes, count = size_bytes + data.size_bytes, count + len(data.paths)
         left_out.remove(data.name)

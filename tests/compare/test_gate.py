@@ -143,20 +143,23 @@ def test_a_run_that_fails_or_diverges_gives_no_answer(repository):
     write({"work.py": "exit(1)"})
     answer, said = gate()
     assert answer["answer"] == "failed" and "working tree (warm-up)" in said
-    assert "no answer" in Path("results/gate.md").read_text("utf-8")
+    assert "finish: the working tree (warm-up)" in Path("results/gate.md").read_text("utf-8")
     commit({"work.py": work(0.2, "open('data.csv')")})
     write({"data.csv": "1"})
     answer, said = gate()
     assert answer["answer"] == "failed" and "lacks data.csv" in said
     assert gate("--share=data.csv")[0]["answer"] == "within"
-    assert e2am("compare", RUN, "--git=nowhere", "--fail-above=5%").returncode == 2
+    assert e2am("compare", RUN, "--git=main", "--fail-above=5").returncode == 2
     assert not Path("results/gate.md").exists()
 
 
 @needs_git
 @pytest.mark.slow
-def test_an_edit_during_the_gate_leaves_it_undecided(repository):
-    edits = "[ {seed} != 1 ] || echo >> work.py"
+@pytest.mark.parametrize("name", ["work.py", "steps.txt"])
+def test_an_edit_during_the_gate_leaves_it_undecided(repository, name):
+    commit({"steps.txt": "1"})
+    write({"only-here.md": ""})
+    edits = f"[ {{seed}} != 1 ] || [ ! -f only-here.md ] || echo >> {name}"
     result = e2am("compare", f"{RUN}; {edits}", "--git=main", "--fail-above=50%")
     assert result.returncode == 4 and "A file was edited" in result.stdout
 
@@ -174,6 +177,16 @@ def test_a_killed_gate_leaves_the_checkout_alone_and_is_cleared(repository, tmp_
     assert snapshot() == before and list(tmp_path.glob("e2am-git-*"))
     assert e2am("compare", "true", "--git=main", "--seeds=1").returncode == 0
     assert not list(tmp_path.glob("e2am-git-*"))
+
+
+@needs_git
+@pytest.mark.slow
+def test_an_earlier_failure_of_a_seed_that_is_not_needed_fails_no_gate(repository, tmp_path):
+    line = f"{RUN}; [ {{seed}} != 3 ] || [ ! -f {tmp_path}/fault ]"
+    (tmp_path / "fault").touch()
+    assert e2am("compare", line, "--git=main", "--fail-above=50%", "--seeds=4").returncode == 1
+    assert "working tree (seed 3)" in Path("results/gate.md").read_text("utf-8")
+    assert e2am("compare", line, "--git=main", "--fail-above=900%").returncode == 0
 
 
 @needs_git

@@ -163,12 +163,38 @@ def test_ignored_data_is_copied_and_builds_are_not(tmp_path):
     assert Path("local/a.csv").read_text() == "data"
 
 
+def test_what_is_copied_and_what_is_left_out_are_named(caplog):
+    write({"local/a.csv": "data", "local/download.sh": "", "local-cache/data.bin": "made"})
+    with caplog.at_level("INFO", "e2am"):
+        assert outputs("cat local/a.csv local-cache/data.bin") == ["made", "datamade"]
+    assert "as they are now: local-cache." in caplog.text and "lacks local," in caplog.text
+
+
+def test_a_shared_program_is_refused():
+    write({"local/train": "#!/bin/sh\necho built", "local/a.csv": "data"})
+    Path("local/train").chmod(0o755)
+    assert outputs("cat local/a.csv", share=["local"]) == ["data", "data"]
+    with pytest.raises(UserError, match="train is a program"):
+        outputs("local/train", share=["local"])
+
+
+def test_an_edit_is_told_from_what_both_sides_write():
+    commit({"steps.txt": "1", "metrics.csv": "0"})
+    with baseline() as sides:
+        sides.prepare("true")
+        for position in (0, 1):
+            Path(sides.invocation(position, "true").folder or ".", "metrics.csv").write_text("new")
+        assert sides.edited_files() == []
+        write({"steps.txt": "2"})
+        assert sides.edited_files() == [Path("steps.txt")]
+
+
 def test_large_or_untracked_data_is_shared_on_request(monkeypatch, caplog):
     monkeypatch.setattr(git_local_files, "MAX_COPIED_BYTES", 3)
     commit({"data/README": ""})
     write({"local.csv": "large ", "data/b.csv": "untracked"})
     line = "cat local.csv data/b.csv"
-    assert outputs(line)[0] == "" and "local.csv is too large" in caplog.text
+    assert outputs(line)[0] == "" and "the baseline lacks local.csv" in caplog.text
     assert outputs(line, share=["local.csv", "data"])[0] == "large untracked"
     for path in ("src", ".", "run.sh", "missing", ".."):
         with pytest.raises(UserError, match="--share"):
