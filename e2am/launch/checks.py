@@ -14,6 +14,7 @@ from e2am.launch.groups import Memory, PlannedJob
 from e2am.models import stats
 from e2am.overrides.compose import Request
 from e2am.processes import turns
+from e2am.report.labels import run_name
 from e2am.results.identity import is_same_run, key_without_seed
 from e2am.results.record import Kind, Record
 from e2am.results.store import Store
@@ -134,7 +135,7 @@ class Checker:
                 if str(request.config) in tried:
                     continue
                 tried.add(str(request.config))
-                baseline = self._check(f"{stored.variant_name} seed={job.record.seed}", request)
+                baseline = self._check(f"{run_name(stored)} seed={job.record.seed}", request)
                 identity = job.results_dir, baseline.key
                 if baseline.record and identity not in known and (row := self._row(baseline)):
                     baseline.added, baseline.request = True, baselines.as_typed(request, row)

@@ -3,11 +3,14 @@
 import logging
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 
 from e2am.common import console, units
-from e2am.launch.groups import PlannedJob
+from e2am.launch.groups import Group, PlannedJob
 from e2am.overrides import arguments
 from e2am.overrides.compose import Request
+from e2am.report.labels import run_name
+from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Run
 
@@ -18,7 +21,7 @@ def job_names(requests: list[Request]) -> list[str]:
     """Each job by the overrides that set it apart."""
     shared = set.intersection(*(set(request.overrides) for request in requests))
     return [
-        " ".join(text for text in request.overrides if text not in shared)
+        " ".join(text.removeprefix("+variant=") for text in request.overrides if text not in shared)
         or str((request.config.get("variant") or {}).get("name", "this job"))
         for request in requests
     ]
@@ -27,6 +30,15 @@ def job_names(requests: list[Request]) -> list[str]:
 def warn_once(jobs: list[PlannedJob]) -> None:
     for notice in dict.fromkeys(notice for job in jobs for notice in job.notices):
         log.warning("%s", notice)
+
+
+def announce_set_up(groups: Sequence[Group]) -> None:
+    """Once for the sweep, so that each run needs only the line with its result."""
+    records = (job.record for group in groups for job in group.jobs if job.record)
+    for text in dict.fromkeys(map(table.set_up, records)):
+        log.info("%s", text)
+    if any(len(group.jobs) > 1 for group in groups):
+        log.info("The runs of a seed take turns, so that the machine's drift cancels.")
 
 
 def announce_added(extra: list[PlannedJob]) -> None:
@@ -38,7 +50,7 @@ def announce_added(extra: list[PlannedJob]) -> None:
     seeds = defaultdict(list)
     for job in extra:
         assert job.record
-        seeds[job.record.variant_name, job.control].append(str(job.record.seed))
+        seeds[run_name(job.record), job.control].append(str(job.record.seed))
     for (name, is_control), its_seeds in seeds.items():
         listed = ",".join(dict.fromkeys(its_seeds))
         log.info(
@@ -49,7 +61,7 @@ def announce_added(extra: list[PlannedJob]) -> None:
 def result(record: Record) -> str:
     totals = record.totals
     costs = f"{units.joules(totals.total_energy_j)} in {units.duration(totals.total_time_sec)}"
-    return f"done, {totals.best_accuracy:.2%} on test data for {costs}"
+    return f"{totals.best_accuracy:.1%} accuracy for {costs}"
 
 
 def varied(records: list[Record]) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ class _JobMember(Member):
     ) -> None:
         super().__init__(job.name, fork, variables)
         self.job, self._context = job, context
+        self.marks_output = not context.keywords["prints_summary"]
 
     def task(self, progress_file: Path) -> Callable[[], Record]:
         return partial(tasks.train, self.job.request, self._context(progress_file))
@@ -103,6 +104,8 @@ class Sweep:
             return
         if not self.jobs:  # Further seeds would only repeat them.
             messages.warn_once(jobs)
+            if not self.single:
+                messages.announce_set_up(self.queue)
         self.jobs += jobs
         self._further += further
         self._extra += extra
@@ -164,24 +167,19 @@ class Sweep:
             warm_up.warm_up(jobs[0], self.stop, FORKS)
             if self.stop.number:
                 return
-        first, last = dashboard.done + 1, dashboard.done + len(jobs)
-        if len(jobs) > 1:
-            names = "; ".join(job.name for job in jobs)
-            log.info("[%d-%d/%d] Taking turns: %s", first, last, dashboard.total, names)
-        else:
-            log.info("[%d/%d] %s", first, dashboard.total, jobs[0].name)
         variables = turns.passive_waits() if group.name else {}
         fork = FORKS and variables == self._loaded_with
         members, launch = [], uuid.uuid4().hex[:10]
         for job in jobs:
+            is_shown = self.single and not (job.control or job.added)
             context = partial(
                 SweepContext,
-                epoch_lines=not dashboard.on_terminal,
+                epoch_lines=is_shown and not dashboard.on_terminal,
                 launch=launch,
                 turn_group=group.name,
                 control=job.control,
                 followed_by=group.followed_by,
-                prints_summary=not job.control and (self.single or not group.name),
+                prints_summary=is_shown,
             )
             members.append(_JobMember(job, context, fork, variables))
         gpus = jobs[0].gpus
@@ -196,8 +194,8 @@ class Sweep:
         error = outcomes.error_from(status, answer)
         if isinstance(answer, Record):
             Store(job.results_dir).rebuild_table()
-            if answer.turn_group or answer.control:  # Any other has printed its summary.
-                log.info("%s: %s", job.name, messages.result(answer))
+            place = f"{self.dashboard.done}/{self.dashboard.total}"
+            log.info("[%s] %s: %s", place, job.name, messages.result(answer))
         elif job.control:
             return
         elif member.in_turns and isinstance(error, OutOfMemory):

@@ -14,7 +14,7 @@ from rich.text import Text
 from e2am.common import console, units
 from e2am.common.text_table import one_line
 
-REDRAW_SEC, PLAIN_LINE_SEC = 1.0, 30.0
+REDRAW_SEC, PLAIN_LINE_SEC = 1.0, 120.0
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Dashboard:
 
     def __init__(self, total: int) -> None:
         self.total, self.done = total, 0
+        # Those that any run has printed. Runs of one study mostly have the same.
+        self.warnings: set[str] = set()
         self.on_terminal = sys.stderr.isatty()
         self._began_at = self._shown_at = time.monotonic()
         # Without a drawing thread, which would take time from the job whose turn it is.

@@ -28,6 +28,8 @@ class Member(ABC):
     # Whether it only starts and meters a command, which has a log and no checkpoint.
     runs_a_command = False
     saves_when_stopped = True
+    # Whether what it prints is marked with its name, even when it runs alone.
+    marks_output = False
 
     def __init__(self, name: str, fork: bool, variables: dict[str, str]) -> None:
         self.name, self._fork, self._variables = name, fork, variables
@@ -70,15 +72,19 @@ class Member(ABC):
             )
         return self.worker
 
-    def relay_output(self, ended: bool = False) -> None:
-        """Show the lines that it has finished. In turns, they are marked with its name."""
-        name = f"{self.name}: " if self.in_turns else ""
+    def relay_output(self, shown_warnings: set[str], ended: bool = False) -> None:
+        """Show the lines that it has finished."""
+        name = f"{self.name}: " if self.in_turns or self.marks_output else ""
         for path, stream in zip(self._relayed, (sys.stdout, sys.stderr), strict=False):
             with path.open("a+b") as file, console.unless_closed(stream):
                 file.seek(self._relayed[path])
                 for line in (line for line in file if ended or line.endswith(b"\n")):
                     self._relayed[path] += len(line)
-                    print(name + line.decode(errors="replace").rstrip(), file=stream)
+                    text = line.decode(errors="replace").rstrip()
+                    if text not in shown_warnings:
+                        print(name + text, file=stream)
+                    if text.startswith("warning: "):
+                        shown_warnings.add(text)
 
 
 M = TypeVar("M", bound=Member)
@@ -111,7 +117,7 @@ def run_group(
             for ended in steps:
                 if ended and ended.worker:
                     running.remove(ended)
-                    ended.relay_output(ended=True)
+                    ended.relay_output(dashboard.warnings, ended=True)
                     dashboard.done += 1
                     conclude(ended, ended.worker.poll() or 0, ended.worker.answer())
                 if stop.number and not all(member.cancelled for member in running):
@@ -122,7 +128,7 @@ def run_group(
                 if time.monotonic() - relayed_at >= _RELAY_SEC:
                     relayed_at = time.monotonic()
                     for member in running:
-                        member.relay_output()
+                        member.relay_output(dashboard.warnings)
                 if dashboard.due:
                     dashboard.show([(member.name, member.progress()) for member in running])
 

@@ -12,6 +12,7 @@ from e2am.common import console, units
 from e2am.common.shared_dict import SharedDict
 from e2am.common.text_table import one_line
 from e2am.processes.dashboard import JobProgress
+from e2am.report.labels import run_name
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Store
@@ -29,18 +30,20 @@ PLAIN_LINE_EVERY_SEC = 30.0
 
 def announce(job: Job) -> None:
     record = job.record
-    parts = [
-        f"{record.variant_name}, seed {record.seed}: {record.model_name} on {record.dataset_name}",
-        f"{job.device} ({table.hardware_name(record.hardware)}), {record.engine} engine",
-        f"energy {record.energy.source}",
-        f"on: {', '.join(job.techniques) or 'nothing'}",
-    ]
-    if job.unavailable:
-        parts.append(f"inactive: {', '.join(job.unavailable)}")
-    log.info("%s", " | ".join(parts))
+    text = (
+        f"{_title(record)} | {table.set_up(record)} | on: {', '.join(job.techniques) or 'nothing'}"
+    )
+    log.info("%s", f"{text} | inactive: {', '.join(job.unavailable)}" if job.unavailable else text)
+
+
+def _title(record: Record) -> str:
+    return f"{run_name(record)}, seed {record.seed}"
+
+
+def warn_of_inactive_parts(job: Job) -> None:
     for name, reason in job.unavailable.items():
         log.warning("%s is inactive: %s.", name, reason)
-    if job.config.engine == "fast" and record.engine != "fast":
+    if job.config.engine == "fast" and job.record.engine != "fast":
         log.warning("the fast engine serves ConvNeXts only, so this run uses the stock one.")
 
 
@@ -55,8 +58,8 @@ def warn_if_slow(job: Job) -> None:
 
 def skipped(record: Record) -> None:
     log.info(
-        "Skipped: %s, seed %s already finished as %s. repeat=true runs it again.",
-        *(record.variant_name, record.seed, record.run_id),
+        "Skipped: %s already finished as %s. repeat=true runs it again.",
+        *(_title(record), record.run_id),
     )
 
 
@@ -189,4 +192,4 @@ def summary(record: Record, store: Store) -> str:
         "table": store.table_path,
     }
     body = [f"  {name:<9} {text}" for name, text in lines.items() if text]
-    return "\n".join(map(one_line, [f"{record.variant_name}, seed {record.seed}", *body]))
+    return "\n".join(map(one_line, [_title(record), *body]))

@@ -45,7 +45,9 @@ def run(
                 record.turn_group, record.control = sweep.turn_group, sweep.control
                 record.followed_by = sweep.followed_by
                 record.looks = LOOKS if config.until_decided else []
-            display.announce(job)
+            if is_shown := not sweep or sweep.prints_summary:
+                display.announce(job)
+            display.warn_of_inactive_parts(job)
         with ExitStack() as claimed:
             # Waiting would waste the group's turns.
             claim = store.claim(record, wait=record.turn_group is None)
@@ -60,7 +62,8 @@ def run(
                 if ranks.leads and not earlier and not sweep:  # A sweep has said them, once.
                     for notice in notices.before_start(job, stored):
                         log.warning("%s", notice)
-                display.warn_if_slow(job)
+                if is_shown:
+                    display.warn_if_slow(job)
                 preflight.check_batches(job)
                 preflight.warn_of_splits(job)
                 MeteredTraining(job, store, found, sweep).run()

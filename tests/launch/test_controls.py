@@ -15,7 +15,7 @@ from e2am.results.store import Store
 from e2am.runs.config import parse
 from e2am.runs.run import run
 from e2am.runs.sweep_context import SweepContext
-from tests.support.processes import e2am, finish, read_until, start
+from tests.support.processes import e2am, finish, read_until, start, wait_for
 from tests.support.runs import rows, same_weights, small, train, weights
 
 M0, M3 = "+variant=M0_baseline_fp32", "+variant=M3_grad_accum_only"
@@ -55,6 +55,11 @@ def carry_out(planned, tmp_path):
         (job,) = group.jobs
         sweep = SweepContext(tmp_path / "note", False, "", None, job.control, group.followed_by)
         run(parse(job.request.config), job.request.origin(), sweep)
+
+
+def log_of(record):
+    path = Store("results").folder(record) / "train.log"
+    return path.read_text("utf-8") if path.exists() else ""
 
 
 def in_order_of_start():
@@ -134,7 +139,7 @@ def test_a_control_that_is_cut_resumes_and_a_failed_job_gets_none():
     train(M3, "seed=1", *settings)
     process = start(M3, *settings)
     read_until(process, "M0_baseline_fp32 runs again as a control")
-    read_until(process, "epoch 1/", times=2)
+    wait_for(lambda: any(r.control and "epoch 1/" in log_of(r) for r in Store("results").records()))
     os.killpg(process.pid, signal.SIGINT)
     assert finish(process)[0] == 130
     status, output = finish(start(M3, *settings))

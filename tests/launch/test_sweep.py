@@ -16,7 +16,15 @@ import pytest
 
 from e2am.commands import report
 from e2am.results.store import Store
-from tests.support.processes import all_gone, e2am, finish, python, read_until, start
+from tests.support.processes import (
+    all_gone,
+    e2am,
+    finish,
+    python,
+    read_until,
+    start,
+    wait_for_epoch,
+)
 from tests.support.runs import rows, same_weights, small, train, weights
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -37,7 +45,10 @@ def test_runs_take_turns_and_end_with_the_weights_that_they_have_alone():
     assert first.turn_group == second.turn_group is not None
     assert {row["turn_group"] for row in rows()} == {first.turn_group}
     assert "Energy change (%)" in result.stdout
-    assert result.stderr.startswith("Checking 2 jobs.")
+    checking, set_up, _, *runs, _ = result.stderr.splitlines()
+    assert checking == "Checking 2 jobs." and set_up.startswith("test_convnext on digits | cpu")
+    line = r"\[[12]/2\] (M0_baseline_fp32|M3_grad_accum_only): [\d.]+% accuracy for .* J in .* s"
+    assert [bool(re.fullmatch(line, text)) for text in runs] == [True, True]
     for record in (first, second):
         alone = train(f"+variant={record.variant_name}", *settings, "results_dir=alone")
         assert same_weights(weights(record), weights(alone, "alone"))
@@ -68,7 +79,7 @@ def test_a_variant_added_later_brings_a_control_that_adds_no_row(capsys):
 @pytest.mark.slow
 def test_a_job_that_is_killed_while_it_shares_memory_runs_again_alone():
     process = start(PAIR, "train.epochs=30")
-    read_until(process, "epoch 2/", times=2)
+    wait_for_epoch(2, runs=2)
     jobs = [
         p
         for p in psutil.Process(process.pid).children(True)
@@ -92,7 +103,7 @@ def test_a_kill_at_a_random_moment_leaves_no_process_and_doubles_no_row(victim):
         "data.workers=1",
     ]
     process = start(*settings)
-    read_until(process, "Taking turns")
+    read_until(process, "take turns")
     time.sleep(random.Random(victim).uniform(0, 8))
     family = psutil.Process(process.pid).children(recursive=True)
     if victim == "process group":
@@ -139,7 +150,7 @@ def test_new_interpreters_take_turns_where_forking_is_not_safe():
 @pytest.mark.slow
 def test_a_stopped_group_resumes_together(capsys):
     process = start(PAIR, "train.epochs=40")
-    read_until(process, "epoch 5/", times=2)
+    wait_for_epoch(5, runs=2)
     os.killpg(process.pid, signal.SIGHUP)
     assert finish(process)[0] == 128 + signal.SIGHUP
     (group,) = {record.turn_group for record in Store("results").records()}
@@ -198,7 +209,7 @@ def test_a_killed_sweep_runs_only_what_is_missing():
         "+variant=C4_cache_amp_gradaccum_adaptivelr",
     ]
     process = start(*settings, "seed=0,1,2,3")
-    read_until(process, "epoch 3/", times=3)
+    wait_for_epoch(3, runs=3)
     time.sleep(random.Random(0).uniform(0, 0.1))
     os.killpg(process.pid, signal.SIGKILL)
     finish(process)
@@ -234,7 +245,7 @@ def test_kills_at_random_moments_change_nothing():
 @pytest.mark.parametrize("how", ["ctrl-c", "sigterm to all", "launcher killed"])
 def test_stopping_a_sweep_saves_first(how):
     process = start(PAIR, "seed=0,1", "train.epochs=9999", "data.workers=1")
-    read_until(process, "epoch 2/", times=2)
+    wait_for_epoch(2, runs=2)
     family = psutil.Process(process.pid).children(recursive=True)
     if how == "ctrl-c":
         os.killpg(process.pid, signal.SIGINT)

@@ -176,7 +176,7 @@ def test_a_sweep_takes_stored_runs_goes_on_after_a_cut_and_agrees_with_its_repor
     overrides = (*BRIEF, *swings, "seed=7", "until_decided=7")
     process = start(*overrides)
     read_until(process, "Going on to 5 seeds")
-    read_until(process, "Taking turns", 2)
+    read_until(process, "accuracy for", 2)
     process.send_signal(signal.SIGINT)
     assert finish(process)[0] == 130
     status, output = finish(start(*overrides))

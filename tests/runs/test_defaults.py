@@ -95,7 +95,7 @@ def test_a_sweep_that_extends_the_study_is_told_once(caplog):
     assert caplog.text.count("this folder's runs had other defaults") == 1
 
 
-@pytest.mark.parametrize("other", ["train.epochs=49", "data.train_limit=1400", "train.lr=1e-3"])
+@pytest.mark.parametrize("other", ["train.epochs=49", "data.train_limit=1000", "train.lr=1e-3"])
 def test_another_study_in_the_folder_is_told_nothing(other):
     assert notices.before_start(job(other), [released()]) == []
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -34,6 +35,16 @@ def read_until(process, text, times=1):
         if not times:
             return
     pytest.fail(f"never saw {text}")
+
+
+def wait_for_epoch(number, runs=1):
+    """A sweep shows no epochs, so this reads the runs' logs."""
+
+    def reached():
+        logs = Path("results").glob("runs/*/train.log")
+        return sum(f"epoch {number}/" in path.read_text("utf-8") for path in logs) >= runs
+
+    wait_for(reached)
 
 
 def finish(process):
