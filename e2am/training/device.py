@@ -31,6 +31,14 @@ def cuda_devices() -> list[torch.device]:
     return [torch.device("cuda", index) for index in range(count)]
 
 
+def mps_works() -> bool:
+    """A virtual Mac, such as GitHub's runners, reports an Apple GPU on which nothing fits."""
+    try:
+        return torch.backends.mps.is_available() and bool(torch.ones(1, device="mps").item())
+    except RuntimeError:
+        return False
+
+
 def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
     """The device to train on, once it has been seen to work."""
     device = resolve(setting, ranks)
@@ -40,9 +48,9 @@ def choose(setting: str, ranks: Ranks = ALONE) -> torch.device:
 
 
 def resolve(setting: str, ranks: Ranks = ALONE) -> torch.device:
-    gpus, has_mps = len(cuda_devices()), torch.backends.mps.is_available()
+    gpus = len(cuda_devices())
     if setting == "auto":
-        setting = "cuda" if gpus else "mps" if has_mps and ranks.size == 1 else "cpu"
+        setting = "cuda" if gpus else "mps" if ranks.size == 1 and mps_works() else "cpu"
     if ranks.size > 1 and setting != "cpu":
         if setting != "cuda":
             raise UserError(f"device={setting}: under torchrun it should be auto, cuda or cpu.")
@@ -65,8 +73,8 @@ def resolve(setting: str, ranks: Ranks = ALONE) -> torch.device:
         return torch.device("cuda", int(cuda[1] or torch.cuda.current_device()))
     if setting not in ("cpu", "mps"):
         raise UserError(f"device={setting}: should be auto, cpu, cuda, cuda:N or mps.")
-    if setting == "mps" and not has_mps:
-        raise UserError("device=mps, but torch sees no Apple GPU. Use device=cpu.")
+    if setting == "mps" and not mps_works():
+        raise UserError("device=mps, but torch sees no Apple GPU that it can use. Use device=cpu.")
     return torch.device(setting)
 
 

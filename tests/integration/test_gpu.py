@@ -14,7 +14,7 @@ from e2am.results.store import Store
 from e2am.runs.metered_training import MeteredTraining
 from e2am.techniques import BUILT_IN
 from e2am.training import device
-from e2am.training.device import native_dtype
+from e2am.training.device import mps_works, native_dtype
 from tests.support.engine import assert_match, pair
 from tests.support.graphed import Net, assert_replayed, build, outcome, same_as_eager
 from tests.support.runs import (
@@ -32,7 +32,7 @@ from tests.support.runs import (
 PRETEND = "PRETEND_CARD" in os.environ
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 real = pytest.mark.skipif(PRETEND, reason="needs a real card")
-mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
+mps = pytest.mark.skipif(not mps_works(), reason="needs an Apple GPU")
 GPUS = [pytest.param("cuda", marks=cuda), pytest.param("mps", marks=mps)]
 # The pretend card has no compiler, not even for the eager backend.
 TECHNIQUES = [pytest.param(name, marks=[real] if name == "compile" else []) for name in BUILT_IN]

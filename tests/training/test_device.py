@@ -74,3 +74,15 @@ assert not newer or cudnn.conv.fp32_precision == "ieee"
 def test_tf32_follows_the_setting_whatever_the_user_had_set():
     result = python("-c", KERNELS, env={"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"})
     assert result.returncode == 0, result.stderr
+
+
+def test_an_apple_gpu_on_which_nothing_fits_is_passed_over(monkeypatch):
+    def refuse(*_, **options):
+        raise RuntimeError("MPS backend out of memory")
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", refuse)
+    assert device.resolve("auto").type == "cpu"
+    with pytest.raises(UserError, match="no Apple GPU that it can use"):
+        device.resolve("mps")
