@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from e2am.audit import audit
 from e2am.commands import export, report
+from e2am.common.settings import flatten
 from e2am.overrides import compose
 from e2am.results import table
 from e2am.results.commands import repeating
@@ -64,6 +66,17 @@ def test_runs_of_the_first_green_are_repeated_by_it():
         assert config.train.lr == record.config["train"]["lr"] and not config.variant.revision
 
 
+@pytest.mark.parametrize("name", ["ablation", "early_exit", "quantization"])
+def test_the_manuals_command_for_a_study_has_the_settings_of_its_records(name):
+    page = (ROOT / "docs/findings.md").read_text("utf-8").replace("\\\n", "")
+    line = re.search(rf"e2am train (\+experiment={name}[^#`\n]*)", page)[1]
+    jobs = [job for job in compose.expand(shlex.split(line))[0] if "seed=0" in job]
+    configs = {c.label()[1]: c.stored() for c in (parse(r.config) for r in compose.requests(jobs))}
+    for record in Store(ROOT / "results" / name).records():
+        made, stored = flatten(configs[record.variant_name]["train"]), record.config["train"]
+        assert {key: made[key] for key in stored} == stored and not made["warmup_updates"]
+
+
 def test_the_committed_report_is_what_the_records_give():
     report.main([str(ABLATION), "--out", "rebuilt"])
     assert Path("rebuilt/report.md").read_bytes() == (ABLATION / "report/report.md").read_bytes()
@@ -91,11 +104,12 @@ def test_the_ablation_has_only_the_faults_that_the_manual_states():
         assert seldom_filled not in messages
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])
-def test_the_tables_of_the_ablation_have_its_figures_and_verdicts(page, capsys):
+def test_the_manual_has_the_ablations_answer_figures_and_verdicts(capsys):
     report.main([str(ABLATION), "--json", "--out", "rebuilt"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]
-    text = (ROOT / page).read_text("utf-8").replace("−", "-").replace("**", "")
+    readme = (ROOT / "README.md").read_text("utf-8").splitlines()
+    assert sum(sentence in readme for sentence in study["conclusion"]) == 4
+    text = (ROOT / "docs/findings.md").read_text("utf-8").replace("−", "-").replace("**", "")
     individual = [variant["vs_baseline"] for variant in study["variants"][1:8]]
     for number, compared in enumerate(individual, start=1):
         row = next(line for line in text.splitlines() if line.startswith(f"| M{number}"))
