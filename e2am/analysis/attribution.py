@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from e2am.analysis.arms import RECIPES, Arm
 from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.findings import Study, VariantResult
+from e2am.common.grouping import grouped
 
-_OPEN = (Verdict.CANNOT_TELL, Verdict.DID_NOT_ACT)
+_CHANGES = (Verdict.SAVES, Verdict.LESS_ACCURATE, Verdict.COSTS)
 
 
 @dataclass
@@ -36,7 +37,7 @@ def _added_technique(arm: Arm, pair: Comparison | None, arms: list[Arm]) -> str 
 
 
 def findings(study: Study) -> list[Finding]:
-    """One for each technique that was switched alone, then one for each variant that is left."""
+    """Those of each technique that was switched alone, then one for each variant that is left."""
     candidates: dict[str, list[Finding]] = {}
     unexplained = []
     for arm, variant in zip(study.arms, study.variants, strict=True):
@@ -46,20 +47,37 @@ def findings(study: Study) -> list[Finding]:
             if finding.technique:
                 candidates.setdefault(finding.technique, []).append(finding)
         if variant.vs_baseline and not any(finding.technique for finding in found):
-            unexplained.append(Finding(variant, variant.vs_baseline))
+            # What a recipe's ablation shows is its difference from the whole recipe.
+            whole = variant.vs_previous if arm.group == RECIPES else None
+            unexplained.append(Finding(variant, whole or variant.vs_baseline))
+    return [one for alike in candidates.values() for one in _telling(study, alike)] + unexplained
 
-    def weakness(finding: Finding) -> tuple[bool, bool]:
-        return finding.comparison.verdict in _OPEN, finding.is_step
 
-    return [min(alike, key=weakness) for alike in candidates.values()] + unexplained
+def _telling(study: Study, alike: list[Finding]) -> list[Finding]:
+    """Of one technique: one for each kind of change that it made, or else the most telling."""
+
+    def weakness(finding: Finding) -> tuple[bool, bool, bool]:
+        pair = finding.comparison
+        is_worse = study.quality.is_worse(pair.quality)
+        return not is_worse, pair.verdict is not Verdict.NO_DIFFERENCE, finding.is_step
+
+    alone_first = sorted(alike, key=lambda finding: finding.is_step)
+    by_verdict = grouped(alone_first, lambda finding: finding.comparison.verdict)
+    changes = [by_verdict[verdict][0] for verdict in _CHANGES if verdict in by_verdict]
+    return changes or [min(alike, key=weakness)]
 
 
 def saving_combinations(study: Study) -> list[Finding]:
-    """The variants that add several techniques and save, the largest saving first."""
+    """The variants that switch several techniques and save, with no clear loss of quality.
+
+    The first has the fewest techniques of those within the margin of the largest saving.
+    """
     saving = [
-        (pair.energy.change, Finding(variant, pair))
+        (pair.energy.change, len(pair.switched), Finding(variant, pair))
         for variant in study.variants
         if (pair := variant.vs_baseline) and pair.energy
         if len(pair.switched) > 1 and pair.verdict is Verdict.SAVES
     ]
-    return [finding for _, finding in sorted(saving, key=lambda entry: entry[0])]
+    near_best = min((change for change, *_ in saving), default=0) + study.margin
+    saving.sort(key=lambda entry: (entry[0] > near_best, entry[1], entry[0]))
+    return [finding for *_, finding in saving]

@@ -68,8 +68,10 @@ def main(argv: list[str]) -> None:
     limit = until_decided.checked_limit(requests) if until_decided.is_asked(requests) else None
     if compose.launcher(overrides).endswith("FreshProcessLauncher"):
         checker = checks.Checker(worker.FORKS, checked)
-        named, further, room = checker.check_all([("", request) for request in requests])
-        messages.warn_once(named)
+        named, further, room = checker.check_all(
+            list(zip(messages.job_names(requests), requests, strict=True))
+        )
+        messages.warn_once([(job.name, job.notices) for job in named])
         if limit:
             until_decided.check_comparable(named, further)
         runs = (job for group in groups.plan(named + further, room) for job in group.jobs)

@@ -64,7 +64,7 @@ class Checker:
             vars(job.record).update(request.origin())
             stored = self._preflight.stored(planned.results_dir)
             planned.earlier = [run for run in stored if is_same_run(run, job.record)]
-            planned.notices = [] if planned.earlier else notices.before_start(job, stored)
+            planned.notices = [] if planned.earlier else notices.before_start(job.record, stored)
             asked = None if job.config.turns == "auto" else job.config.turns
             planned.takes_turns = turns.takes_turns(asked, job.device.type != "cpu")
             if planned.takes_turns:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from e2am.analysis.judged_energy import judged_curve
 from e2am.common import console
 from e2am.common.errors import Diverged, Interrupted, JobsFailed, OutOfMemory, UserError, first_line
 from e2am.common.signals import StopRequest, requeue_signal
-from e2am.launch import outcomes, tasks
+from e2am.launch import messages, outcomes, tasks
 from e2am.overrides import compose
 from e2am.processes.worker import Worker
 from e2am.report.searches import trial_result
+from e2am.results import defaults
 from e2am.results.record import Search
 from e2am.results.store import Run, Store
 
@@ -34,8 +36,13 @@ def handing_over(launcher: str, requests: list[compose.Request], logs: str) -> I
     from e2am.runs.config import parse
 
     # Only the settings: this machine need not have the GPUs or the data.
-    for request in requests:
-        parse(request.config)
+    stored, notices = cache(lambda root: Store(root).records(quiet=True)), []
+    for name, request in zip(messages.job_names(requests), requests, strict=True):
+        config = parse(request.config)
+        alike = [r for r in stored(config.results_dir) if r.model_name == config.model.name]
+        notice = defaults.notice_of_change(config.stored()["train"], request.overrides, alike)
+        notices.append((name, [notice] if notice else []))
+    messages.warn_once(notices)
     log.info("Handing over %d jobs. The launcher's logs go to %s.", len(requests), logs)
     try:
         yield

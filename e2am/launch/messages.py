@@ -10,6 +10,7 @@ from e2am.launch.groups import Group, PlannedJob
 from e2am.overrides import arguments
 from e2am.overrides.compose import Request
 from e2am.report.labels import run_name
+from e2am.report.wording import listed
 from e2am.results import table
 from e2am.results.record import Record
 from e2am.results.store import Run
@@ -27,9 +28,15 @@ def job_names(requests: list[Request]) -> list[str]:
     ]
 
 
-def warn_once(jobs: list[PlannedJob]) -> None:
-    for notice in dict.fromkeys(notice for job in jobs for notice in job.notices):
-        log.warning("%s", notice)
+def warn_once(notices: Sequence[tuple[str, list[str]]]) -> None:
+    """Takes each job's name and notices. Advice for some jobs could spoil the others."""
+    names = defaultdict(list)
+    for name, texts in notices:
+        for text in texts:
+            names[text].append(name)
+    for text, its_jobs in names.items():
+        some = f"for {listed(its_jobs)}, and not for this command's other jobs: "
+        log.warning("%s%s", some if len(its_jobs) < len(notices) else "", text)
 
 
 def announce_set_up(groups: Sequence[Group]) -> None:

@@ -32,7 +32,6 @@ class _JobMember(Member):
     ) -> None:
         super().__init__(job.name, fork, variables)
         self.job, self._context = job, context
-        self.marks_output = not context.keywords["prints_summary"]
 
     def task(self, progress_file: Path) -> Callable[[], Record]:
         return partial(tasks.train, self.job.request, self._context(progress_file))
@@ -103,7 +102,7 @@ class Sweep:
         if self.single and not extra:
             return
         if not self.jobs:  # Further seeds would only repeat them.
-            messages.warn_once(jobs)
+            messages.warn_once([(job.name, job.notices) for job in jobs])
             if not self.single:
                 messages.announce_set_up(self.queue)
         self.jobs += jobs
@@ -181,7 +180,8 @@ class Sweep:
                 followed_by=group.followed_by,
                 prints_summary=is_shown,
             )
-            members.append(_JobMember(job, context, fork, variables))
+            members.append(member := _JobMember(job, context, fork, variables))
+            member.marks_output = not is_shown
         gpus = jobs[0].gpus
         run_group(members, self._conclude, self.stop, dashboard, gpus, on_gpu=bool(gpus))
 

@@ -144,7 +144,9 @@ def markdown_table(table: Table) -> str:
 
 
 def _listed(texts: list[str]) -> str:
-    return "\n".join(f"- {markdown_text(text)}" for text in texts)
+    # A label such as "1. first" would otherwise open a list inside the item.
+    items = (re.sub(r"^(\d*)([-+.)] )", r"\1\\\2", markdown_text(text)) for text in texts)
+    return "\n".join(f"- {item}" for item in items)
 
 
 def _markdown_advice(advice: settling.Advice | None) -> list[str]:

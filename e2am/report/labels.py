@@ -34,6 +34,10 @@ def capitalised(text: str) -> str:
     return text[0].upper() + text[1:] if is_ours else text
 
 
+def as_subject(label: str) -> str:
+    return f"training with {label}" if label == _PLAIN else label
+
+
 def run_name(record: Record) -> str:
     """Its variant's name. A run without a variant is known by its techniques."""
     stored, chosen = record.variant_name, (record.config.get("variant") or {}).get("name")

@@ -10,7 +10,7 @@ from e2am.analysis.findings import Study
 from e2am.common.units import counted
 from e2am.report import settling
 from e2am.report.wording import judged_energy
-from e2am.results import stand_ins
+from e2am.results import defaults, stand_ins
 from e2am.results.identity import techniques_on
 from e2am.results.record import UNSTATED, Command, Kind, Record
 from e2am.results.table import hardware_name
@@ -179,28 +179,42 @@ def _searches(records: list[Record]) -> list[str]:
     ]
 
 
+def _in_some(records: list[Record], key: str) -> str:
+    return "" if all(record.config["train"].get(key) for record in records) else " in some runs"
+
+
+def _warmup(records: list[Record]) -> str:
+    if not (updates := _setting(records, "train", "warmup_updates")):
+        return ""
+    text = (
+        f" A linear warm-up from a tenth of the peak limited the rate for the first {updates} "
+        f"updates{_in_some(records, 'warmup_updates')}."
+    )
+    if short := sum(map(defaults.ends_within_warmup, records)):
+        runs = "The runs" if short == len(records) else "Some runs"
+        text += f" {runs} ended within it, and never reached the peak."
+    return text
+
+
 def _training(records: list[Record]) -> str:
     def start(record: Record) -> str:
         pretrained = record.config.get("model", {}).get("pretrained")
         return "from pretrained weights" if pretrained else "from scratch"
 
+    epochs = _setting(records, "train", "epochs")
     stops_early = any(r.totals.epochs_run != r.config["train"]["epochs"] for r in records)
     text = (
         f"We trained {_each(records, lambda r: r.model_name)} {_each(records, start)} for "
-        f"{'at most ' if stops_early else ''}{_setting(records, 'train', 'epochs')} epochs, "
+        f"{'at most ' if stops_early else ''}{epochs} epoch{'' if epochs == '1' else 's'}, "
         f"in batches of {_setting(records, 'train', 'batch_size')}, with {_optimisers(records)}. "
         f"The schedule was {_each(records, _schedule, '; or, by variant, ')}. "
         f"Computation was in {_each(records, lambda r: r.precision) or 'float32'}."
     )
-    if updates := _setting(records, "train", "warmup_updates"):
-        text += (
-            f" Over the first {updates} updates, the rate was limited by a linear warm-up from a "
-            "tenth of its peak."
-        )
+    text += _warmup(records)
     if target := _setting(records, "train", "target_accuracy"):
         text += f" A run stopped once its validation accuracy reached {target}."
     if smoothing := _setting(records, "train", "label_smoothing"):
-        text += f" Labels were smoothed by {smoothing}."
+        text += f" Labels were smoothed by {smoothing}{_in_some(records, 'label_smoothing')}."
     return text + _techniques(records)
 
 
@@ -217,7 +231,7 @@ def _data(records: list[Record]) -> str:
     if (border := _setting(records, "data", "crop_padding")) not in ("", "0"):
         kinds = _each(records, lambda r: r.config.get("data", {}).get("crop_border", "black"))
         kind = "" if kinds == "black" else f" ({kinds})"
-        text += f"Training images were cropped at random from a border of {border} pixels{kind}. "
+        text += f"Training images were cropped at random from a {border}-pixel border{kind}. "
     if any(record.config.get("data", {}).get("flip") for record in records):
         text += "Training images were flipped horizontally half of the time. "
     return text + (

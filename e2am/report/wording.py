@@ -76,9 +76,9 @@ def effect_name(effect: GridEffect) -> str:
     return " × ".join(map(label, effect.levels))
 
 
-def listed(names: list[str]) -> str:
-    if len(names) > MAX_NAMES:
-        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1} more"]
+def listed(names: list[str], most: int = MAX_NAMES) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
@@ -94,7 +94,10 @@ def condition(topic: str, values: dict[str, Any] | None) -> str:
             details = _assignments({key: value for key, value in values.items() if key != "name"})
             return f"{values['name']} ({details})" if details else values["name"]
         case "budget" if values:
-            return ", ".join(f"{v} {k}" if k == "epochs" else f"{k}={v}" for k, v in values.items())
+            return ", ".join(
+                units.counted(v, "epoch") if k == "epochs" else f"{k}={v}"
+                for k, v in values.items()
+            )
         case "hardware":
             return f"{hardware_name(values)} ({_assignments(values)})"
         case "engine":

@@ -1,7 +1,8 @@
 """The default settings of a run, and those that earlier releases gave it."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -79,3 +80,33 @@ def changed_since(record: Record) -> dict[str, Any]:
 
 def as_overrides(settings: Mapping[str, Any]) -> list[str]:
     return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def notice_of_change(
+    train: Mapping[str, Any], overrides: Iterable[str], same_task: Sequence[Record]
+) -> str | None:
+    """If a job's `train` settings differ from those of stored runs in defaults alone.
+
+    They may be of any seed and variant, since a user who adds one means to extend the same study.
+    """
+    typed = set(map(key_of, overrides))
+    for other in reversed(same_task):
+        ours, theirs = (flatten({"train": each}) for each in (train, other.config.get("train", {})))
+        differing = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+        if other.hardware.get("device") != "cuda":
+            differing.discard("train.tf32")
+        earlier = {key: value for key, value in changed_since(other).items() if key in differing}
+        if differing and differing == earlier.keys() - typed:
+            return (
+                "this folder's runs had other defaults, so new ones start beside them. To skip, "
+                f"resume or extend the stored ones, stop and add: {' '.join(as_overrides(earlier))}"
+            )
+    return None
+
+
+def ends_within_warmup(record: Record) -> bool:
+    """Even with an update for every batch."""
+    train, images = record.config["train"], record.data.get("train_images")
+    if not (images and train.get("warmup_updates")):
+        return False
+    return train["epochs"] * math.ceil(images / train["batch_size"]) <= train["warmup_updates"]

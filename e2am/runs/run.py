@@ -60,7 +60,7 @@ def run(
                 display.skipped(record := found)
             else:
                 if ranks.leads and not earlier and not sweep:  # A sweep has said them, once.
-                    for notice in notices.before_start(job, stored):
+                    for notice in notices.before_start(record, stored):
                         log.warning("%s", notice)
                 if is_shown:
                     display.warn_if_slow(job)

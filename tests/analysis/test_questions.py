@@ -129,14 +129,15 @@ def test_the_methods_follow_muons_evidence_and_name_no_warm_up_without_one(model
 
 
 @pytest.mark.parametrize(
-    ("border", "words"), [({}, "4 pixels. "), ({"crop_border": "reflect"}, "4 pixels (reflect). ")]
+    ("border", "words"),
+    [({}, "4-pixel border. "), ({"crop_border": "reflect"}, "4-pixel border (reflect). ")],
 )
 def test_the_methods_name_a_border_that_is_not_black(border, words, capsys):
     runs = seeds(BASE, 1000)
     for each in runs:
         each.record.config["data"] = {"crop_padding": 4, **border}
     (study,) = sets(runs, capsys)
-    assert f"from a border of {words}" in " ".join(study["methods"])
+    assert f"from a {words}" in " ".join(study["methods"])
 
 
 def test_the_methods_of_an_own_loop_claim_nothing_of_e2ams_trainer(capsys):

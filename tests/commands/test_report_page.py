@@ -19,9 +19,9 @@ from tests.support import simulated
 M0, M2, M4 = "M0_baseline_fp32", "M2_amp_only", "M4_l1_sparsity_only"
 
 
-def section(runs, target=None, labels=None):
-    studies = study.analyse_all(cohorts.gather(runs), target)
-    return formats.Report(studies, labels=labels).sections[0]
+def section(runs, target=None, baseline=None):
+    studies = study.analyse_all(cohorts.gather(runs), target, baseline)
+    return formats.Report(studies).sections[0]
 
 
 def ablation(factors, names=simulated.VARIANTS, seed=0, **fields):
@@ -31,7 +31,7 @@ def ablation(factors, names=simulated.VARIANTS, seed=0, **fields):
 def test_the_answer_is_by_technique():
     saves, together, costs, *rest = section(ablation({"amp": 0.6, "l1": 1.2})).conclusion
     assert re.match(r"AMP saves (39|40|41)\.\d% of the energy", saves)
-    assert re.match(r"The cheapest combination, C[234] ", together)
+    assert re.match(r"The best combination, C[234] ", together)
     assert re.match(r"L1 sparsity costs (1[789]|2[012])\.\d% more energy", costs)
     assert all(name in " ".join(rest) for name in ("data caching", "early exit", "adaptive LR"))
 
@@ -53,6 +53,43 @@ def test_five_sentences_name_every_technique_with_its_direction(seed):
     for name, factor in factors.items():
         said = next(text for text in answer if titles[name].lower() in text.lower())
         assert re.search({0.7: "save", 1.3: "cost", 1: "Still open|stays the same"}[factor], said)
+
+
+def exact(joules, accuracies=None):
+    """Three seeds of each variant, by the start of its name, with next to no noise."""
+    names = {code: next(n for n in simulated.VARIANTS if n.startswith(code)) for code in joules}
+    accuracies = accuracies or {}
+    return [
+        simulated.run(names[code], seed, joules[code] + 0.1 * seed, accuracies.get(code, 0.8))
+        for code in joules
+        for seed in range(3)
+    ]
+
+
+def test_a_loss_of_accuracy_is_in_the_answer_although_energy_stays_the_same():
+    answer = section(exact({"M0": 1000, "M5": 1001}, {"M5": 0.5})).conclusion
+    assert answer[0].endswith("with adaptive LR (which is 30.0 points less accurate).")
+
+
+def test_a_technique_that_is_free_alone_and_costs_in_the_stack_is_said_to_cost():
+    joules = {"M0": 1000, "M4": 1001, "C0": 1000, "C4": 1001, "C5": 1400}
+    answer = " ".join(section(exact(joules)).conclusion)
+    assert "L1 sparsity costs 39.9% more energy when added to C4" in answer
+    assert answer.count("L1 sparsity") == 1
+
+
+def test_a_baseline_with_techniques_is_named():
+    runs = exact({"M0": 1000, "M2": 700, "C1": 990, "C2": 600, "C3": 500})
+    answer = " ".join(section(runs, baseline=M2).conclusion)
+    assert "Data caching saves 14.3% of the energy when added to M2 AMP" in answer
+    assert "C3 cache + AMP + accumulation uses 28.6% less energy than M2 AMP" in answer
+
+
+def test_a_target_that_was_asked_for_keeps_its_place_in_a_full_answer():
+    joules = {"M0": 1000, "M2": 700, "M4": 1200, "M5": 1001, "M7": 600}
+    runs = [*exact(joules), simulated.run("M1_cache_only", 0, 990)]
+    answer = section(runs, target=0.5).conclusion
+    assert len(answer) == 5 and "50% validation accuracy" in answer[-1]
 
 
 def test_two_strengths_of_a_technique_are_not_spoken_of_as_one():

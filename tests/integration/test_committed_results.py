@@ -108,7 +108,7 @@ def test_the_manual_has_the_ablations_answer_figures_and_verdicts(capsys):
     report.main([str(ABLATION), "--json", "--out", "rebuilt"])
     (study,) = json.loads(capsys.readouterr().out)["sets"]
     readme = (ROOT / "README.md").read_text("utf-8").splitlines()
-    assert sum(sentence in readme for sentence in study["conclusion"]) == 4
+    assert set(study["conclusion"]) <= set(readme)
     text = (ROOT / "docs/findings.md").read_text("utf-8").replace("−", "-").replace("**", "")
     individual = [variant["vs_baseline"] for variant in study["variants"][1:8]]
     for number, compared in enumerate(individual, start=1):

@@ -5,14 +5,17 @@ import shlex
 import pytest
 import torch
 
-from e2am.launch import checks, messages
+from e2am.analysis import cohorts, study
+from e2am.launch import checks, cluster, messages
 from e2am.overrides import compose
+from e2am.report import methods
 from e2am.results import defaults
 from e2am.results.commands import repeating
 from e2am.results.store import Store
 from e2am.runs import notices
 from e2am.runs.config import parse
 from e2am.runs.job import JobBuilder
+from tests.support import simulated
 from tests.support.runs import EARLIER_DEFAULTS, build_trainer, on
 
 DIGITS = ["device=cpu", "data=digits"]
@@ -79,25 +82,42 @@ def test_the_defaults_that_a_report_assumes_are_hydras():
 @pytest.mark.parametrize("typed", [(), ("train.lr=1e-3",), ("optimizer=sgd",)])
 def test_a_repeated_command_is_told_the_overrides_that_find_its_run(typed):
     stored = released(*typed)
-    (notice,) = notices.before_start(job(*typed), [stored])
+    (notice,) = notices.before_start(job(*typed).record, [stored])
     advised = notice.partition(" add: ")[2].split()
     assert job(*typed).record.config_key != stored.config_key
     assert job(*typed, *advised).record.config_key == stored.config_key
-    assert notices.before_start(job(*typed, *advised, "seed=1"), [stored]) == []
+    assert notices.before_start(job(*typed, *advised, "seed=1").record, [stored]) == []
     (command,) = repeating([stored])
     assert job(*shlex.split(command)[4:]).record.config_key == stored.config_key
 
 
-def test_a_sweep_that_extends_the_study_is_told_once(caplog):
+def test_a_sweep_that_extends_the_study_is_told_once_and_for_which_jobs(caplog):
     Store("results").save(released("+variant=M0_baseline_fp32"))
-    named = [("", request("+variant=M1_cache_only", f"seed={seed}")) for seed in (1, 2)]
-    messages.warn_once(checks.Checker(forks=True).check_all(named)[0])
-    assert caplog.text.count("this folder's runs had other defaults") == 1
+    names = ("+variant=M1_cache_only", "+variant=M2_amp_only", "+variant=green")
+    jobs, *_ = checks.Checker(forks=True).check_all([(n[9:11], request(n)) for n in names])
+    messages.warn_once([(job.name, job.notices) for job in jobs])
+    (warning,) = (text for text in caplog.messages if "other defaults" in text)
+    assert warning.startswith("for M1 and M2, and not for this command's other jobs")
+
+
+def test_a_cluster_is_told_before_its_jobs_are_submitted(caplog):
+    Store("results").save(released())
+    with cluster.handing_over("RayLauncher", [request("seed=1")], "logs"):
+        assert "add: train.lr=0.0002" in caplog.text
+
+
+def test_the_methods_say_when_no_run_reached_the_peak_rate():
+    def paragraph(epochs):
+        train = {"warmup_updates": 400, "epochs": epochs}
+        made = simulated.run("M0_baseline_fp32", 0, train=train, data={"train_images": 1280})
+        return methods.paragraphs(study.analyse_all(cohorts.gather([made]))[0])[0]
+
+    assert "never reached" in paragraph(40) and "never reached" not in paragraph(41)
 
 
 @pytest.mark.parametrize("other", ["train.epochs=49", "data.train_limit=1000", "train.lr=1e-3"])
 def test_another_study_in_the_folder_is_told_nothing(other):
-    assert notices.before_start(job(other), [released()]) == []
+    assert notices.before_start(job(other).record, [released()]) == []
 
 
 @pytest.mark.parametrize(
@@ -110,4 +130,4 @@ def test_another_study_in_the_folder_is_told_nothing(other):
     ],
 )
 def test_a_typed_rate_that_the_run_never_reaches_is_named(overrides, is_told):
-    assert bool(notices.before_start(job(*overrides), [])) == is_told
+    assert bool(notices.before_start(job(*overrides).record, [])) == is_told
