@@ -56,8 +56,8 @@ trainer.training.forward.register_comm_hook(both.group, note)
 helpers.one_epoch(trainer)
 assert sum(syncs) == trainer.progress.updates == 3, syncs
 
-from e2am.training import device as devices
-devices.native_dtype = lambda _: ["bfloat16", "float16"][both.rank]
+from e2am.techniques import amp
+amp.native_dtype = device.native_dtype = lambda _: ["bfloat16", "float16"][both.rank]
 state = build("amp", "muon").build_trainer().training
 assert state.precision == "float16" and state.techniques["muon"]._dtype == "float32"
 
