@@ -6,7 +6,7 @@ import argparse
 import logging
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from e2am.commands.flags import Parser
 from e2am.common.errors import UserError, unknown
@@ -39,14 +39,19 @@ def _share(text: str) -> float:
     return value
 
 
-def _target(text: str) -> float:
+class _Target(NamedTuple):
+    value: float
+    is_percentage: bool
+
+
+def _target(text: str) -> _Target:
     if text.endswith("%"):
-        return _share(text)
+        return _Target(_share(text), is_percentage=True)
     if not 0 < _number(text) < _MAX_AMOUNT:
         raise argparse.ArgumentTypeError(
             f"write an accuracy as 0.75 or 75%, or a loss or perplexity above 0, not {text}"
         )
-    return _number(text)
+    return _Target(_number(text), is_percentage=False)
 
 
 def _price(text: str) -> float:
@@ -64,14 +69,21 @@ def _count(text: str) -> int:
     return int(value)
 
 
-def _check_target(target: float | None, sets: list[Cohort]) -> None:
+def _checked_target(target: _Target, sets: list[Cohort]) -> float:
     from e2am.analysis.quality import most_reported
 
-    if target and target > 1 and not any(most_reported(s.arms).lower_is_better for s in sets):
+    lower_is_better = [most_reported(cohort.arms).lower_is_better for cohort in sets]
+    if target.value > 1 and not any(lower_is_better):
         raise UserError(
             "these runs are not judged by a loss or a perplexity, so --target is an accuracy. "
-            f"Write it as 0.75 or 75%, not {target:g}."
+            f"Write it as 0.75 or 75%, not {target.value:g}."
         )
+    if target.is_percentage and lower_is_better and all(lower_is_better):
+        raise UserError(
+            "these runs are judged by a loss or a perplexity, so --target is not a percentage. "
+            "Write the value to reach, as 2.5."
+        )
+    return target.value
 
 
 def _write(report: Report, folder: Path, pdf: bool) -> None:
@@ -189,9 +201,9 @@ def main(argv: list[str]) -> None:
     names = {name for cohort in sets for arm in cohort.arms for name in (arm.name, arm.variant)}
     if baseline and baseline not in names:
         raise unknown("variant", baseline, names)
-    _check_target(args.target, sets)
+    target = _checked_target(args.target, sets) if args.target else None
     labels = _labels(args.label, names, loaded)
-    studies = study.analyse_all(sets, args.target, baseline, args.margin or DEFAULT_MARGIN)
+    studies = study.analyse_all(sets, target, baseline, args.margin or DEFAULT_MARGIN)
     prices = Prices(args.price, args.hourly)
     for found in studies:
         study.add_costs(found, prices, args.inferences)

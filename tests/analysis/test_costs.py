@@ -141,6 +141,8 @@ def test_the_energy_to_a_target_where_lower_is_better(quality, capsys):
                 Run(record, [{f"val_{quality}": s, "cumulative_energy_j": j} for s, j in pairs])
             )
     simulated.save(runs)
+    with pytest.raises(UserError, match="not a percentage"):
+        report.main(["--target", "75%"])
     (found,) = reported(capsys, "--target", "3")["sets"]
     reached = {v["name"]: (v["energy_to_target_j"] or {}).get("mean") for v in found["variants"]}
     assert reached == {"baseline": 404, "quick": 101, "poor": None}
