@@ -75,6 +75,8 @@ def _in_full(study: Study, finding: Finding, subject: str | None = None) -> str:
     low, high = sorted(abs(100 * (end or 0)) for end in (pair.energy.low, pair.energy.high))
     text = f"{subject or labels.capitalised(_subject(study, finding))} {claim}"
     text += f" (95% interval: {low:,.1f} to {high:,.1f}%){_score(study.quality, pair)}"
+    if inactive := finding.variant.inactive_techniques:
+        text += f"; its {listed([labels.technique(name) for name in sorted(inactive)])} did not act"
     others = listed(pair.confounded_by)
     return f"{text}; it also differs in {others}" if others else text
 

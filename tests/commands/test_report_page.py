@@ -36,6 +36,12 @@ def test_the_answer_is_by_technique():
     assert all(name in " ".join(rest) for name in ("data caching", "early exit", "adaptive LR"))
 
 
+def test_the_answer_gives_no_credit_to_a_technique_that_did_not_act():
+    names = ["C0_baseline", "C3_cache_amp_gradaccum"]
+    first = section(ablation({"cache": 0.7}, names, inactive=["amp"])).conclusion[0]
+    assert "less energy" in first and first.endswith("; its AMP did not act.")
+
+
 def test_a_cumulative_study_credits_the_step_that_made_the_change():
     names = [name for name in simulated.VARIANTS if name.startswith("C")]
     first = section(ablation({"grad_accum": 0.7}, names)).conclusion[0]
