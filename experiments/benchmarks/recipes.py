@@ -84,6 +84,8 @@ def main(overrides):
     (record,) = new
     began = datetime.fromisoformat(record.started_at).timestamp()
     seconds = [cpu_sec for at, cpu_sec in steps if at >= began]
+    if len(seconds) < 2:
+        sys.exit("The run was too short to time the stock model beside it.")
     stock_epoch = (seconds[-1] - seconds[0]) / (len(seconds) - 1) * EPOCH_IMAGES / BATCH
     row = {
         "run_id": record.run_id,

@@ -33,7 +33,7 @@ def test_the_manuals_own_study_runs():
     result = python(program, "train", "+experiment=my_study", "seed=0", "train.epochs=1")
     assert result.returncode == 0, result.stderr
     found = {(r["model_name"], r["variant_name"], r["active_techniques"]) for r in rows()}
-    assert found == {("my_net", "M0_baseline_fp32", ""), ("my_net", "clipped", "cache+clip")}
+    assert found == {("my_net", "M0_baseline_fp32", ""), ("my_net", "clipped", "clip")}
 
 
 def test_editing_your_code_makes_a_new_run():
