@@ -7,7 +7,7 @@ from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.findings import Study, VariantResult
 from e2am.common.grouping import grouped
 
-_CHANGES = (Verdict.SAVES, Verdict.LESS_ACCURATE, Verdict.COSTS)
+CHANGES = (Verdict.SAVES, Verdict.LESS_ACCURATE, Verdict.COSTS)
 
 
 @dataclass
@@ -63,7 +63,7 @@ def _telling(study: Study, alike: list[Finding]) -> list[Finding]:
 
     alone_first = sorted(alike, key=lambda finding: finding.is_step)
     by_verdict = grouped(alone_first, lambda finding: finding.comparison.verdict)
-    changes = [by_verdict[verdict][0] for verdict in _CHANGES if verdict in by_verdict]
+    changes = [by_verdict[verdict][0] for verdict in CHANGES if verdict in by_verdict]
     return changes or [min(alike, key=weakness)]
 
 

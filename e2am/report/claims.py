@@ -1,7 +1,7 @@
 """Sentences on what saves, what costs and what is still open, which claim no more than is shown."""
 
 from e2am.analysis import attribution
-from e2am.analysis.attribution import Finding
+from e2am.analysis.attribution import CHANGES, Finding
 from e2am.analysis.comparison import Comparison, Verdict
 from e2am.analysis.findings import Study
 from e2am.analysis.quality import Quality
@@ -84,7 +84,7 @@ def _in_full(study: Study, finding: Finding, subject: str | None = None) -> str:
 def _in_brief(study: Study, finding: Finding) -> str:
     """Its name, with what a reader must not miss."""
     pair, remarks = finding.comparison, []
-    if pair.verdict in (*_SAVING, Verdict.COSTS):
+    if pair.verdict in CHANGES:
         start = finding.technique and _starting_point(study, finding)
         remarks.append(
             f"{100 * _size(finding):,.1f}%" + (f" when added to {start}" if start else "")
@@ -158,7 +158,7 @@ def on_quality(study: Study, found: list[Finding]) -> list[str]:
         for finding in found
         if (pair := finding.comparison).quality and pair.quality.excludes_zero
         if pair.verdict is Verdict.SEE_TARGET
-        or not (pair.verdict in (*_SAVING, Verdict.COSTS) or study.quality.is_worse(pair.quality))
+        or not (pair.verdict in CHANGES or study.quality.is_worse(pair.quality))
     ]
     return [
         f"{labels.capitalised(_subject(study, finding))} "
