@@ -5,6 +5,7 @@
 The model is tiny, so that the data path is what shows.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -36,11 +37,14 @@ def fill(folder, count):
         ).save(path)
 
 
+parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+overrides = parser.parse_args().overrides
 for count in (2_000, 20_000):
     with tempfile.TemporaryDirectory() as scratch:
         fill(Path(scratch, "images"), count)
         start = time.perf_counter()
-        command = [sys.executable, "-m", "e2am.train", "data.root=images", *RUN, *sys.argv[1:]]
+        command = [sys.executable, "-m", "e2am.train", "data.root=images", *RUN, *overrides]
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
         whole = time.perf_counter() - start
         (record,) = Store(Path(scratch, "results")).records()
