@@ -49,8 +49,9 @@ def steps(folder: Path, model: str, overrides: list[str], time_scale: float) -> 
     costs = ["experiments/benchmarks/step_cost.py", *overrides]
     costs += [f"model.name={model}"] if model else []
     return {
-        "doctor": Step(45, ["-m", "e2am", "doctor", "--json"]),
-        "graph": Step(65, [*tests, "-k", "graphs"]),
+        # It takes about 40 seconds, and says nothing if it is cut short.
+        "doctor": Step(60, ["-m", "e2am", "doctor", "--json"]),
+        "graph": Step(50, [*tests, "-k", "graphs"]),
         "engine": Step(75, costs),
         "compile": Step(95, [*costs, "--compile", f"--limit={80 * time_scale}"]),
         "tests": Step(85, [*tests, "-k", "not graphs"]),
