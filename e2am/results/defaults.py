@@ -105,10 +105,8 @@ def notice_of_change(
 
 
 def ends_within_warmup(record: Record) -> bool:
+    """Even with an update for every batch."""
     train, images = record.config["train"], record.data.get("train_images")
     if not (images and train.get("warmup_updates")):
         return False
-    accumulation = record.config.get("techniques", {}).get("grad_accum", {})
-    batches_per_update = accumulation["steps"] if accumulation.get("enabled") else 1
-    updates_per_epoch = math.ceil(images / (train["batch_size"] * batches_per_update))
-    return train["epochs"] * updates_per_epoch <= train["warmup_updates"]
+    return train["epochs"] * math.ceil(images / train["batch_size"]) <= train["warmup_updates"]

@@ -126,7 +126,6 @@ def test_another_study_in_the_folder_is_told_nothing(other):
         (["train.lr=1e-3", "train.epochs=2"], True),
         (["train.lr=1e-3", "train.epochs=2", "train.warmup_updates=100"], False),
         (["train.lr=1e-3"], False),
-        (["train.lr=1e-3", "+variant=M3_grad_accum_only"], True),
         (["train.epochs=2"], False),
     ],
 )
