@@ -21,7 +21,7 @@ from e2am.results.store import Store
 from e2am.runs.config import parse
 from tests.support.runs import ROOT
 
-NAMES = ("ablation", "early_exit", "green", "green_v1", "frontier", "quantization")
+NAMES = ("ablation", "early_exit", "green", "green_v1", "frontier", "quantization", "mission")
 
 FOLDERS = [ROOT / "results" / name for name in NAMES]
 
