@@ -1,11 +1,13 @@
 """A run's share of a processor whose counter covers everyone's work."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 import psutil
 
 from e2am.common import limits
+from e2am.energy.settings import SCOPES, EnergySettings
 from e2am.energy.usage import Usage
 
 # The system's housekeeping: other work below this is part of what a run costs.
@@ -28,16 +30,12 @@ class CpuShare:
     """With `threads`, those of a node that the run has a part of, it pays for the ones that it
     keeps busy. With the whole machine, it pays for all but other work's share of the CPU time."""
 
-    def __init__(self, threads: int | None, pue: float | None) -> None:
-        """`pue` is None if the total leaves the CPU out."""
-        self._threads, self._pue = threads, pue
+    def __init__(
+        self, threads: int | None, settings: EnergySettings, warn: Callable[[str], None]
+    ) -> None:
+        self._threads, self._settings, self._warn = threads, settings, warn
         self._stretch_start: Usage | None = None
-        self._billed_before = self._billed = self._counted = 0.0
-
-    @property
-    def gave_way(self) -> bool:
-        """Whether other work took a notable share of a machine that was all the run's."""
-        return not self._threads and self._billed < (1 - NOTABLE_SHARE) * self._counted
+        self._billed_before = self._billed = 0.0
 
     def bill(self, whole: Usage) -> Usage:
         """Takes a meter's readings in order, with the whole processor's joules since its start."""
@@ -47,12 +45,17 @@ class CpuShare:
         stretch = whole.since(self._stretch_start)
         billed = self._billed_before + self._share(stretch) * (stretch.cpu_energy_j or 0)
         # An open stretch's share may yet fall, and no window may get a negative energy.
-        self._billed, self._counted = max(billed, self._billed), whole.cpu_energy_j
+        self._billed = max(billed, self._billed)
         if stretch.time_sec >= STRETCH_SEC:
             self._stretch_start, self._billed_before = whole, billed
+        if "cpu" not in SCOPES[self._settings.scope]:
+            return replace(whole, cpu_energy_j=self._billed)
+        # With a part of a node, a share is what the user expects.
+        if not self._threads and self._billed < (1 - NOTABLE_SHARE) * whole.cpu_energy_j:
+            self._warn(SHARED)
         total = whole.energy_j
-        if total is not None and self._pue:
-            total -= (self._counted - self._billed) * self._pue
+        if total is not None:
+            total -= (whole.cpu_energy_j - self._billed) * self._settings.pue
         return replace(whole, cpu_energy_j=self._billed, energy_j=total)
 
     def _share(self, stretch: Usage) -> float:

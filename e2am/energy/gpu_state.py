@@ -1,5 +1,6 @@
 """A GPU's utilisation, temperature, clock and throttling over a run, and its power at rest."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from e2am.energy.parts import Part
 from e2am.energy.readers import GpuSample, Reader, if_readable
 from e2am.energy.usage import highest, sum_known
 
@@ -71,6 +73,39 @@ class StateLog:
             idle_watts=self.idle_watts,
             **{name: total / count for name, (total, count) in self._sums.items()},
         )
+
+
+class StateMonitor:
+    """Keeps a log for each of a meter's cards. One thread may sample while another asks."""
+
+    def __init__(self, cards: Iterable[Part]) -> None:
+        self.logs = {card: StateLog() for card in cards}
+        self._lock = threading.Lock()
+
+    def note_start_temperatures(self) -> None:
+        for card, reader in self._readers().items():
+            self.logs[card].start_temperature_c = reader.sample_state().temperature_c
+
+    def note_idle_power(self) -> None:
+        readers = self._readers()
+        for card, watts in zip(readers, idle_watts([*readers.values()]), strict=True):
+            self.logs[card].idle_watts = watts
+
+    def sample(self, seconds_into_turn: Callable[[], float]) -> None:
+        """Never at a window's edge, where a card has just been waited for."""
+        samples = {card: reader.sample_state() for card, reader in self._readers().items()}
+        # After the samples, so that any from before this turn are dropped.
+        if seconds_into_turn() >= SETTLING_SEC:
+            with self._lock:
+                for card, sample in samples.items():
+                    self.logs[card].add(sample)
+
+    def state_of(self, cards: Iterable[Part]) -> GpuState | None:
+        with self._lock:
+            return across_cards([self.logs[card].state() for card in cards if card in self.logs])
+
+    def _readers(self) -> dict[Part, Reader]:
+        return {card: card.reader for card in self.logs if card.reader}
 
 
 def idle_watts(readers: Sequence[Reader]) -> list[float | None]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from e2am.energy.cpu_share import CpuShare
 from e2am.energy.gpu_state import GpuState, across_cards
 from e2am.energy.meter import Meter
 from e2am.energy.process import machine_id
@@ -32,7 +33,7 @@ class JointMeter(Meter):
         # By machine, where a counter covers its processor. Its ranks take their share together.
         processors = gather((self._is_whole_processor, self._node_threads))
         self._cpu_shares = {
-            machine: self._new_cpu_share(threads)
+            machine: CpuShare(threads, self.settings, self._warn)
             for machine in self._machines
             for is_whole, threads in [processors[self._machines.index(machine)]]
             if is_whole
@@ -42,7 +43,7 @@ class JointMeter(Meter):
         for part in self._parts:
             if part.reader and part.counter in taken:
                 part.leave_to_another()
-                self._state_logs.pop(part, None)
+                self._gpu_monitor.logs.pop(part, None)
         self._counters = sorted(set().union(*gather(super().counters)))
         self._by_share = sorted(set().union(*gather(super().counters_billed_by_share)))
         self._exchange(Usage())
@@ -88,7 +89,7 @@ class JointMeter(Meter):
             other = first.other_cpu_time_sec - sum(usage.cpu_time_sec for usage in rest)
             whole = replace(sum(rest, first), time_sec=first.time_sec, other_cpu_time_sec=other)
             share = self._cpu_shares.get(machine)
-            total += self._bill(share, whole) if share else whole
+            total += share.bill(whole) if share else whole
         return replace(total, time_sec=usages[0].time_sec, paused_sec=usages[0].paused_sec)
 
     @property

@@ -12,9 +12,10 @@ from typing import TypeVar
 
 import psutil
 
-from e2am.energy import cpu_share, gpu_state, parts
+from e2am.energy import parts
 from e2am.energy.clock import MACHINE_CPU_SEC, SECONDS, Counters, RunClock, machine_counters
-from e2am.energy.gpu_state import GpuState, StateLog
+from e2am.energy.cpu_share import CpuShare
+from e2am.energy.gpu_state import GpuState, StateMonitor
 from e2am.energy.pacing import Occasion
 from e2am.energy.parts import Part
 from e2am.energy.process import ProcessTree
@@ -73,7 +74,7 @@ class Meter:
         ]
         self._parts = [*self._gpus.values(), *self._host]
         self._readers = {part: part.reader for part in self._parts if part.reader}
-        self._state_logs = {part: StateLog() for part in self._gpus.values()}
+        self._gpu_monitor = StateMonitor(self._gpus.values())
         # By the wall clock: when the block began, and when it was last read.
         self.span: tuple[float, float] | None = None
         self._lock, self._windows_lock = threading.Lock(), threading.Lock()
@@ -86,7 +87,7 @@ class Meter:
         self._node_threads: int | None = None
         if self._is_whole_processor and self._host[0].method == ESTIMATED:
             self._node_threads = psutil.cpu_count()
-        self._cpu_share = self._new_cpu_share(self._node_threads)
+        self._cpu_share = CpuShare(self._node_threads, self.settings, self._warn)
         self._origin: Usage | None = None
         self._final: Usage | None = None
         self._cheap_reading: Usage | None = None
@@ -121,12 +122,9 @@ class Meter:
         return self
 
     def _before_window(self) -> None:
-        cards = {part: part.reader for part in self._state_logs if part.reader}
-        for part, reader in cards.items():
-            self._state_logs[part].start_temperature_c = reader.sample_state().temperature_c
+        self._gpu_monitor.note_start_temperatures()
         if not _RUNNING:  # Or another meter would be billed for the wait.
-            for part, watts in zip(cards, gpu_state.idle_watts([*cards.values()]), strict=True):
-                self._state_logs[part].idle_watts = watts
+            self._gpu_monitor.note_idle_power()
 
     def stop(self) -> Usage:
         """Gives the total."""
@@ -249,9 +247,7 @@ class Meter:
     @property
     def gpu_state(self) -> GpuState | None:
         """Of the GPUs in use, during this run's turns."""
-        logs = [self._state_logs[part] for part in self._gpus_in_use() if part in self._state_logs]
-        with self._lock:
-            return gpu_state.across_cards([card.state() for card in logs])
+        return self._gpu_monitor.state_of(self._gpus_in_use())
 
     def co2_kg(self, usage: Usage) -> float | None:
         if usage.energy_j is None:
@@ -303,35 +299,19 @@ class Meter:
             try:
                 self._sample(host=due)
                 if due:
-                    self._sample_gpu_state()
+                    self._gpu_monitor.sample(self._seconds_into_turn)
             except Exception as error:  # Were this thread to end, every wait would seem a pause.
                 self._warn(f"a reading failed ({type(error).__name__})")
 
-    def _sample_gpu_state(self) -> None:
-        """Never at a window's edge, where a card has just been waited for."""
-        samples = {part: part.reader.sample_state() for part in self._state_logs if part.reader}
-        # After the samples, so that any from before this turn are dropped.
-        now, began = self.clock.now(), self._check_started().time_sec
-        if now - max(began, self.clock.resumed_at) >= gpu_state.SETTLING_SEC:
-            with self._lock:
-                for part, sample in samples.items():
-                    self._state_logs[part].add(sample)
+    def _seconds_into_turn(self) -> float:
+        now = self.clock.now()  # First, since it updates `resumed_at`.
+        return now - max(self._check_started().time_sec, self.clock.resumed_at)
 
     def _read_counters(self, occasion: Occasion) -> Counters:
         return parts.read_counters(self._parts, time.perf_counter(), occasion)
 
-    def _new_cpu_share(self, node_threads: int | None) -> cpu_share.CpuShare:
-        in_total = "cpu" in SCOPES[self.settings.scope]
-        return cpu_share.CpuShare(node_threads, self.settings.pue if in_total else None)
-
-    def _bill(self, share: cpu_share.CpuShare, whole: Usage) -> Usage:
-        billed = share.bill(whole)
-        if share.gave_way and "cpu" in SCOPES[self.settings.scope]:
-            self._warn(cpu_share.SHARED)
-        return billed
-
     def _with_cpu_share(self, whole: Usage) -> Usage:
-        return self._bill(self._cpu_share, whole) if self._is_whole_processor else whole
+        return self._cpu_share.bill(whole) if self._is_whole_processor else whole
 
     def _watch_host(self) -> None:
         self._tree.sample()

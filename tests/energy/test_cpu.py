@@ -178,7 +178,7 @@ def test_other_work_on_a_whole_machine_pays_its_share_and_the_source_stays(monke
 
 def billed(other_cores, seconds=20):
     """Of a run that keeps a core busy, on a processor that draws 100 W."""
-    share, other = cpu_share.CpuShare(None, 1.0), 0.0
+    share, other = cpu_share.CpuShare(None, EnergySettings(), warn=lambda text: None), 0.0
     for second in range(seconds + 1):
         other += other_cores(second) if second else 0
         used = share.bill(Usage(second, second, other, 100.0 * second, None, 100.0 * second, 0))
@@ -195,7 +195,9 @@ def test_the_share_follows_the_load_without_a_step():
 @pytest.mark.parametrize(("threads", "joules"), [(None, 1000), (8, 250)])
 def test_ranks_on_one_machine_are_not_each_others_load(node, threads, joules):
     meter = JointMeter(EnergySettings(), [], lambda: None, 0, lambda value: [value] * 2)
-    meter._cpu_shares = {meter._machines[0]: cpu_share.CpuShare(threads, 1.0)}
+    meter._cpu_shares = {
+        meter._machines[0]: cpu_share.CpuShare(threads, meter.settings, meter._warn)
+    }
     meter._add([Usage(), Usage()])
     # The first reads the counter, and takes the second's CPU time for other work.
     both = meter._add([Usage(10, 10, 10, 1000, None, 1000, 0), Usage(10, 10, 10, 0, None, 0, 0)])

@@ -30,7 +30,7 @@ def card(number, *state):
 
 def sampled(*meters, more=5):
     for meter in meters:
-        logs = meter._state_logs.values()
+        logs = meter._gpu_monitor.logs.values()
         enough = [log.state().samples + more for log in logs]
         while any(log.state().samples < count for log, count in zip(logs, enough)):
             time.sleep(0.01)
