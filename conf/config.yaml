@@ -53,7 +53,7 @@ data:
 train:
   epochs: 50
   batch_size: 128
-  # Meant for 50 epochs of ConvNeXtV2-tiny from scratch. Any other model gets cautious values.
+  # Chosen for 50 epochs of ConvNeXtV2-tiny from scratch. Any other model gets cautious values.
   lr: "${by_model:{convnextv2_tiny: 2.0e-3, pretrained: 2.0e-4, other: 2.0e-4}}"
   warmup_updates: "${by_model:{convnextv2_tiny: 400, pretrained: null, other: null}}"   # from lr / 10
   weight_decay: "${by_model:{convnextv2_tiny: 0.2, pretrained: 0.05, other: 0.05}}"   # not on biases or norms

@@ -25,7 +25,7 @@ NAMES = ("ablation", "early_exit", "green", "green_v1", "frontier", "quantizatio
 
 FOLDERS = [ROOT / "results" / name for name in NAMES]
 
-ABLATION = FOLDERS[0]
+ABLATION, MISSION = FOLDERS[0], FOLDERS[-1]
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -75,6 +75,32 @@ def test_the_manuals_command_for_a_study_has_the_settings_of_its_records(name):
     for record in Store(ROOT / "results" / name).records():
         made, stored = flatten(configs[record.variant_name]["train"]), record.config["train"]
         assert {key: made[key] for key in stored} == stored and not made["warmup_updates"]
+
+
+def test_the_full_run_has_the_default_settings_and_the_published_accuracy():
+    records = Store(MISSION).records()
+    for record in records:
+        (request,) = compose.requests([[f"+variant={record.variant_name}"]])
+        assert flatten(record.config).items() <= flatten(parse(request.config).stored()).items()
+    (finished,) = (record for record in records if record.finished)
+    published = pd.read_csv(ROOT / "results/reference/published.csv").set_index("variant_name")
+    assert finished.totals.best_accuracy >= published.best_accuracy[finished.variant_name]
+    for page in ("README.md", "docs/findings.md"):
+        assert f"**{finished.totals.best_accuracy:.2%}" in (ROOT / page).read_text("utf-8")
+
+
+def test_the_manual_has_the_curves_of_the_full_run():
+    lines = (ROOT / "docs/findings.md").read_text("utf-8").splitlines()
+
+    def cells(title):
+        row = next(line for line in lines if line.startswith(f"| {title} |"))
+        return [cell.strip() for cell in row.split("|")[2:-1]]
+
+    store = Store(MISSION)
+    for record in store.records():
+        curve = {row["epoch"]: f"{row['val_accuracy']:.1%}" for row in store.epochs(record)}
+        expected = [curve.get(int(epoch), "") for epoch in cells("Epoch")]
+        assert cells(record.variant_name[:2]) == expected
 
 
 def test_the_committed_report_is_what_the_records_give():
