@@ -77,30 +77,44 @@ def test_the_manuals_command_for_a_study_has_the_settings_of_its_records(name):
         assert {key: made[key] for key in stored} == stored and not made["warmup_updates"]
 
 
-def test_the_full_run_has_the_default_settings_and_the_published_accuracy():
-    records = Store(MISSION).records()
-    for record in records:
-        (request,) = compose.requests([[f"+variant={record.variant_name}"]])
-        assert flatten(record.config).items() <= flatten(parse(request.config).stored()).items()
-    (finished,) = (record for record in records if record.finished)
-    published = pd.read_csv(ROOT / "results/reference/published.csv").set_index("variant_name")
-    assert finished.totals.best_accuracy >= published.best_accuracy[finished.variant_name]
-    for page in ("README.md", "docs/findings.md"):
-        assert f"**{finished.totals.best_accuracy:.2%}" in (ROOT / page).read_text("utf-8")
+def full_run():
+    (record,) = (r for r in Store(MISSION).records() if r.variant_name.startswith("C4"))
+    return record
 
 
-def test_the_manual_has_the_curves_of_the_full_run():
+def manuals_row(title):
     lines = (ROOT / "docs/findings.md").read_text("utf-8").splitlines()
+    (row,) = (line for line in lines if line.startswith(f"| {title} |"))
+    return [cell.strip() for cell in row.split("|")[2:-1]]
 
-    def cells(title):
-        row = next(line for line in lines if line.startswith(f"| {title} |"))
-        return [cell.strip() for cell in row.split("|")[2:-1]]
 
+def test_the_default_settings_reach_at_least_the_published_accuracy():
+    record = full_run()
+    (request,) = compose.requests([[f"+variant={record.variant_name}"]])
+    defaults = parse(request.config).stored()
+    del defaults["train"]["tf32"]  # A run on a CPU does not store it.
+    assert defaults == record.config
+    published = pd.read_csv(ROOT / "results/reference/published.csv").set_index("variant_name")
+    assert record.totals.best_accuracy >= published.best_accuracy[record.variant_name]
+
+
+def test_the_manual_has_the_figures_of_the_full_run():
+    totals = full_run().totals
+    best, final, f1, minutes, energy, _ = manuals_row("e2am, seed 0")
+    assert (best, final) == (f"{totals.best_accuracy:.2%}", f"{totals.final_accuracy:.2%}")
+    assert f1 == f"{totals.final_f1_score:.3f}"
+    assert minutes == f"{totals.total_time_sec / 60:.0f} min"
+    assert energy.startswith(f"{totals.total_energy_j / 1000:.1f} kJ")
+    for page in ("README.md", "docs/findings.md"):
+        assert f"**{best}" in (ROOT / page).read_text("utf-8")
+
+
+@pytest.mark.parametrize("variant", ["C4", "M0"])
+def test_the_manual_has_the_curve_of_the_default_run(variant):
     store = Store(MISSION)
-    for record in store.records():
-        curve = {row["epoch"]: f"{row['val_accuracy']:.1%}" for row in store.epochs(record)}
-        expected = [curve.get(int(epoch), "") for epoch in cells("Epoch")]
-        assert cells(record.variant_name[:2]) == expected
+    (record,) = (r for r in store.records() if r.variant_name.startswith(variant))
+    curve = {row["epoch"]: f"{row['val_accuracy']:.1%}" for row in store.epochs(record)}
+    assert manuals_row(variant) == [curve.get(int(epoch), "") for epoch in manuals_row("Epoch")]
 
 
 def test_the_committed_report_is_what_the_records_give():
