@@ -25,7 +25,9 @@ NAMES = ("ablation", "early_exit", "green", "green_v1", "frontier", "quantizatio
 
 FOLDERS = [ROOT / "results" / name for name in NAMES]
 
-ABLATION, MISSION = FOLDERS[0], FOLDERS[-1]
+ABLATION = FOLDERS[0]
+
+MISSION = ROOT / "results/mission"
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -77,8 +79,8 @@ def test_the_manuals_command_for_a_study_has_the_settings_of_its_records(name):
         assert {key: made[key] for key in stored} == stored and not made["warmup_updates"]
 
 
-def full_run():
-    (record,) = (r for r in Store(MISSION).records() if r.variant_name.startswith("C4"))
+def default_run(variant):
+    (record,) = (r for r in Store(MISSION).records() if r.variant_name.startswith(variant))
     return record
 
 
@@ -89,7 +91,7 @@ def manuals_row(title):
 
 
 def test_the_default_settings_reach_at_least_the_published_accuracy():
-    record = full_run()
+    record = default_run("C4")
     (request,) = compose.requests([[f"+variant={record.variant_name}"]])
     defaults = parse(request.config).stored()
     del defaults["train"]["tf32"]  # A run on a CPU does not store it.
@@ -99,7 +101,7 @@ def test_the_default_settings_reach_at_least_the_published_accuracy():
 
 
 def test_the_manual_has_the_figures_of_the_full_run():
-    totals = full_run().totals
+    totals = default_run("C4").totals
     best, final, f1, minutes, energy, _ = manuals_row("e2am, seed 0")
     assert (best, final) == (f"{totals.best_accuracy:.2%}", f"{totals.final_accuracy:.2%}")
     assert f1 == f"{totals.final_f1_score:.3f}"
@@ -111,9 +113,8 @@ def test_the_manual_has_the_figures_of_the_full_run():
 
 @pytest.mark.parametrize("variant", ["C4", "M0"])
 def test_the_manual_has_the_curve_of_the_default_run(variant):
-    store = Store(MISSION)
-    (record,) = (r for r in store.records() if r.variant_name.startswith(variant))
-    curve = {row["epoch"]: f"{row['val_accuracy']:.1%}" for row in store.epochs(record)}
+    epochs = Store(MISSION).epochs(default_run(variant))
+    curve = {row["epoch"]: f"{row['val_accuracy']:.1%}" for row in epochs}
     assert manuals_row(variant) == [curve.get(int(epoch), "") for epoch in manuals_row("Epoch")]
 
 
